@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from interp.models import Blueprint, lens
+from interp.models import lens
+from interp.models.architecture import Blueprint
 
 Stream = Float[Tensor, "sequence position feature"]
 

@@ -9,7 +9,7 @@ from rich.progress import track
 import interp
 import probes
 from probes import Batch, Estimate
-from probes.adapter import Model
+from probes.models.adapter import Model
 
 
 def measure(model: Model, batch: Batch, seed: int) -> dict[str, Estimate]:

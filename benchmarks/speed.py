@@ -16,8 +16,8 @@ from benchmarks import baselines
 from interp import models
 from interp.training.planning import Plan, make_plan
 from interp.training.recipes import read_recipe
-from interp.training.stepper import Stepper, training_tokens
-from probes.contract import Tokens
+from interp.training.trainer import Trainer, training_tokens
+from probes.core.batch import Tokens
 
 TARGETS = {"short": 4.0, "long": 20.0, "deep": 2.5}
 TARGET_OVER_PLAIN = 1.3
@@ -36,8 +36,11 @@ def sampler(plan: Plan) -> Callable[[], Tokens]:
 
 
 def tuned_step(plan: Plan) -> Step:
-    stepper, sample = Stepper(models.build(plan.blueprint), plan.training, plan.path), sampler(plan)
-    return lambda: stepper.step(sample(), plan.training.learning_rate)
+    trainer, sample = (
+        Trainer(models.build(plan.blueprint), plan.training, plan.backend),
+        sampler(plan),
+    )
+    return lambda: trainer.step(sample(), plan.training.learning_rate)
 
 
 def _torch_step(plan: Plan, model: Any, compiled: bool = False) -> Step:

@@ -11,11 +11,11 @@ from interp.notebook import register_displays
 
 if TYPE_CHECKING:
     from interp import report
+    from interp.analysis import compare, timeline
     from interp.constructions import construct
-    from interp.experiments import compare, timeline
     from interp.models import build_model
+    from interp.runs import Recorder, Run, load
     from interp.sources import source
-    from interp.storage import Recorder, Run, load
     from interp.sweeps import sweep
     from interp.training import train
     from interp.views import attention, plot
@@ -37,17 +37,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Recorder": "storage",
-    "Run": "storage",
+    "Recorder": "runs",
+    "Run": "runs",
     "attention": "views",
     "build_model": "models",
-    "compare": "experiments",
+    "compare": "analysis",
     "construct": "constructions",
-    "load": "storage",
+    "load": "runs",
     "plot": "views",
     "source": "sources",
     "sweep": "sweeps",
-    "timeline": "experiments",
+    "timeline": "analysis",
     "train": "training",
 }
 

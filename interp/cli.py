@@ -10,6 +10,7 @@ from interp.console import (
     Bos,
     Checkpoint,
     ConfigFile,
+    Device,
     Source,
     Tokens,
     new_app,
@@ -105,15 +106,16 @@ def explore(
     port: Annotated[
         int, Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")
     ] = 8765,
+    device: Device = "cpu",
     open_page: Annotated[bool, Option("--open", help="Opens the page in a browser.")] = False,
 ) -> None:
     """Serve a page on 127.0.0.1 for trying sequences, checkpoints and ablations."""
     with plain_errors():
         from interp.explorer.server import serve
-        from interp.storage import load
+        from interp.runs import load
 
         run = load(checkpoint, source=source, config=config, tokens=split_tokens(tokens), bos=bos)
-        serve(run, port, open_page)
+        serve(run, port, open_page, device)
 
 
 @app.command()

@@ -16,8 +16,8 @@ Checkpoint = Annotated[
     str | None,
     typer.Argument(
         metavar="[CKPT]",
-        help="A run folder, a checkpoint, a folder of them, hf:NAME or bundled:NAME. "
-        "Default: bundled:bigram.",
+        help="A run folder, a checkpoint, a folder of them, hf:NAME[@REVISION] or "
+        "bundled:NAME. Default: bundled:bigram.",
     ),
 ]
 Source = Annotated[
@@ -30,11 +30,14 @@ ConfigFile = Annotated[
 ]
 Tokens = Annotated[
     str | None,
-    typer.Option(metavar="LIST", help='Each state\'s token: ids, or for hf: text, as in " A, B".'),
+    typer.Option(
+        metavar="LIST", help='Each state\'s token: ids, or text for a tokenizer, as in " A, B".'
+    ),
 ]
 Bos = Annotated[
     int | None, typer.Option(metavar="ID", min=0, help="A token to put before every sequence.")
 ]
+Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N or mps.")]
 
 
 def split_tokens(tokens: str | None) -> list[str] | None:

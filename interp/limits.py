@@ -1,6 +1,6 @@
 """Size limits. Each is checked from the request alone, before anything is allocated."""
 
-from probes.errors import InputError
+from probes import InputError
 
 MAX_STATES = 1024
 MAX_VOCABULARY = 2**19

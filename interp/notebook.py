@@ -10,7 +10,7 @@ def register_displays() -> None:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is not None and "text/html" in shell.display_formatter.active_types:
         formatter = shell.display_formatter.ipython_display_formatter
-        formatter.for_type_by_name("probes.results", "Result", _show)
+        formatter.for_type_by_name("probes.core.results", "Result", _show)
 
 
 def _show(result: Any) -> None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from interp.files import read_text
 from interp.limits import MAX_CONFIG_BYTES
-from probes.errors import InputError
+from probes import InputError
 
 
 class Settings(BaseModel):

@@ -121,17 +121,25 @@ def save_language_model(folder, kind="gpt2"):
     transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special).save_pretrained(
         folder
     )
-    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-    sizes |= {"max_position_embeddings": 24, "initializer_range": 0.3}
-    sizes |= {} if kind == "gpt2" else {"intermediate_size": 32}
-    config = transformers.AutoConfig.for_model(
-        kind, vocab_size=5000, bos_token_id=0, eos_token_id=0, **sizes
-    )
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    model = transformers_model(kind, vocab_size=5000, bos_token_id=0, eos_token_id=0)
     model.save_pretrained(folder)
     return model
+
+
+def transformers_model(kind="gpt2", seed=0, **changes):
+    """A tiny random model of the library's own class, over 3 tokens."""
+    import transformers
+
+    sizes = {"vocab_size": 3, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes |= {"max_position_embeddings": 24, "initializer_range": 0.3}
+    sizes |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"))
+    sizes |= {} if kind == "gpt2" else {"intermediate_size": 32}
+    if kind not in ("gpt2", "gpt_neox", "opt", "mamba"):
+        sizes |= {"num_key_value_heads": 2, "head_dim": 8}
+    config = transformers.AutoConfig.for_model(kind, **sizes | changes)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
 def needs_model(name):
@@ -139,3 +147,18 @@ def needs_model(name):
         snapshot_download(name, allow_patterns=["config.json", "model.safetensors"])
     except Exception as error:
         pytest.skip(f"{name} is not cached, and the hub is out of reach: {type(error).__name__}")
+
+
+class Recurrent(torch.nn.Module):
+    """A researcher's own GRU."""
+
+    def __init__(self, states=3, dropout=0.0, **options):
+        super().__init__()
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            self.embed, self.drop = torch.nn.Embedding(states, 8), torch.nn.Dropout(dropout)
+            self.gru = torch.nn.GRU(8, 8, **{"batch_first": True} | options)
+            self.out = torch.nn.Linear(8 * (1 + self.gru.bidirectional), states)
+
+    def forward(self, tokens):
+        return self.out(self.drop(self.gru(self.embed(tokens))[0]))

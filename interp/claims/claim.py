@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from interp.storage import Run, load
+from interp.runs import Run, load
 from interp.sweeps.measuring import OWN_SOURCE
 from interp.sweeps.tables import by_run
 

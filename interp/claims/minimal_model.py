@@ -6,9 +6,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from interp import sources
-from probes.contract import Tokens
-from probes.crossings import find_phases
-from probes.strategies import distances
+from probes.behaviour import distances, find_phases
+from probes.core import Tokens
 
 STATES, LENGTH, BATCH, STEPS, RATE = 2, 100, 64, 2000, 3e-3
 
@@ -41,7 +40,7 @@ def train_minimal(seed: int) -> tuple[pd.DataFrame, list[str]]:
                 kl.append(distances(batch, model(batch.tokens).double().log_softmax(-1)))
                 means = {name: values.mean() for name, values in kl[-1].items()}
                 rows.append({"seed": seed, "step": step, **means, **_structure(model)})
-        tokens = torch.from_numpy(source._tokens(BATCH, LENGTH + 1, [seed, step, 1]))
+        tokens = torch.from_numpy(source.sample_tokens(BATCH, LENGTH + 1, [seed, step, 1]))
         optimiser.zero_grad()
         logits = model(tokens[:, :-1])
         nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten()).backward()

@@ -12,8 +12,7 @@ from interp.claims import (
     statistical_induction_heads,
 )
 from interp.claims.claim import Claim, Evidence, Outcome, verdict
-from interp.storage.files import write_atomically
-from interp.storage.spreadsheets import write_csv
+from interp.files import write_atomically, write_csv
 from interp.sweeps.grid import read_jobs
 from interp.sweeps.running import run_jobs
 from interp.sweeps.tables import by_run

@@ -13,14 +13,11 @@ from interp.constructions import counters, decoys, theorems
 from interp.constructions.constant_depth import constant_depth
 from interp.constructions.workbench import Features, Workbench
 from interp.limits import MAX_LENGTH
+from interp.runs import Manifest, Run, describe_source, load, writing
 from interp.settings import Settings, suggestion
 from interp.sources import MarkovSource
 from interp.sources.base import Order, States
 from interp.sources.fixed import Binary
-from interp.storage import Run, load
-from interp.storage.folder import writing
-from interp.storage.manifest import Manifest
-from interp.storage.recorder import describe_source
 from probes import InputError
 
 
@@ -152,9 +149,20 @@ def construct(
     source: Any = None,
     tied: bool = True,
 ) -> Run:
-    """Store a model with hand-set weights as a run of one checkpoint.
+    """Store a model with hand-set weights, whose circuit is known.
 
-    `source` (a binary chain) and `tied` are for `kernel` and `stationary`.
+    Args:
+        name: "kernel", "stationary", "unigram", "counter", "log-depth", "constant-depth", or that
+            of a decoy.
+        out: The run folder.
+        states: How many states.
+        order: The tokens of context that it matches.
+        length: Its context.
+        source: For "kernel" and "stationary", the binary chain.
+        tied: For those two, whether the embedding is the unembedding.
+
+    Returns:
+        A `Run` of one checkpoint.
     """
     model, chain = assemble(
         name, states=states, order=order, length=length, source=source, tied=tied

@@ -14,10 +14,10 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.serving import BaseWSGIServer, make_server
 
 from interp.console import say
-from interp.explorer.bench import Bench
+from interp.explorer.state import Explorer
+from interp.runs import Run
 from interp.settings import Settings
 from interp.sources.base import Seed
-from interp.storage import Run
 from interp.views.attention_view import circuitsvis_script
 from probes import InputError
 
@@ -52,16 +52,16 @@ class _Observing(Settings):
     layer: int | None = None
 
 
-def make_app(run: Run) -> Flask:
+def make_app(run: Run, device: str = "cpu") -> Flask:
     # No static folder, so no path is ever looked up on disk.
     app = Flask(__name__, static_folder=None)
     # The Host check stops a web page from reaching this server by rebinding its own name.
     app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES)
-    bench, one_at_a_time = Bench(run), Lock()
+    explorer, one_at_a_time = Explorer(run, device), Lock()
     page = _TEMPLATES.get_template("explorer.html").render(
-        name=run._request.name,
+        name=run.origin.name,
         assumptions=run.assumptions,
-        setting=bench.setting(),
+        setting=explorer.setting(),
         circuitsvis=circuitsvis_script(),
     )
 
@@ -73,14 +73,14 @@ def make_app(run: Run) -> Flask:
     def sample() -> dict[str, Any]:
         asked = _Sampling.parse(request.get_json(), "The request")
         with one_at_a_time:
-            return {"text": bench.sample(asked.length, asked.seed)}
+            return {"text": explorer.sample(asked.length, asked.seed)}
 
     @app.post("/observe")
     def observe() -> dict[str, Any]:
         asked = _Observing.parse(request.get_json(), "The request")
         # Hooks are put on the model itself, so two passes must not overlap.
         with one_at_a_time:
-            return bench.observe(asked.text, asked.step, asked.cut, asked.layer)
+            return explorer.observe(asked.text, asked.step, asked.cut, asked.layer)
 
     @app.errorhandler(InputError)
     def explain(error: InputError) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def make_app(run: Run) -> Flask:
     return app
 
 
-def listen(run: Run, port: int) -> BaseWSGIServer:
+def listen(run: Run, port: int, device: str = "cpu") -> BaseWSGIServer:
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     try:
         # Bound here, because werkzeug would exit the process on a port in use.
@@ -107,14 +107,14 @@ def listen(run: Run, port: int) -> BaseWSGIServer:
     except OSError as error:
         raise InputError(f"Cannot listen on port {port}: {error.strerror}. Try --port 0.") from None
     with listener:
-        app = make_app(run)
+        app = make_app(run, device)
         # One sweep of the collector over all that was imported would stall a request.
         gc.freeze()
         return make_server(HOST, port, app, threaded=True, fd=listener.fileno())
 
 
-def serve(run: Run, port: int, open_page: bool) -> None:
-    server = listen(run, port)
+def serve(run: Run, port: int, open_page: bool, device: str) -> None:
+    server = listen(run, port, device)
     address = f"http://{HOST}:{server.port}/"
     say(f"Exploring at {address} (Ctrl+C stops it).")
     if open_page:

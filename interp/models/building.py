@@ -1,6 +1,7 @@
 """From a description to a model, and back."""
 
 from collections.abc import Mapping
+from importlib.metadata import version
 from typing import Annotated, Any, TypeAlias
 
 import torch
@@ -8,23 +9,40 @@ from pydantic import Field
 from torch import Tensor
 
 from interp.models.architecture import Blueprint
-from interp.models.stock import StockBlueprint
+from interp.models.lens_blueprint import LensBlueprint
 from probes import InputError
 
-AnyBlueprint: TypeAlias = Annotated[Blueprint | StockBlueprint, Field(discriminator="kind")]
+AnyBlueprint: TypeAlias = Annotated[Blueprint | LensBlueprint, Field(discriminator="kind")]
 Weights: TypeAlias = Mapping[str, Tensor]
 
 _SMALL_MODEL = 2**25
 
 
+def has_hooked_transformer() -> bool:
+    """TransformerLens 4 removed it. The probes work there, but no model can be built."""
+    return int(version("transformer-lens").split(".")[0]) < 4
+
+
 def build_model(states: int, length: int, *, seed: int = 0, **options: Any) -> Any:
-    """A new `HookedTransformer`. `options` are the keys of a recipe's [model] table."""
+    """Build an untrained model, as a recipe would.
+
+    Args:
+        states: The size of its vocabulary.
+        length: Its context.
+        seed: Seeds its weights. The global generators are left alone.
+        **options: Keys of a recipe's [model] table, such as `layers=1` or `positions="rotary"`.
+
+    Returns:
+        A `HookedTransformer`.
+    """
     values = {"architecture": options, "states": states, "length": length}
     return build(Blueprint.parse(values, "Model"), seed)
 
 
+# Weights that were made under inference mode could not be trained or changed afterwards.
+@torch.inference_mode(False)
 def build(blueprint: AnyBlueprint, seed: int = 0) -> Any:
-    if isinstance(blueprint, StockBlueprint):
+    if isinstance(blueprint, LensBlueprint):
         return blueprint.build()
     from interp.models.transformer import MarkovTransformer
 
@@ -45,7 +63,7 @@ def build_with(blueprint: AnyBlueprint, weights: Weights, what: str) -> Any:
 
 def blueprint_of(model: Any) -> AnyBlueprint:
     blueprint = getattr(model, "blueprint", None)
-    return blueprint if isinstance(blueprint, Blueprint) else StockBlueprint.of(model)
+    return blueprint if isinstance(blueprint, Blueprint) else LensBlueprint.of(model)
 
 
 def weights_of(model: Any) -> dict[str, Tensor]:

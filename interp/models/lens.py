@@ -1,15 +1,16 @@
-"""The one import of TransformerLens. It takes seconds, so import this module late."""
+"""Where interp imports TransformerLens. That takes seconds, so import this module late."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 
+from interp.models.building import has_hooked_transformer
 from probes import InputError
 
-if int((_installed := version("transformer-lens")).split(".")[0]) >= 4:
+if not has_hooked_transformer():
     raise InputError(
-        f"TransformerLens {_installed} has no HookedTransformer: "
+        f"TransformerLens {version('transformer-lens')} has no HookedTransformer: "
         'run pip install "transformer-lens>=3.9,<4".'
     )
 

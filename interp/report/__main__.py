@@ -10,6 +10,7 @@ from interp.console import (
     Bos,
     Checkpoint,
     ConfigFile,
+    Device,
     Source,
     Tokens,
     new_app,
@@ -41,13 +42,13 @@ def report(
     sequences: Annotated[
         int | None, Option(metavar="N", min=2, help="Held-out sequences. Default: up to 256.")
     ] = None,
+    device: Device = "cpu",
     open_page: Annotated[bool, Option("--open", help="Opens the report in a browser.")] = False,
 ) -> None:
     """Find out what a model has learnt, and write it up as one offline HTML file."""
     with plain_errors():
         from interp.report.page import build
-        from interp.storage.folder import refuse_run_file
-        from interp.storage.opening import open_run
+        from interp.runs import open_run, refuse_run_file
         from probes import InputError
 
         for target in filter(None, (output, json_file)):
@@ -55,16 +56,12 @@ def report(
         if json_file is not None and json_file.resolve() == output.resolve():
             raise InputError(f"The page and the findings cannot both go to {output}.")
         opened = open_run(checkpoint, source, config, split_tokens(tokens), bos)
-        inputs = [
-            config,
-            getattr(opened._request.source, "path", None),
-            _config_beside(opened.path),
-        ]
+        inputs = [*opened.origin.config_files, getattr(opened.origin.source, "path", None)]
         for target in filter(None, (output, json_file)):
             if any(each and Path(each).resolve() == target.resolve() for each in inputs):
                 raise InputError(f"The command reads {target}, so it cannot write there.")
         say(f"Probing {len(opened.steps)} checkpoint(s) of {checkpoint or 'the bundled run'} ...")
-        result = build(opened, length=length, sequences=sequences)
+        result = build(opened, length=length, sequences=sequences, device=device)
         for assumption in result.findings["assumptions"]:
             say(f"note: {assumption}")
         page = result.save(output)
@@ -72,15 +69,6 @@ def report(
     print(result.summary.replace("→", "->"), end="")
     if open_page:
         webbrowser.open(page.resolve().as_uri())
-
-
-def _config_beside(checkpoint: Path) -> Path | None:
-    """NAME.json may be a checkpoint's config, unless it holds an earlier report's findings."""
-    beside = checkpoint.parent / f"{checkpoint.stem}.json"
-    is_config = (
-        checkpoint.is_file() and beside.is_file() and b'"bayes_gap"' not in beside.read_bytes()
-    )
-    return beside if is_config else None
 
 
 if __name__ == "__main__":

@@ -3,27 +3,24 @@
 from dataclasses import asdict
 from typing import Any
 
-from interp.report.analysis import Analysis
+from interp.analysis import Analysis
 from probes import Estimate
-from probes.ablations import AblationResult
-from probes.circuits.search import CircuitResult
-from probes.formulas import ClosedForm
-from probes.heads import HeadResult
-from probes.phases import Formation
-from probes.readouts.match_weights import HeadCounting
-from probes.scoring import window
+from probes.behaviour import ClosedForm
+from probes.core import window
+from probes.mechanism import AblationResult, CircuitResult, Formation, HeadCounting, HeadResult
 
 FORMAT = 1
 
 
 def findings(analysis: Analysis) -> dict[str, Any]:
     strategy, timeline, batch = analysis.strategy, analysis.timeline, analysis.batch
-    run, induction = analysis.run, analysis.induction
+    insides, induction = analysis.insides, analysis.insides.induction
     formed = {(each.layer, each.head): each for each in (timeline.formations if timeline else ())}
     return {
         "format": FORMAT,
-        "step": run.steps[-1] if run is not None and run._has_steps else None,
-        "assumptions": list(analysis.assumptions),
+        "step": analysis.step,
+        "commit": None if analysis.run is None else analysis.run.config.get("commit"),
+        "assumptions": analysis.assumptions,
         "batch": {
             "source": analysis.source_name,
             "labels": list(batch.labels),
@@ -33,22 +30,24 @@ def findings(analysis: Analysis) -> dict[str, Any]:
         },
         "loss": _estimate(strategy.loss),
         "bayes_gap": _estimate(strategy.bayes_gap),
-        "gain": _estimate(analysis.reliance.gain),
+        "gain": _estimate(analysis.loss_gain),
         "strategy": {
             "closest": strategy.closest,
             "rivals": list(strategy.rivals),
             "kl": {name: _estimate(kl) for name, kl in strategy.kl.items()},
         },
-        "reliance": [asdict(layer) for layer in analysis.reliance.layers],
+        "reliance": [asdict(layer) for layer in insides.reliance.layers]
+        if insides.reliance
+        else [],
         "heads": [
             _head(head, formed.get((head.layer, head.head)), analysis.counting_of(head))
-            for head in induction
+            for head in induction or ()
         ],
         "matching_heads": {
-            "ablation": _ablation(induction.together),
-            "control": _ablation(induction.control),
+            "ablation": _ablation(induction.together if induction else None),
+            "control": _ablation(induction.control if induction else None),
         },
-        "circuit": None if analysis.circuit is None else _circuit(analysis.circuit),
+        "circuit": None if insides.circuit is None else _circuit(insides.circuit),
         "closed_form": None if analysis.closed_form is None else _closed_form(analysis.closed_form),
         "transitions": [
             {

@@ -9,7 +9,7 @@ import pandas as pd
 from altair.utils.schemapi import debug_mode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from interp.storage.spreadsheets import csv_text
+from interp.files import csv_text
 from interp.views.charts import to_svg
 from interp.views.style import NARROW, styled
 

@@ -6,18 +6,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from interp.foreign.pretrained import PREFIX
-from interp.report.analysis import Analysis, analyse
+import torch
+
+from interp.analysis import Analysis, analyse
+from interp.files import write_atomically
 from interp.report.findings import findings
 from interp.report.layout import render
-from interp.report.sections import SECTIONS
+from interp.report.sections import sections_of
 from interp.report.sentences import answers
-from interp.storage import Run
-from interp.storage.files import write_atomically
-from interp.storage.folder import refuse_run_file
+from interp.runs import PREFIX, Run, refuse_run_file
 
 
 class Report:
+    """What `build` found, as a page, as sentences and as JSON."""
+
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
 
@@ -36,19 +38,36 @@ class Report:
 
     @cached_property
     def html(self) -> str:
+        """The whole page."""
         analysis, run = self._analysis, self._analysis.run
         return render(
             "report.html",
             name="this model" if run is None else _name(run),
             findings=self.findings,
             answers=answers(analysis),
-            sections=[section(analysis) for section in SECTIONS],
+            sections=sections_of(analysis),
         )
 
     def save(self, path: str | PathLike[str]) -> Path:
+        """Write the page as one file that needs no network.
+
+        Args:
+            path: The HTML file.
+
+        Returns:
+            Its path.
+        """
         return _write(path, self.html)
 
     def save_json(self, path: str | PathLike[str]) -> Path:
+        """Write the findings as strict JSON.
+
+        Args:
+            path: The JSON file.
+
+        Returns:
+            Its path.
+        """
         return _write(path, json.dumps(self.findings, indent=2, allow_nan=False) + "\n")
 
     def __repr__(self) -> str:
@@ -70,11 +89,27 @@ def _write(path: str | PathLike[str], text: str) -> Path:
 
 
 def build(
-    subject: Any, source: Any = None, *, length: int | None = None, sequences: int | None = None
+    subject: Any,
+    source: Any = None,
+    *,
+    length: int | None = None,
+    sequences: int | None = None,
+    device: str | torch.device = "cpu",
 ) -> Report:
-    """Analyse a run, a path to one, or a model.
+    """Run every probe that a model supports, and write up what it has learnt.
 
-    `source` is a spec, a source or a `Batch`; a run has its own. `length` and `sequences` size the
-    held-out batch: by default the training length, and up to 256 sequences.
+    A model that gives only its predictions gets the behavioural sections, and a note says so.
+
+    Args:
+        subject: A run or a path to one; any module or function from token ids to logits; or
+            `{step: model}`, which gives the phases too.
+        source: A spec, a source or a `Batch` to probe on. A run has its own.
+        length: Of the held-out sequences. By default the training length, or else 100.
+        sequences: How many; by default up to 256.
+        device: Where a run's models are put: "cpu", "cuda", "cuda:N" or "mps". A model in memory
+            runs where it is.
+
+    Returns:
+        A `Report`: `.summary`, `.findings`, `.save(path)` and `.save_json(path)`.
     """
-    return Report(analyse(subject, source, length, sequences))
+    return Report(analyse(subject, source, length, sequences, device))

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from interp.limits import (
 )
 from interp.settings import Settings
 from probes import Batch, InputError
+from probes.core import Note
 
 States: TypeAlias = Annotated[int, Field(ge=2, le=MAX_STATES)]
 Order: TypeAlias = Annotated[int, Field(ge=1, le=MAX_ORDER)]
@@ -46,6 +47,14 @@ class MarkovSource(Settings):
 
     kind: str
 
+    if TYPE_CHECKING:
+        # Some kinds have these as fields, and some derive them.
+        @property
+        def states(self) -> int: ...
+
+        @property
+        def order(self) -> int: ...
+
     @abstractmethod
     def _generate(
         self, rng: np.random.Generator, count: int, length: int, with_law: bool
@@ -60,7 +69,7 @@ class MarkovSource(Settings):
         return True
 
     @property
-    def _notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """What a user should know about how the source was understood."""
         return ()
 
@@ -71,45 +80,49 @@ class MarkovSource(Settings):
         """How many table entries are drawn for one sequence."""
         return 0
 
-    def _check_size(self, count: int, length: int) -> None:
+    def check_size(self, count: int, length: int) -> None:
         if count < 1 or length < 1:
             raise InputError(f"count and length must be at least 1, not {count} and {length}.")
         # Training draws one token more than the context, as the last target.
         if length > MAX_LENGTH + 1:
             check_limit(length, MAX_LENGTH, "The length", "Use shorter sequences.")
-        cells = count * max(length * self._facts.states, self._kernel_cells(length))
+        cells = count * max(length * self.states, self._kernel_cells(length))
         what = f"The numbers needed for {count:,} sequences of length {length:,}"
         check_limit(cells, MAX_SAMPLE_CELLS, what, "Sample fewer sequences at a time.")
 
-    @property
-    def _facts(self) -> Any:
-        # Some kinds have states, order and alpha as fields and some derive them.
-        return self
-
-    def _tokens(self, count: int, length: int, seed: int | Sequence[int]) -> TokenArray:
+    def sample_tokens(self, count: int, length: int, seed: int | Sequence[int]) -> TokenArray:
         """The tokens of `sample`, without the cost of the laws."""
-        self._check_size(count, length)
+        self.check_size(count, length)
         return self._generate(np.random.default_rng(seed), count, length, with_law=False)[0]
 
     def sample(self, count: int, length: int = 100, seed: int = 0) -> Batch:
-        """`count` sequences, with their true law and, where it is known, their Bayes law."""
-        self._check_size(count, length)
+        """Draw sequences from the source.
+
+        Args:
+            count: How many.
+            length: The tokens in each.
+            seed: The same seed gives the same sequences.
+
+        Returns:
+            A `Batch`, with their true law and, where it is known, their Bayes law.
+        """
+        self.check_size(count, length)
         if seed < 0:
             raise InputError(f"The seed must not be negative, but is {seed}.")
         tokens, true_law = self._generate(np.random.default_rng(seed), count, length, with_law=True)
-        return self._batch(tokens, true_law)
+        return self.batch_of(tokens, true_law)
 
-    def _batch(self, tokens: TokenArray, true_law: SlotLaw | None = None) -> Batch:
+    def batch_of(self, tokens: TokenArray, true_law: SlotLaw | None = None) -> Batch:
         """Any tokens, with what this source can say of them."""
         bayes_law = self._bayes(tokens)
         return Batch(
             torch.from_numpy(tokens),
-            self._facts.states,
+            self.states,
             labels=getattr(self, "labels", ()),
             true_law=None if true_law is None else _aligned(true_law),
             bayes_law=None if bayes_law is None else _aligned(bayes_law),
             bayes_exact=bayes_law is not None and self._bayes_exact,
-            order=self._facts.order,
+            order=self.order,
             alpha=getattr(self, "alpha", 1.0),
             strategies={name: _aligned(law) for name, law in self._strategies(tokens).items()},
         )

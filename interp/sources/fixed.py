@@ -22,6 +22,7 @@ from interp.sources.base import (
 from interp.sources.stationary import unique_stationary
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
 from probes import InputError
+from probes.core import Note
 
 Kernel = Float[np.ndarray, "context state"]
 
@@ -36,14 +37,14 @@ class FixedSource(TableSource):
 
     @model_validator(mode="after")
     def _has_one_stationary_law(self) -> Self:
-        check_table(self._facts.states, self._facts.order)
+        check_table(self.states, self.order)
         _solved(self)
         return self
 
     def _shared_tables(self, count: int) -> Tables:
         kernel, start = _solved(self)
         which = np.zeros((count, 1), dtype=np.int64)
-        return Tables(kernel[None], first_lags(self._facts.order), which, start[None])
+        return Tables(kernel[None], first_lags(self.order), which, start[None])
 
     def _tables(self, rng: np.random.Generator, count: int, length: int) -> Tables:
         return self._shared_tables(count)
@@ -57,17 +58,15 @@ class FixedSource(TableSource):
 
     @property
     def _labels(self) -> list[str]:
-        return [*getattr(self, "labels", map(str, range(self._facts.states)))]
+        return [*getattr(self, "labels", map(str, range(self.states)))]
 
     @property
-    def _notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         if not len(left := np.flatnonzero(self.stationary == 0)):
             return ()
         names = first_few(repr(self._labels[state]) for state in left)
-        return (
-            f"The chain leaves {names} for good. Sequences start from its stationary law, so they "
-            "never hold that.",
-        )
+        start = "Sequences start from its stationary law, so they never hold that."
+        return (Note(f"The chain leaves {names} for good. {start}"),)
 
     @property
     def matrix(self) -> Kernel:
@@ -77,7 +76,7 @@ class FixedSource(TableSource):
     @property
     def stationary(self) -> Float[np.ndarray, " state"]:
         """The long-run frequency of each state."""
-        return _solved(self)[1].reshape(-1, self._facts.states).sum(0)
+        return _solved(self)[1].reshape(-1, self.states).sum(0)
 
 
 @lru_cache(maxsize=16)

@@ -18,6 +18,7 @@ from interp.sources.reading.fitting import count_transitions, fitted_kernel
 from interp.sources.reading.matrices import Reading, read_matrix
 from interp.sources.reading.sequences import Split, split_text
 from probes import InputError
+from probes.core import Note
 
 _FAR_FROM_TEXT = 0.1
 
@@ -49,6 +50,7 @@ class FromFile(FixedSource):
     states: States
     order: Order
     labels: tuple[str, ...]
+    # The notes on how the file was read, under the name that stored runs have for them.
     remarks: tuple[str, ...] = ()
     table: str = Field(repr=False)
 
@@ -85,8 +87,8 @@ class FromFile(FixedSource):
         return table
 
     @property
-    def _notes(self) -> tuple[str, ...]:
-        return (*self.remarks, *super()._notes)
+    def notes(self) -> tuple[Note, ...]:
+        return (*map(Note, self.remarks), *super().notes)
 
     def __str__(self) -> str:
         """The spec that reads the file again."""
@@ -138,9 +140,9 @@ class TextFile(FromFile, _TextOptions):
         return fitted_kernel(self._unpacked(), self.smoothing)
 
     @property
-    def _notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         counts = self._unpacked().sum(0)
         if np.abs(counts / counts.sum() - self.stationary).sum() / 2 <= _FAR_FROM_TEXT:
-            return super()._notes
+            return super().notes
         unlike = "The fitted chain's long-run frequencies are far from the text's."
-        return (*super()._notes, f"{unlike} More text, or more smoothing, brings them closer.")
+        return (*super().notes, Note(f"{unlike} More text, or more smoothing, brings them closer."))

@@ -11,7 +11,7 @@ from interp.sources.base import Alpha, Order, SlotLaw, States, TokenArray, check
 from interp.sources.fixed import with_order_of_lags
 from interp.sources.stationary import solve_stationary
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags, own_kernel
-from probes.predictors import add_alpha
+from probes.core import add_alpha
 
 _MAX_REJECTION_STATES = 4
 

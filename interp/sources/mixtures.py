@@ -9,19 +9,10 @@ from pydantic import Field, SerializeAsAny, model_validator
 from scipy.special import softmax
 
 from interp.limits import MAX_TABLE_CELLS, check_limit
-from interp.sources.base import (
-    Alpha,
-    MarkovSource,
-    Order,
-    Seed,
-    SlotLaw,
-    States,
-    TokenArray,
-    pick,
-)
+from interp.sources.base import Alpha, MarkovSource, Order, Seed, SlotLaw, States, TokenArray, pick
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
 from probes import InputError
-from probes.predictors import context_ids
+from probes.core import Note, context_ids
 
 
 class Pool(TableSource):
@@ -82,7 +73,7 @@ class Mixture(MarkovSource):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        states = [part._facts.states for part in self.parts]
+        states = [part.states for part in self.parts]
         if len(set(states)) > 1:
             raise InputError(f"The parts must have the same states, but have {states}.")
         if len({getattr(part, "labels", ()) for part in self.parts} - {()}) > 1:
@@ -93,19 +84,19 @@ class Mixture(MarkovSource):
 
     @property
     def states(self) -> int:
-        return self.parts[0]._facts.states
+        return self.parts[0].states
 
     @property
     def labels(self) -> tuple[str, ...]:
         return max((getattr(part, "labels", ()) for part in self.parts), key=len)
 
     @property
-    def _notes(self) -> tuple[str, ...]:
-        return tuple(note for part in self.parts for note in part._notes)
+    def notes(self) -> tuple[Note, ...]:
+        return tuple(note for part in self.parts for note in part.notes)
 
     @property
     def order(self) -> int:
-        return max(part._facts.order for part in self.parts)
+        return max(part.order for part in self.parts)
 
     @property
     def alpha(self) -> float:

@@ -35,9 +35,15 @@ FROM_FILES = ("file", "text")
 
 
 def source(spec: str | Mapping[str, Any] | MarkovSource, **options: Any) -> MarkovSource:
-    """The source that `spec` names, with any `options` set on top.
+    """Make a source of Markov sequences. Its `sample(count, length, seed)` gives a `Batch`.
 
-    `source("binary:p=0.2,q=0.3")` and `source("binary", p=0.2, q=0.3)` are the same.
+    Args:
+        spec: A kind and its options, as in "binary:p=0.2,q=0.3", "dirichlet:states=3,order=2" or
+            "file:chain.csv"; or the same as a table.
+        **options: Set on top of the spec, as in `source("binary", p=0.2, q=0.3)`.
+
+    Returns:
+        The source. `str()` of it is its spec.
     """
     if isinstance(spec, MarkovSource) and not options:
         return spec

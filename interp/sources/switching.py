@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from interp.sources.base import Alpha, Order, Probability, SlotLaw, States, TokenArray, check_table
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
-from probes.predictors import context_ids
+from probes.core import context_ids
 
 
 class Switching(TableSource):

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from interp.sources.base import MarkovSource, SlotLaw, TokenArray
-from probes.predictors import context_ids
+from probes.core import context_ids
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,8 @@ import altair as alt
 import pandas as pd
 
 from interp.sweeps.tables import grid_keys
+from interp.views.caps import SWEEP_PANELS
 from interp.views.style import INK, WIDTH, step_axis, strategy_scale, styled
-
-MAX_PANELS = 24
 
 
 def varying_keys(table: pd.DataFrame) -> list[str]:
@@ -27,7 +26,7 @@ def setting(frame: pd.DataFrame, keys: Sequence[str]) -> pd.Series:
 
 def bands(frame: pd.DataFrame, title: str, scale: alt.Scale) -> Any:
     """Columns setting, series, step and value: the mean over seeds, and their range."""
-    shown = list(dict.fromkeys(frame["setting"]))[:MAX_PANELS]
+    shown = list(dict.fromkeys(frame["setting"]))[:SWEEP_PANELS]
     grouped = frame[frame["setting"].isin(shown)].groupby(["setting", "series", "step"], sort=False)
     summary = (
         grouped["value"].agg(["mean", "min", "max"]).round(5).reset_index().astype({"step": int})
@@ -57,7 +56,7 @@ def heat_map(runs: pd.DataFrame, x: str, y: str, value: str, panels: Sequence[st
     frame = pd.DataFrame(
         {"x": runs[x], "y": runs[y], "value": runs[value], "setting": setting(runs, panels)}
     )
-    shown = list(dict.fromkeys(frame["setting"]))[:MAX_PANELS]
+    shown = list(dict.fromkeys(frame["setting"]))[:SWEEP_PANELS]
     means = (
         frame[frame["setting"].isin(shown)]
         .groupby(["setting", "x", "y"], sort=False)

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import probes
-from interp.experiments.evaluation import held_out
-from interp.storage import Run
+from interp.analysis import held_out
+from interp.runs import Run
 from interp.sweeps.grid import Job
 from interp.training import train
-from probes import Adapter, Estimate
-from probes.estimates import columns
-from probes.phases import Timeline
+from probes import Estimate
+from probes.core import columns
+from probes.models import as_predictor
+from probes.timelines import Timeline
 
 OWN_SOURCE = "training"
 
@@ -47,13 +48,12 @@ def _row(step: int, measure: str, value: Estimate | float | None, label: str | N
 
 
 def _measure(run: Run, source: Any) -> list[Row]:
-    batch, model = held_out(source, run.states, run.length), Adapter(run.model())
+    batch, model = held_out(source, run.states, run.length), as_predictor(run.model())
     *earlier, last = run.steps
-    with model.sharing():
-        checkpoints = chain(((step, run.model(step)) for step in earlier), [(last, model)])
-        rows = list(_over_training(probes.transitions(checkpoints, batch)))
-        strategy, reliance = probes.strategy(model, batch), probes.reliance(model, batch)
-        heads = probes.induction(model, batch)
+    checkpoints = chain(((step, run.model(step)) for step in earlier), [(last, model)])
+    rows = list(_over_training(probes.transitions(checkpoints, batch)))
+    strategy, reliance = probes.strategy(model, batch), probes.reliance(model, batch)
+    heads = probes.induction(model, batch)
     rows += [_row(last, "bayes gap", strategy.bayes_gap), _row(last, "gain", reliance.gain)]
     for layer in reliance.layers:
         name = f"layer {layer.layer}"

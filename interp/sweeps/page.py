@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from interp.files import write_atomically, write_csv
 from interp.report.layout import Figure, Section, Table, render
-from interp.storage.files import write_atomically
-from interp.storage.spreadsheets import write_csv
 from interp.sweeps import figures
 from interp.sweeps.grid import read_jobs
 from interp.sweeps.measuring import OWN_SOURCE
 from interp.sweeps.running import run_jobs
 from interp.sweeps.tables import by_run
+from interp.views.caps import SWEEP_PANELS
 from interp.views.charts import to_svg
 from probes import InputError
 
@@ -30,10 +30,18 @@ def sweep(
     device: str = "cpu",
     progress: bool = True,
 ) -> pd.DataFrame:
-    """Train and probe every run of a TOML grid, or of the same as a table.
+    """Train and probe every run of a grid, in parallel. The same call resumes it.
 
-    Gives one tidy frame, and writes it and a report into `out`. A run that fails has a row whose
-    measure is "error". `scheduler` is the address of a Dask cluster that shares the folder.
+    Args:
+        grid: A TOML file, or the same as a table.
+        out: The folder for the runs, the table and the report.
+        scheduler: The address of a Dask cluster that shares that folder.
+        workers: How many local processes; by default one a core.
+        device: "cpu", "cuda" or "cuda:N".
+        progress: Show progress on standard error.
+
+    Returns:
+        One tidy DataFrame. A run that fails has a row whose measure is "error".
     """
     jobs, folder = read_jobs(grid), Path(out).expanduser()
     for name in (TABLE, PAGE):
@@ -110,7 +118,7 @@ def _heat_map(runs: pd.DataFrame, keys: list[str]) -> list[Figure]:
 def _curves(table: pd.DataFrame, keys: list[str]) -> Figure:
     caption = (
         "The lowest curve is the closest strategy. Bands span the seeds. "
-        f"Up to {figures.MAX_PANELS} settings are drawn; {TABLE} has them all."
+        f"Up to {SWEEP_PANELS} settings are drawn; {TABLE} has them all."
     )
     return Figure(to_svg(figures.curves(table, keys)), caption)
 

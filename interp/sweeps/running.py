@@ -8,12 +8,13 @@ from time import perf_counter
 
 import pandas as pd
 
-from interp.storage.files import write_atomically
-from interp.storage.folder import locked
+from interp.files import write_atomically
+from interp.models import checked_device
+from interp.runs import locked
 from interp.sweeps import workers as pools
 from interp.sweeps.grid import Job
 from interp.sweeps.measuring import Row, failure, perform
-from interp.training.planning import checked_device
+from interp.training.planning import TRAINING_DEVICES
 from probes import InputError
 
 COLUMNS = ["probed_on", "step", "measure", "value", "low", "high", "label"]
@@ -33,7 +34,7 @@ def run_jobs(
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}.")
     if scheduler is None:
-        checked_device(device)
+        checked_device(device, TRAINING_DEVICES)
     folder = folder.resolve()
     with locked(folder / "runs"):
         rows = {job.name: found for job in jobs if (found := _stored(folder, job)) is not None}

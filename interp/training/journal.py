@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 import pandas as pd
 
 from interp import models
-from interp.storage.files import read_tensors, write_atomically, write_tensors
-from interp.storage.folder import METRICS, RESUME, Writer
-from interp.training.stepper import Stepper
+from interp.files import write_atomically
+from interp.runs import METRICS, RESUME, Writer, read_tensors, write_tensors
+from interp.training.trainer import Trainer
 from probes import InputError
 
 
@@ -30,22 +30,22 @@ class Journal:
         self._resume = writer.folder / RESUME
         self.entries: list[Entry] = []
 
-    def record(self, stepper: Stepper, entry: Entry) -> None:
+    def record(self, trainer: Trainer, entry: Entry) -> None:
         self.entries.append(entry)
         rows = [asdict(each) for each in self.entries]
-        self._writer.save_checkpoint(entry.step, models.weights_of(stepper.model))
+        self._writer.save_checkpoint(entry.step, models.weights_of(trainer.model))
         table = pd.DataFrame(rows).to_csv(index=False, lineterminator="\n")
         write_atomically(self._writer.folder / METRICS, table.encode())
-        write_tensors(self._resume, stepper.state(), json.dumps(rows))
+        write_tensors(self._resume, trainer.state(), json.dumps(rows))
 
-    def resume(self, stepper: Stepper) -> None:
-        """Put the stepper and the entries back as they last were, if training had begun."""
+    def resume(self, trainer: Trainer) -> None:
+        """Put the trainer and the entries back as they last were, if training had begun."""
         if not self._resume.exists():
             return
         try:
             tensors, header = read_tensors(self._resume)
             self.entries = [Entry(**row) for row in json.loads(header)]
-            stepper.restore(tensors, str(self._resume))
+            trainer.restore(tensors, str(self._resume))
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(
                 f"Cannot resume, because {self._resume} is damaged. Delete it to train this run "

@@ -1,26 +1,13 @@
 """What the attention viewer is sent: windows of patterns, a byte to a weight."""
 
 from base64 import b64encode
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
-from probes import Adapter, Batch
-from probes.adapter import Hook
-from probes.interventions import pattern_site
-from probes.predictors import context_ids
-
-WINDOW = 64
-
-Patterns = Float[Tensor, "window head query key"]
-
-
-def window_starts(length: int) -> list[int]:
-    """The end of the context, where the probes score, and then its beginning."""
-    return [length - WINDOW, 0] if length > WINDOW else [0]
+from interp.analysis import KEPT_WINDOW, Patterns, window_starts
+from probes import Batch
+from probes.core import context_ids
 
 
 def describe_sequences(batch: Batch) -> list[dict[str, Any]]:
@@ -30,30 +17,14 @@ def describe_sequences(batch: Batch) -> list[dict[str, Any]]:
     return [
         {
             "start": start,
-            "tokens": tokens[start : start + WINDOW].tolist(),
+            "tokens": tokens[start : start + KEPT_WINDOW].tolist(),
             # As text, since JavaScript would round a long id.
-            "before": list(map(str, ids[:-1][start : start + WINDOW])),
-            "after": list(map(str, ids[1:][start : start + WINDOW])),
+            "before": list(map(str, ids[:-1][start : start + KEPT_WINDOW])),
+            "after": list(map(str, ids[1:][start : start + KEPT_WINDOW])),
         }
         for tokens, ids in zip(batch.tokens, contexts, strict=True)
         for start in window_starts(batch.length)
     ]
-
-
-def windows_of(
-    adapter: Adapter, batch: Batch, heads: Sequence[tuple[int, int]], hooks: Sequence[Hook] = ()
-) -> Patterns:
-    """Each sequence's windows in turn, as `describe_sequences` lists them."""
-    spans = [slice(start, start + WINDOW) for start in window_starts(batch.length)]
-    windows = []
-    for chunk in adapter.chunks(batch.tokens, [pattern_site(layer) for layer, _ in heads], hooks):
-        whole = [chunk.activations[pattern_site(layer)][:, head] for layer, head in heads]
-        windows += [
-            torch.stack([pattern[row, span, span] for pattern in whole]).float().cpu()
-            for row in range(len(chunk.log_probs))
-            for span in spans
-        ]
-    return torch.stack(windows)
 
 
 def packed(windows: Patterns) -> list[list[dict[str, Any]]]:

@@ -9,23 +9,20 @@ import pandas as pd
 import vl_convert
 from altair.utils.schemapi import debug_mode
 
-from interp.experiments.across_runs import Comparison
+from interp.analysis import Comparison
 from interp.views import head_plots, reliance_plots, strategy_plots, table_plots
+from interp.views.caps import HEAD_PANELS
 from interp.views.circuit_diagram import circuit_diagram
 from interp.views.phase_plot import phase_plot
 from interp.views.style import WIDTH, styled
 from probes import InputError, Result
-from probes.circuits.search import CircuitResult
-from probes.formulas import ClosedForm
-from probes.heads import InductionResult
-from probes.phases import Timeline
-from probes.readouts.tables import TokenTables
-from probes.skip_paths import RelianceResult
-from probes.strategies import StrategyResult
+from probes.behaviour import ClosedForm, StrategyResult
+from probes.mechanism import CircuitResult, InductionResult, RelianceResult, TokenTables
+from probes.timelines import Timeline
 
 
 def _heads_plot(result: InductionResult, width: int) -> Any:
-    if len(result.heads) > head_plots.MOST_PANELS:
+    if len(result.heads) > HEAD_PANELS:
         return head_plots.gain_map(result, width // 2)
     gains = head_plots.gains_plot(result, width // 2)
     return gains | head_plots.lags_plot(result, width // 2) if result.heads else gains
@@ -48,9 +45,14 @@ def has_figure(result: Any) -> bool:
 
 
 def plot(result: Result | Any) -> Any:
-    """The result's figure, as an Altair chart. `.save` writes PDF, SVG or PNG without a browser.
+    """Draw a result, in a way that needs no network.
 
-    An Altair chart of your own comes back in the same style, and draws itself offline too.
+    Args:
+        result: What `timeline`, `compare`, `strategy`, `reliance`, `induction`, `circuit`,
+            `token_tables` or `closed_form` returned; or an Altair chart of your own.
+
+    Returns:
+        An Altair chart. `.save` writes PDF, SVG or PNG without a browser.
     """
     if has_figure(result):
         result = _FIGURES[type(result)](result, WIDTH)

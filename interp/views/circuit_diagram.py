@@ -9,8 +9,8 @@ import altair as alt
 import pandas as pd
 
 from interp.views.style import INK, PATHS
-from probes.circuits.search import CircuitResult
-from probes.parts import Part
+from probes.mechanism import CircuitResult
+from probes.models import Part
 
 _ROW, _BOX, _STREAM, _MARGIN = 92, 36, 40, 16
 _WIDEST_BOX, _NARROWEST_BOX = 150, 66

@@ -8,21 +8,11 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from interp.analysis import notable
+from interp.views.caps import HEAD_PANELS, LAG_COLUMNS, SHOWN_LAGS
 from interp.views.style import ATTENTION, INK, PATHS, SIGNED, note, rule_at, step_axis
-from probes.heads import HeadResult, InductionResult
-from probes.patterns import MATCHES
-from probes.phases import Timeline
-
-MOST_PANELS = 8
-
-_SHOWN_LAGS = 16
-_MOST_COLUMNS = 60
-
-
-def notable(result: InductionResult, count: int) -> list[HeadResult]:
-    """The best head and those of most effect, in the model's order."""
-    ranked = sorted(result, key=lambda head: (head is not result.best, -head.effect, -head.order))
-    return sorted(ranked[:count], key=lambda head: (head.layer, head.head))
+from probes.mechanism import MATCH_THRESHOLD, HeadResult, InductionResult
+from probes.timelines import Timeline
 
 
 def _by_head(
@@ -44,8 +34,8 @@ def gains_plot(result: InductionResult, width: int) -> Any:
     intervals = alt.Chart().mark_rule(color=INK).encode(lag, y="gain_low:Q", y2="gain_high:Q")
     unmeasured = alt.Chart().transform_filter("!isValid(datum.gain)").mark_text(dy=-7)
     unmeasured = unmeasured.encode(lag, y=alt.datum(0), text=alt.value("n/m"))
-    layers = [bars, intervals, unmeasured, rule_at(y=MATCHES)]
-    return _by_head(layers, result.gains_frame(), notable(result, MOST_PANELS), width)
+    layers = [bars, intervals, unmeasured, rule_at(y=MATCH_THRESHOLD)]
+    return _by_head(layers, result.gains_frame(), notable(result, HEAD_PANELS), width)
 
 
 def gain_map(result: InductionResult, width: int) -> Any:
@@ -64,11 +54,11 @@ def gain_map(result: InductionResult, width: int) -> Any:
 
 
 def _furthest_lag(heads: Sequence[HeadResult]) -> int:
-    return max([_SHOWN_LAGS, *((head.lags.dominant or 0) + 2 for head in heads)])
+    return max([SHOWN_LAGS, *((head.lags.dominant or 0) + 2 for head in heads)])
 
 
 def lags_plot(result: InductionResult, width: int) -> Any:
-    heads = notable(result, MOST_PANELS)
+    heads = notable(result, HEAD_PANELS)
     furthest = _furthest_lag(heads)
     axis = alt.Axis(labelAngle=0, values=list(range(0, furthest + 1, furthest // 4)))
     bars = alt.Chart().mark_bar(color=PATHS["attention"])
@@ -82,7 +72,7 @@ def lags_plot(result: InductionResult, width: int) -> Any:
 
 def lag_history_plot(timeline: Timeline, heads: Sequence[HeadResult], width: int) -> Any:
     steps = sorted(
-        {*timeline.steps[:: ceil(len(timeline.steps) / _MOST_COLUMNS)], timeline.steps[-1]}
+        {*timeline.steps[:: ceil(len(timeline.steps) / LAG_COLUMNS)], timeline.steps[-1]}
     )
     lags = min(_furthest_lag(heads), 10 + max(head.lags.dominant or 0 for head in heads), 32)
     names = [head.name for head in heads]

@@ -6,14 +6,13 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from interp.views.caps import PHASE_POINTS
 from interp.views.style import INK, legend_above, step_axis, strategy_scale
-from probes.phases import Timeline
-
-_MAX_POINTS = 100
+from probes.timelines import Timeline
 
 
 def phase_plot(timeline: Timeline, width: int) -> Any:
-    drawn = {*timeline.steps[:: ceil(len(timeline.steps) / _MAX_POINTS)], timeline.steps[-1]}
+    drawn = {*timeline.steps[:: ceil(len(timeline.steps) / PHASE_POINTS)], timeline.steps[-1]}
     frame = timeline.to_frame().pipe(lambda rows: rows[rows["step"].isin(drawn)])
     first, last = timeline.steps[0], timeline.steps[-1]
     step = step_axis(first, last, 7 if width > 400 else 5)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from interp.views.strategy_plots import bars_with_intervals
 from interp.views.style import PATHS, legend_above, note, rule_at, step_axis
-from probes.skip_paths import NEEDED, RelianceResult
+from probes.mechanism import SHARE_THRESHOLD, RelianceResult
 
 HIGHEST_SHARE = 3
 
@@ -43,7 +43,7 @@ def reliance_plot(result: RelianceResult, width: int) -> Any:
     bars = bars_with_intervals("share", _SHARE, path, colour)
     shares = ["share", "share_low", "share_high"]
     frame[shares] = frame[shares].clip(-1, HIGHEST_SHARE)
-    chart = alt.layer(*bars, rule_at(x=NEEDED), data=frame)
+    chart = alt.layer(*bars, rule_at(x=SHARE_THRESHOLD), data=frame)
     sized = chart.properties(width=width - 45, height=alt.Step(7 if is_deep else 24))
     row = alt.Row("layer:O", title="layer", header=alt.Header(labelAngle=0))
     return sized.facet(row=row, spacing=6 if is_deep else 16)
@@ -61,6 +61,6 @@ def reliance_history_plot(frame: pd.DataFrame, steps: list[int], width: int) -> 
         alt.Y("share_low:Q", scale=scale, title=title), y2="share_high:Q"
     )
     line = curves.mark_line(point=True).encode(alt.Y("share:Q", scale=scale, title=title))
-    chart = alt.layer(band, line, rule_at(y=NEEDED), data=frame)
+    chart = alt.layer(band, line, rule_at(y=SHARE_THRESHOLD), data=frame)
     row = alt.Row("layer:O", title="layer", header=alt.Header(labelAngle=0))
     return chart.properties(width=width - 35, height=110).facet(row=row, spacing=12)

@@ -5,10 +5,9 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from interp.experiments.across_runs import Comparison
+from interp.analysis import Comparison
 from interp.views.style import INK, legend_above, strategy_scale
-from probes.formulas import ClosedForm
-from probes.strategies import StrategyResult
+from probes.behaviour import ClosedForm, StrategyResult
 
 _KL = "KL(strategy || model), nats"
 

@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from probes.predictors import counter_order
+from probes.core import counter_order
 
 WIDTH = 620
 NARROW = 290

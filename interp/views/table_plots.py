@@ -5,10 +5,9 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from interp.views.caps import LABELLED_CELLS
 from interp.views.style import signed_scale
-from probes.readouts.tables import TokenTables
-
-_MOST_LABELLED = 5
+from probes.mechanism import TokenTables
 
 
 def _heat(frame: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], unit: str) -> Any:
@@ -22,7 +21,7 @@ def _heat(frame: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], unit: str
     legend = alt.Legend(orient="top", title=unit, gradientLength=160)
     colour = alt.Color("value:Q", scale=signed_scale(frame["value"]), legend=legend)
     layers = [cells.mark_rect(stroke="#EEEEEE", aria=False).encode(colour)]
-    if frame[x[0]].nunique() <= _MOST_LABELLED and "lag" not in frame:
+    if frame[x[0]].nunique() <= LABELLED_CELLS and "lag" not in frame:
         is_dark = f"abs(datum.value) > {0.6 * max(frame['value'].abs().max(), 1)}"
         ink = alt.condition(is_dark, alt.value("white"), alt.value("black"))
         layers.append(cells.mark_text().encode(alt.Text("value:Q", format=".2f"), color=ink))

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from interp.report.analysis import Analysis
+from interp.analysis import Analysis
 from interp.report.formats import fraction, nats
 from interp.report.layout import Item, Section, Table, chart
 from interp.views.phase_plot import phase_plot
@@ -56,7 +56,7 @@ def strategy(analysis: Analysis) -> Section:
 def closed_form(analysis: Analysis) -> Section:
     form, title = analysis.closed_form, "Closed form"
     if form is None:
-        return Section("closed-form", title, [f"Not fitted. {analysis.left_out['closed_form']}"])
+        return Section("closed-form", title, [analysis.why_left_out("closed form")])
     rows = [
         ["unexplained, nats", nats(form.unexplained)],
         ["null (uniform), nats", nats(form.null)],

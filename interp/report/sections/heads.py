@@ -3,24 +3,22 @@
 from functools import partial
 from typing import Any
 
-from interp.report.analysis import Analysis
+from interp.analysis import Analysis, notable
 from interp.report.formats import NONE, fraction, nats
 from interp.report.layout import Figure, Item, Section, Table, chart, downloads
 from interp.views import head_plots
-from interp.views.head_plots import MOST_PANELS, notable
-from probes.heads import HeadResult, InductionResult
-from probes.patterns import MATCHES
+from interp.views.attention_view import attention_iframe, attention_svg, attention_table
+from interp.views.caps import HEAD_PANELS, HEAD_ROWS, LAG_HISTORIES
+from probes.mechanism import MATCH_THRESHOLD, HeadResult, InductionResult
 
 _NO_HEADS = "The model has no attention heads."
-_MOST_ROWS = 48
-_MOST_HISTORIES = 4
 
 
 def heads(analysis: Analysis) -> Section:
-    result = analysis.induction
-    if not result.heads:
+    result = analysis.insides.induction
+    if result is None or not result.heads:
         return Section("heads", "Heads", [_NO_HEADS])
-    items = [*_tables(analysis), *_figures(result), _history(analysis)]
+    items = [*_tables(analysis, result), *_figures(result), _history(analysis, result)]
     return Section("heads", "Heads", items)
 
 
@@ -37,9 +35,9 @@ def _row(head: HeadResult) -> list[Any]:
     ]
 
 
-def _tables(analysis: Analysis) -> list[Item]:
-    result = analysis.induction
-    listed = [h for h in result if len(result.heads) <= _MOST_ROWS or h.matches or h.ablation]
+def _tables(analysis: Analysis, result: InductionResult) -> list[Item]:
+    counting = analysis.insides.counting
+    listed = [h for h in result if len(result.heads) <= HEAD_ROWS or h.matches or h.ablation]
     rest = "" if len(listed) == len(result.heads) else " The heads left out match nothing."
     header = ["head", "order", "matches", "gain at lag 1", "dominant lag", "ratio a lag"]
     groups = {"all that match": result.together, "control: as many others": result.control}
@@ -67,7 +65,7 @@ def _tables(analysis: Analysis) -> list[Item]:
                     each.mechanism + ("" if each.certain else " (uncertain)"),
                     *map(fraction, (each.evenness, each.recency, each.logit_effect)),
                 ]
-                for each in (analysis.counting.heads if analysis.counting else ())
+                for each in (counting.heads if counting else ())
             ],
             "A head that counts weighs its matches evenly (1), and raises the attended token's "
             "logit. One that copies puts all its weight on the latest match (recency 1).",
@@ -82,8 +80,8 @@ def _figures(result: InductionResult) -> list[Item]:
             "Gains by head and lag",
             partial(head_plots.gains_plot, result),
             result.gains_frame(),
-            f"A bar above {MATCHES} (dashed) means that the head seeks keys whose past agrees with "
-            "the query's at that lag; an order-k head has such bars at lags 1 to k.",
+            f"A bar above {MATCH_THRESHOLD} (dashed) means that the head seeks keys whose past "
+            "agrees with the query's at that lag; an order-k head has such bars at lags 1 to k.",
         ),
         chart(
             "Lag profiles",
@@ -93,22 +91,22 @@ def _figures(result: InductionResult) -> list[Item]:
             "attention is dashed.",
         ),
     ]
-    if len(result.heads) <= MOST_PANELS:
+    if len(result.heads) <= HEAD_PANELS:
         return figures
     every = chart(
         "Every head",
         partial(head_plots.gain_map, result),
         result.to_frame(),
         "A number marks an induction head and gives its order, and a dot a gain that cannot be "
-        f"measured; the other figures show the {MOST_PANELS} heads of most effect.",
+        f"measured; the other figures show the {HEAD_PANELS} heads of most effect.",
     )
     return [every, *figures]
 
 
-def _history(analysis: Analysis) -> Item:
+def _history(analysis: Analysis, result: InductionResult) -> Item:
     if (timeline := analysis.timeline) is None:
         return "Lag profiles over training need at least two checkpoints."
-    shown = notable(analysis.induction, _MOST_HISTORIES)
+    shown = notable(result, LAG_HISTORIES)
     names = [head.name for head in shown]
     return chart(
         "Lag profiles over training",
@@ -120,16 +118,16 @@ def _history(analysis: Analysis) -> Item:
 
 
 def attention(analysis: Analysis) -> Section:
-    if (view := analysis.attention) is None:
+    if (record := analysis.attention) is None:
         return Section("attention", "Attention", [_NO_HEADS])
     caption = (
         "Drawn by circuitsvis. An induction head is dark just where the marks are; the downloads "
         "hold the first sequence at the last step."
     )
-    still = view._svg()
-    files = downloads("attention", still, view._frame().drop(columns="scaled"))
+    still = attention_svg(record)
+    files = downloads("attention", still, attention_table(record).drop(columns="scaled"))
     return Section(
         "attention",
         "Attention",
-        [Figure(view._repr_html_(), caption, downloads=files, printed=still)],
+        [Figure(attention_iframe(record), caption, downloads=files, printed=still)],
     )

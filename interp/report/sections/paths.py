@@ -2,21 +2,17 @@
 
 from functools import partial
 
-from interp.report.analysis import Analysis
+from interp.analysis import Analysis, History
 from interp.report.formats import fraction, nats
-from interp.report.history import History
 from interp.report.layout import Item, Section, Table, chart
-from interp.views.reliance_plots import (
-    HIGHEST_SHARE,
-    by_path,
-    reliance_history_plot,
-    reliance_plot,
-)
-from probes.skip_paths import NEEDED, RelianceResult
+from interp.views.reliance_plots import HIGHEST_SHARE, by_path, reliance_history_plot, reliance_plot
+from probes.mechanism import SHARE_THRESHOLD, RelianceResult
 
 
 def reliance(analysis: Analysis) -> Section:
-    result = analysis.reliance
+    result, title = analysis.insides.reliance, "Skip path or attention"
+    if result is None:
+        return Section("reliance", title, [analysis.why_left_out("reliance on paths")])
     gain = f"The model's gain over the best constant prediction is {nats(result.gain)} nats."
     if result.layers[0].verdict == "neither":
         items: list[Item] = [f"{gain} That is too little to share out among paths."]
@@ -26,8 +22,8 @@ def reliance(analysis: Analysis) -> Section:
             "Reliance by layer",
             partial(reliance_plot, result),
             result.to_frame(),
-            f"A path is needed if replacing it by its mean loses at least {NEEDED} of the gain "
-            "(dashed); above 1 the model is left worse than a constant, and bars stop at "
+            f"A path is needed if replacing it by its mean loses at least {SHARE_THRESHOLD} of "
+            "the gain (dashed); above 1 the model is left worse than a constant, and bars stop at "
             f"{HIGHEST_SHARE}.",
         )
         items = [
@@ -35,9 +31,9 @@ def reliance(analysis: Analysis) -> Section:
             by_layer,
             _over_training(analysis.history),
             _verdicts(result),
-            _direct(result),
+            result.notes[0].text if result.notes else _direct(result),
         ]
-    return Section("reliance", "Skip path or attention", items)
+    return Section("reliance", title, items)
 
 
 def _over_training(history: History | None) -> Item:

@@ -4,23 +4,25 @@ import csv
 import io
 import json
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
-from interp.report.analysis import Analysis
+from interp.analysis import Analysis
 from interp.report.layout import Command, Item, Section, Table
+from interp.runs import Run, installed_versions
 from interp.sources import MarkovSource
-from interp.storage import Run
-from interp.storage.manifest import installed_versions
 
 _LONGEST = 600
 
 
 def provenance(analysis: Analysis) -> Section:
     run, items = analysis.run, _remaking(analysis)
-    facts: dict[str, Any] = {"probed with": installed_versions()}
+    records: dict[str, Any] = {"probed with": installed_versions()}
     if run is not None:
-        facts = {key: value for key, value in run.config.items() if key != "source_name"} | facts
-    rows = [[key, _brief(value)] for key, value in facts.items() if value not in (None, {})]
+        records = {
+            key: value for key, value in run.config.items() if key != "source_name"
+        } | records
+    rows = [[key, _brief(value)] for key, value in records.items() if value not in (None, {})]
     return Section("provenance", "Provenance", [*items, Table(["record", "value"], rows)])
 
 
@@ -41,22 +43,22 @@ def _remaking(analysis: Analysis) -> list[Item]:
 
 
 def _command(analysis: Analysis, run: Run) -> list[str] | None:
-    request = run._request
-    is_own = request.source is None and analysis.source is vars(run).get("source")
-    if isinstance(request.config, dict) or not (
+    origin = run.origin
+    is_own = origin.source is None and analysis.has_runs_source
+    if isinstance(origin.config, Mapping) or not (
         is_own or isinstance(analysis.source, MarkovSource)
     ):
         return None
     flags = {
         "--source": None if is_own else analysis.source,
-        "--config": request.config,
-        "--tokens": None if request.tokens is None else _joined(request.tokens),
-        "--bos": request.bos,
+        "--config": origin.config,
+        "--tokens": None if origin.tokens is None else _joined(origin.tokens),
+        "--bos": origin.bos,
         "--length": analysis.batch.length,
         "--sequences": len(analysis.batch),
     }
     given = (word for flag, value in flags.items() if value is not None for word in (flag, value))
-    return ["python", "-m", "interp.report", request.name, *map(str, given)]
+    return ["python", "-m", "interp.report", origin.name, *map(str, given)]
 
 
 def _joined(tokens: Any) -> str:

@@ -2,19 +2,19 @@
 
 from functools import partial
 
-from interp.report.analysis import Analysis
+from interp.analysis import Analysis
 from interp.report.formats import nats
 from interp.report.layout import Item, Section, Table, chart
 from interp.report.sentences.mechanism import short_role
 from interp.views import table_plots
 from interp.views.circuit_diagram import circuit_diagram
-from probes.readouts.tables import TokenTables
+from probes.mechanism import TokenTables
 
 
 def circuit(analysis: Analysis) -> Section:
-    found = analysis.circuit
+    found = analysis.insides.circuit
     if found is None:
-        return Section("circuit", "Circuit", [f"Not sought. {analysis.left_out['circuit']}"])
+        return Section("circuit", "Circuit", [analysis.why_left_out("circuit")])
     summary = (
         f"With all else replaced by its mean, the circuit is {nats(found.faithfulness)} nats from "
         f"the model and closest to {found.strategy.closest}. The null, with no head or MLP at all, "
@@ -22,7 +22,7 @@ def circuit(analysis: Analysis) -> Section:
     )
     if not found.without:
         return Section("circuit", "Circuit", [f"The circuit is empty. {summary}"])
-    roles = {f"head {head.name}": short_role(head) for head in analysis.induction}
+    roles = {f"head {head.name}": short_role(head) for head in analysis.insides.induction or ()}
     diagram = chart(
         "The circuit",
         partial(circuit_diagram, found, roles=roles),
@@ -39,18 +39,16 @@ def circuit(analysis: Analysis) -> Section:
 
 
 def tables(analysis: Analysis) -> Section:
-    title = "QK and OV tables"
-    if analysis.tables is None:
-        return Section("tables", title, [f"Not computed. {analysis.left_out['tables']}"])
-    if not analysis.tables:
+    title, found, heads = "QK and OV tables", analysis.insides.tables, analysis.insides.induction
+    if found is None or heads is None:
+        return Section("tables", title, [analysis.why_left_out("table of tokens")])
+    if not found:
         return Section("tables", title, ["The model has no attention heads."])
     items = [
-        item
-        for each in analysis.tables
-        for item in _of_head(each, short_role(analysis.induction[each.layer, each.head]))
+        item for each in found for item in _of_head(each, short_role(heads[each.layer, each.head]))
     ]
-    if len(analysis.tables) < len(analysis.induction.heads):
-        items.insert(0, f"These are for the {len(analysis.tables)} head(s) of most effect.")
+    if len(found) < len(heads.heads):
+        items.insert(0, f"These are for the {len(found)} head(s) of most effect.")
     return Section("tables", title, items)
 
 

@@ -1,6 +1,6 @@
 """The findings in plain sentences. Each claims only what was measured."""
 
-from interp.report.analysis import Analysis
+from interp.analysis import Analysis
 from interp.report.sentences import behaviour, mechanism
 from interp.report.sentences.answer import Answer
 

@@ -1,16 +1,15 @@
 """Which algorithm the model runs, and when it learnt that."""
 
-from interp.report.analysis import Analysis
+from interp.analysis import Analysis
 from interp.report.formats import nats
 from interp.report.sentences.answer import Answer, series
-from probes.formulas import ClosedForm
-from probes.predictors import counter_order
-from probes.skip_paths import MIN_GAIN
+from interp.views.caps import DATED_HEADS
+from probes.behaviour import ClosedForm
+from probes.core import MIN_LOSS_GAIN, counter_order
 
-FAR = 0.03
+FAR_THRESHOLD = 0.03
 """Beyond this many nats, the closest strategy is a poor description of the model."""
 
-_MOST_HEADS = 4
 _MEANINGS = {
     "uniform": "the same chance for every state",
     "stationary": "the chain's long-run frequencies, whatever the context",
@@ -35,9 +34,9 @@ def algorithm(analysis: Analysis) -> Answer:
         details.append(
             f"The gap to the best possible ({bayes}) predictor is {nats(result.bayes_gap)}."
         )
-    if result.distance.value > FAR:
+    if result.distance.value > FAR_THRESHOLD:
         doubts.append(
-            f"Over {FAR} nats is far: none of the reference strategies describes it well."
+            f"Over {FAR_THRESHOLD} nats is far: none of the reference strategies describes it well."
         )
     if result.rivals:
         doubts.append(
@@ -45,7 +44,7 @@ def algorithm(analysis: Analysis) -> Answer:
         )
     if form is not None:
         details.append(_formula(form))
-        if form.unexplained.value > max(MIN_GAIN, min(form.null.value / 4, FAR)):
+        if form.unexplained.value > max(MIN_LOSS_GAIN, min(form.null.value / 4, FAR_THRESHOLD)):
             doubts.append("The closed form leaves too much unexplained to describe the model.")
     return Answer(
         "Which algorithm does this model run?",
@@ -89,7 +88,7 @@ def timing(analysis: Analysis) -> Answer:
         headline = f"There is no transition: the only phase {span} is {last.strategy}."
     details += [
         f"Head {each.layer}.{each.head} formed at step {each.step:.0f} [{each.low}, {each.high}]."
-        for each in timeline.formations[:_MOST_HEADS]
+        for each in timeline.formations[:DATED_HEADS]
     ]
     if took_over and last.start == last.end:
         doubts.append("That last phase rests on one checkpoint.")

@@ -2,22 +2,22 @@
 
 from itertools import groupby
 
-from interp.report.analysis import Analysis
+from interp.analysis import INSIDES, Analysis
 from interp.report.formats import nats
 from interp.report.sentences.answer import Answer, series
+from interp.views.caps import DESCRIBED_HEADS, DESCRIBED_LAYERS, NAMED_HEADS
 from interp.views.circuit_diagram import CHANNELS
-from probes.ablations import AblationResult
-from probes.circuits.search import CircuitResult
-from probes.heads import HeadResult
-from probes.parts import Part
-from probes.patterns import MATCHES
-from probes.predictors import counter_order
-from probes.readouts.match_weights import HeadCounting
-from probes.skip_paths import MIN_GAIN, LayerReliance
-
-_MOST_HEADS = 3
-_MOST_LAYERS = 3
-_MOST_NAMED = 12
+from probes.core import MIN_LOSS_GAIN, counter_order
+from probes.mechanism import (
+    MATCH_THRESHOLD,
+    AblationResult,
+    CircuitResult,
+    HeadCounting,
+    HeadResult,
+    InductionResult,
+    LayerReliance,
+)
+from probes.models import Part
 
 _NEEDS = {
     "skip": "the skip path and not attention",
@@ -42,36 +42,44 @@ def short_role(head: HeadResult) -> str:
 
 
 def heads(analysis: Analysis) -> Answer:
-    result, question = analysis.induction, "Through which heads?"
+    result, question = analysis.insides.induction, "Through which heads?"
+    if result is None:
+        return _unexamined(question, analysis.why_left_out(INSIDES))
     evidence = {"heads": "heads", "attention": "attention", "circuit": "circuit"}
     if not result.heads:
         return Answer(question, "The model has no attention heads.", [], [], {"heads": "heads"})
-    best, doubts = result.best, _doubts(analysis)
+    best, doubts = result.best, _doubts(analysis, result)
     others = [
         head
         for head in sorted(result, key=lambda head: -head.effect)
         if head is not best and head.ablation and (head.matches or head.ablation.changes_strategy)
     ]
-    details = [_head(head, analysis.counting_of(head)) for head in others[: _MOST_HEADS - 1]]
+    details = [_head(head, analysis.counting_of(head)) for head in others[: DESCRIBED_HEADS - 1]]
     together = [] if result.together is None else [_together(result.together, result.control)]
     details = details[:1] + together if together else details
     if best is not None:
         headline = _head(best, analysis.counting_of(best))
         if together and not (best.ablation and best.ablation.changes_strategy):
-            names = series([head.name for head in result if head.matches][:_MOST_NAMED])
-            more = sum(bool(head.matches) for head in result) > _MOST_NAMED
+            names = series([head.name for head in result if head.matches][:NAMED_HEADS])
+            more = sum(bool(head.matches) for head in result) > NAMED_HEADS
             details = [f"The matching heads {'include' if more else 'are'} {names}.", headline]
             headline = together[0]
     else:
         gains = [head.gains[0].value for head in result if head.gains[0] is not None]
-        highest = f": the highest gain is {max(gains):z.2f}, under {MATCHES}" if gains else ""
+        highest = (
+            f": the highest gain is {max(gains):z.2f}, under {MATCH_THRESHOLD}" if gains else ""
+        )
         headline = f"No head has an induction pattern{highest}."
         details += [] if others else ["No single head's ablation changes the strategy."]
-    return Answer(question, headline, details + _wiring(analysis.circuit), doubts, evidence)
+    return Answer(question, headline, details + _wiring(analysis.insides.circuit), doubts, evidence)
 
 
-def _doubts(analysis: Analysis) -> list[str]:
-    result, circuit, doubts = analysis.induction, analysis.circuit, []
+def _unexamined(question: str, reason: str) -> Answer:
+    return Answer(question, "That was not measured.", [reason], [], {})
+
+
+def _doubts(analysis: Analysis, result: InductionResult) -> list[str]:
+    circuit, doubts = analysis.insides.circuit, []
     behaviour, best = counter_order(analysis.strategy.closest) or 0, result.best
     if behaviour > (best.order if best else 0):
         doubts.append(
@@ -86,10 +94,10 @@ def _doubts(analysis: Analysis) -> list[str]:
     if unsure := [head.name for head in result if not head.certain]:
         which = (
             f"head{'s' * (len(unsure) > 1)} {series(unsure)}"
-            if len(unsure) <= _MOST_HEADS
+            if len(unsure) <= DESCRIBED_HEADS
             else f"{len(unsure)} heads"
         )
-        doubts.append(f"For {which}, a gain is too near {MATCHES} to be sure of the order.")
+        doubts.append(f"For {which}, a gain is too near {MATCH_THRESHOLD} to be sure of the order.")
     if circuit is not None and not circuit.faithful:
         doubts.append(
             f"On held-out sequences the circuit misses its tolerance, {circuit.tolerance:.3f}."
@@ -134,14 +142,16 @@ def _wiring(circuit: CircuitResult | None) -> list[str]:
     distance = f"{circuit.faithfulness.value:.3f} nats from the whole model"
     if not members:
         return [f"The circuit is empty: the embedding and skip paths alone are {distance}."]
-    named = series(members) if len(members) <= 2 * _MOST_HEADS else f"{len(members)} heads and MLPs"
+    named = (
+        series(members) if len(members) <= 2 * DESCRIBED_HEADS else f"{len(members)} heads and MLPs"
+    )
     edges = [edge for edge in circuit.edges if edge.sender.kind == "head"]
     fed: dict[tuple[Part, Part], list[str]] = {}
     for edge in edges:
         fed.setdefault((edge.sender, edge.receiver), []).append(CHANNELS[edge.channel])
     said = [
         f"{str(sender).capitalize()} feeds the {series(channels)} of {receiver}."
-        for (sender, receiver), channels in (fed if len(fed) <= _MOST_HEADS else {}).items()
+        for (sender, receiver), channels in (fed if len(fed) <= DESCRIBED_HEADS else {}).items()
     ]
     said.append(f"The circuit, {named}, is {distance}.")
     for head, others in list(circuit.backups.items())[:1]:
@@ -151,7 +161,9 @@ def _wiring(circuit: CircuitResult | None) -> list[str]:
 
 
 def reliance(analysis: Analysis) -> Answer:
-    result, question = analysis.reliance, "Does it need attention or the skip path?"
+    result, question = analysis.insides.reliance, "Does it need attention or the skip path?"
+    if result is None:
+        return _unexamined(question, analysis.why_left_out("reliance on paths"))
     layers, evidence = result.layers, {"reliance": "reliance"}
     doubts = []
     if unsure := [layer.layer for layer in layers if not layer.certain]:
@@ -161,7 +173,7 @@ def reliance(analysis: Analysis) -> Answer:
     if layers[0].verdict == "neither":
         headline = (
             f"Neither: its gain over the best constant prediction, {nats(result.gain)} nats, is "
-            f"under {MIN_GAIN} or within noise."
+            f"under {MIN_LOSS_GAIN} or within noise."
         )
         return Answer(question, headline, [], doubts, evidence)
     ordered = sorted(layers, key=lambda layer: list(_NEEDS).index(layer.verdict))
@@ -174,7 +186,7 @@ def reliance(analysis: Analysis) -> Answer:
     headline = "; ".join(clause for _, clause in sorted(clauses)).capitalize() + "."
     most = max(layers, key=lambda layer: float(layer.attention_share or 0))
     details = [f"Its gain over a constant prediction is {nats(result.gain)} nats."]
-    details += map(_shares, layers if len(layers) <= _MOST_LAYERS else [most])
+    details += map(_shares, layers if len(layers) <= DESCRIBED_LAYERS else [most])
     if sum(layer.verdict in ("skip", "either") for layer in layers) > 1:
         details.append(
             "Layers are cut one at a time, so one's attention may stand in for another's."

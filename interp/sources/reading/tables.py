@@ -1,5 +1,6 @@
 """Telling a table's labels from its numbers."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -46,7 +47,7 @@ def check_shape(rows: int, columns: int) -> int:
 
 def as_table(rows: list[Row]) -> Table:
     """Labels can be numbers, so the shape decides which cells are labels. The fewest are taken."""
-    rows = _words_first(_rectangular(rows))
+    rows = _words_first(_rectangular(_without_r_indices(rows)))
     width = len(rows[0].cells)
     check_size(max(len(rows) - 1, 1), max(width - MAX_ORDER - 1, 1))
     readings = _readings(rows)
@@ -61,6 +62,13 @@ def as_table(rows: list[Row]) -> Table:
     values = [_numbers(row, place, left) for row, place in zip(body, places, strict=True)]
     header = rows[0].cells[left:] if top else None
     return Table(np.array(values), places, header, names if left else None)
+
+
+def _without_r_indices(rows: list[Row]) -> list[Row]:
+    """R prints [1,] and [,1] for a row and a column that have no name."""
+    is_index = re.compile(r"\[(\d+,|,\d+)\]").fullmatch
+    kept = (Row(row.line, [cell for cell in row.cells if not is_index(cell)]) for row in rows)
+    return [row for row in kept if row.cells] or rows
 
 
 def _rectangular(rows: list[Row]) -> list[Row]:

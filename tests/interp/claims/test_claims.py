@@ -13,17 +13,17 @@ from interp.claims.minimal_model import MinimalModel
 from interp.claims.three_scalar import descend
 from interp.cli import app
 from interp.sweeps.grid import read_jobs
-from probes.predictors import context_counts
+from probes.core.references import context_counts
 from tests.known import TINY
 
-ALWAYS, MOSTLY, RARELY = ([1, 1, 1], [1, 1, nan], [1, 0, 0])
+ALWAYS, MECHANISM_THRESHOLD, RARELY = ([1, 1, 1], [1, 1, nan], [1, 0, 0])
 
 
 @pytest.mark.parametrize(
     ("claimed", "control", "expected"),
     [
         (ALWAYS, ALWAYS, "reproduced"),
-        (MOSTLY, ALWAYS, "partly"),
+        (MECHANISM_THRESHOLD, ALWAYS, "partly"),
         (ALWAYS, RARELY, "partly"),
         (RARELY, ALWAYS, "not reproduced"),
         ([], ALWAYS, "not reproduced"),

@@ -7,8 +7,8 @@ import interp
 from interp.cli import app
 from interp.constructions import assemble, constant_depth
 from probes import InputError
-from probes.predictors import add_alpha
-from probes.scoring import divergence
+from probes.core.references import add_alpha
+from probes.core.scoring import divergence
 
 COUNTERS = ["counter", "log-depth", "constant-depth"]
 

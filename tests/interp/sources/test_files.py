@@ -46,6 +46,8 @@ LABELLED = {
     "printed": pd.DataFrame(WEATHER, NAMES, NAMES).to_string(),
     "remarks": pd.DataFrame(WEATHER, NAMES, NAMES).assign(note="checked").to_csv(),
     "names last": pd.DataFrame(WEATHER, columns=NAMES).assign(state=NAMES).to_csv(index=False),
+    "R, column names": "   sun café rain\n[1,] .7 .2 .1\n[2,] .25 .5 .25\n[3,] 0 .4 .6\n",
+    "R, row names": "   [,1] [,2] [,3]\nsun .7 .2 .1\ncafé .25 .5 .25\nrain 0 .4 .6\n",
     "capitals": CLEAN.replace("\nsun", "\nSUN"),
     "totals": pd.DataFrame(WEATHER, NAMES, NAMES).assign(Total=1).to_csv(),
     "json": json.dumps({"labels": NAMES, "matrix": WEATHER}),
@@ -53,6 +55,7 @@ LABELLED = {
 }
 NUMBERED = {
     "bare": BARE,
+    "printed by R": "   [,1] [,2] [,3]\n[1,] 0.7 0.2 0.1\n[2,] 0.25 0.5 0.25\n[3,] 0 0.4 0.6\n",
     "spaces": BARE.replace(",", "  ").replace(".", ","),
     "pandas": pd.DataFrame(WEATHER).to_csv(),
     "pandas without index": pd.DataFrame(WEATHER).to_csv(index=False),
@@ -102,7 +105,7 @@ def test_named_contexts_are_put_in_order(between, labels, read):
 def test_rounded_rows_are_rescaled_and_that_is_said(read):
     source = read("0.33,0.33,0.33\n0.17,0.17,0.67\n0.5,0.25,0.25")
     np.testing.assert_allclose(source.matrix[0], 1 / 3)
-    assert "rescaled" in source._notes[0]
+    assert "rescaled" in source.notes[0].text
 
 
 @pytest.mark.parametrize(
@@ -229,4 +232,4 @@ def test_text_that_gives_no_usable_chain(read):
         with pytest.raises(InputError, match=message):
             read(content, options, "text")
     np.testing.assert_allclose(read("aaaa\nbbbb", ",smoothing=1", "text").stationary, 0.5)
-    assert "far from the text's" in " ".join(read("abababcc", kind="text")._notes)
+    assert "far from the text's" in str(read("abababcc", kind="text").notes)

@@ -9,7 +9,7 @@ from scipy.stats import chi2, kstest
 
 import interp
 from interp.sources.mixtures import _pool_kernels
-from probes.predictors import references
+from probes.core.references import reference_laws
 
 EXACT = [
     "binary:p=0.2,q=0.3",
@@ -76,7 +76,7 @@ def test_a_seed_fixes_the_sample_and_a_spec_round_trips(spec):
     tokens = source.sample(40, 9, 3).tokens.numpy()
     for copy in (interp.source(str(source)), interp.source(source.model_dump(mode="json"))):
         assert copy == source
-        np.testing.assert_array_equal(copy._tokens(40, 9, 3), tokens)
+        np.testing.assert_array_equal(copy.sample_tokens(40, 9, 3), tokens)
     assert (source.sample(40, 9, 4).tokens.numpy() != tokens).any() or "p=0," in spec
     assert source.sample(2, 1, 0).tokens.shape == (2, 1)
 
@@ -166,7 +166,7 @@ def test_doubly_stochastic_kernels(states):
 def test_a_stationary_start_gives_the_known_distances(states, expected):
     batch = interp.source("dirichlet:start=stationary", states=states).sample(8000, 100, 0)
     true = batch.true_law[:, -1].numpy()
-    laws = [references(batch)[name][:, -1].numpy() for name in ("uniform", "unigram", "bigram")]
+    laws = [reference_laws(batch)[name][:, -1].numpy() for name in ("uniform", "unigram", "bigram")]
     assert [xlogy(true, true / law).sum(1).mean() for law in laws] == pytest.approx(
         expected, rel=0.06
     )

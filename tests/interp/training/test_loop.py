@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import interp
-from interp.storage.folder import writing
+from interp.runs.folder import read_manifest, writing
 from probes import InputError
 from tests.known import TINY, contents
 
@@ -85,7 +85,10 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
 
 
 def test_a_second_writer_is_refused(tiny_run):
-    with writing(tiny_run.path, tiny_run._manifest), pytest.raises(InputError, match="Another"):
+    with (
+        writing(tiny_run.path, read_manifest(tiny_run.path)),
+        pytest.raises(InputError, match="Another"),
+    ):
         train(tiny_run.path)
 
 

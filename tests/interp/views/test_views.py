@@ -9,7 +9,7 @@ from IPython.utils.capture import capture_output
 
 import interp
 import probes
-from interp.experiments.checkpoints import telling_steps
+from interp.analysis.history import key_steps
 from interp.notebook import register_displays
 from interp.views.attention_data import describe_sequences
 from interp.views.charts import to_svg
@@ -36,7 +36,7 @@ def test_results_draw_themselves_offline(bundled, batch):
 
 def test_the_slider_has_the_checkpoints_around_each_transition(bundled, batch):
     timeline = interp.timeline(bundled, batch[:32])
-    steps = telling_steps(timeline)
+    steps = key_steps(timeline)
     assert (len(steps), steps[0], steps[-1]) == (12, 0, 1000)
     for transition in timeline.transitions:
         after = bisect_left(bundled.steps, transition.step)

@@ -1,0 +1,34 @@
+"""Runs the probes that a model supports, over checkpoints and runs. It knows no figures."""
+
+from interp.analysis.across_runs import Comparison, compare, record_attention, timeline
+from interp.analysis.attention_records import (
+    AttentionRecord,
+    Patterns,
+    notable,
+    window_starts,
+    windows_of,
+)
+from interp.analysis.effort import FEW_TOKENS, KEPT_HEADS, KEPT_WINDOW, held_out
+from interp.analysis.history import History
+from interp.analysis.insides import INSIDES
+from interp.analysis.probing import Analysis, analyse
+
+__all__ = [
+    "FEW_TOKENS",
+    "INSIDES",
+    "KEPT_HEADS",
+    "KEPT_WINDOW",
+    "Analysis",
+    "AttentionRecord",
+    "Comparison",
+    "History",
+    "Patterns",
+    "analyse",
+    "compare",
+    "held_out",
+    "notable",
+    "record_attention",
+    "timeline",
+    "window_starts",
+    "windows_of",
+]

@@ -1,0 +1,66 @@
+"""What is measured at earlier checkpoints."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+import probes
+from interp.analysis.attention_records import Patterns, windows_of
+from interp.analysis.effort import FEW_TOKENS, KEPT_SEQUENCES, KEY_STEPS, for_checkpoints
+from probes import Batch
+from probes.models import Model, inspectable_for
+from probes.timelines import Timeline
+
+_EVENT_REACH = 4
+
+
+@dataclass(frozen=True)
+class History:
+    """The timeline covers every checkpoint; `reliance` and `patterns` only the key `steps`."""
+
+    timeline: Timeline
+    steps: list[int]
+    reliance: pd.DataFrame | None
+    sequences: int
+    patterns: dict[int | None, Patterns]
+
+
+def trace(
+    model_at: Callable[[int], Model],
+    steps: Sequence[int],
+    batch: Batch,
+    heads: Sequence[tuple[int, int]],
+    with_reliance: bool,
+) -> History:
+    checkpoints = ((step, model_at(step)) for step in steps)
+    timeline = probes.transitions(checkpoints, for_checkpoints(batch, len(steps)))
+    chosen, few = key_steps(timeline), batch[: max(8, FEW_TOKENS // batch.length)]
+    frames = []
+    patterns: dict[int | None, Patterns] = {}
+    for step in chosen if heads or with_reliance else ():
+        model = inspectable_for(model_at(step), few)
+        if with_reliance:
+            frames.append(probes.reliance(model, few).to_frame().assign(step=step))
+        if heads:
+            patterns[step] = windows_of(model, batch[:KEPT_SEQUENCES], heads)
+    return History(timeline, chosen, pd.concat(frames) if frames else None, len(few), patterns)
+
+
+def key_steps(timeline: Timeline, count: int = KEY_STEPS) -> list[int]:
+    """The first and the last, those around each transition, and others in the widest gaps."""
+    steps = timeline.steps
+    events = [each.step for each in reversed(timeline.transitions)]
+    events += [each.step for each in timeline.formations[:2]]
+    after = [bisect_left(steps, event) for event in events]
+    wanted = [0, len(steps) - 1, *(max(index - back, 0) for index in after for back in (0, 1))]
+    chosen = set(list(dict.fromkeys(wanted))[:count])
+
+    def worth(index: int) -> float:
+        from_event = min((abs(index - event) for event in after), default=0)
+        return min(abs(index - other) for other in chosen) / (_EVENT_REACH + from_event)
+
+    while len(chosen) < min(count, len(steps)):
+        chosen.add(max(range(len(steps)), key=worth))
+    return [steps[index] for index in sorted(chosen)]

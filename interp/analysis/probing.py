@@ -1,0 +1,206 @@
+"""Running, once, every probe that a model supports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+import torch
+
+import probes
+from interp.analysis.attention_records import AttentionRecord, Patterns, notable, windows_of
+from interp.analysis.effort import (
+    KEPT_HEADS,
+    KEPT_SEQUENCES,
+    LARGE_LENGTH,
+    Effort,
+    effort_for,
+    held_out,
+    is_large,
+)
+from interp.analysis.history import History, trace
+from interp.analysis.insides import INSIDES, Insides, look_inside, unless_refused
+from interp.models import checked_device
+from interp.runs import DEFAULT_LENGTH, InMemory, ModelFactory, Run, StoredSample, open_run
+from interp.sources import MarkovSource, as_source
+from probes import Batch, Estimate, InputError
+from probes.behaviour import ClosedForm, StrategyResult, losses_by_position
+from probes.core import LossGain, Note, OutOfScope
+from probes.mechanism import HeadCounting, HeadResult
+from probes.models import Inspectable, Predictor, as_predictor, check_states, predictor_for
+from probes.timelines import Timeline
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Everything that a report says of a model. All but `history` is of its last checkpoint.
+
+    `run` is None for a model in memory, and `step` for one that has no step.
+    """
+
+    run: Run | None
+    step: int | None
+    source: Any
+    has_runs_source: bool
+    batch: Batch
+    notes: tuple[Note, ...]
+    strategy: StrategyResult
+    loss_gain: Estimate
+    losses: pd.DataFrame
+    closed_form: ClosedForm | None
+    insides: Insides
+    history: History | None
+    attention: AttentionRecord | None
+
+    @property
+    def timeline(self) -> Timeline | None:
+        return None if self.history is None else self.history.timeline
+
+    @property
+    def source_name(self) -> str:
+        is_named = isinstance(self.source, MarkovSource | StoredSample)
+        return str(self.source) if is_named else type(self.source).__name__
+
+    @property
+    def assumptions(self) -> list[str]:
+        return [note.text for note in self.notes if note.prominent]
+
+    @property
+    def has_insides(self) -> bool:
+        return all(note.topic != INSIDES for note in self.notes)
+
+    def why_left_out(self, probe: str) -> str:
+        return next(note.text for note in self.notes if note.topic in (probe, INSIDES))
+
+    def counting_of(self, head: HeadResult) -> HeadCounting | None:
+        found = self.insides.counting.heads if self.insides.counting else ()
+        return next((c for c in found if (c.layer, c.head) == (head.layer, head.head)), None)
+
+
+def analyse(
+    subject: Any, source: Any, length: int | None, sequences: int | None, device: str | torch.device
+) -> Analysis:
+    """`subject` is a run, a path to one, a model, or `{step: model}`."""
+    source, place = as_source(source), checked_device(device)
+    if isinstance(subject, str | PathLike):
+        subject = open_run(subject, source)
+    run = subject if isinstance(subject, Run) else None
+    factory = InMemory.of(subject) if run is None else run.factory
+    length = source.length if isinstance(source, Batch) else length
+    notes = _model_notes(run, factory, source, length)
+    has_runs_source = run is not None and source is None
+    if run is not None:
+        source = run.source if source is None else source
+        length = run.length if length is None else length
+    if source is None:
+        raise InputError(
+            "A bare model needs a source to be probed on, such as 'binary:p=0.2,q=0.3'."
+        )
+    if length is not None and length < 2:
+        raise InputError(f"The length must be at least 2, not {length}.")
+    model = as_predictor(factory.model(factory.steps[-1], place, length), length)
+    if length is None:
+        length = _default_length(model)
+        notes.append(
+            Note(f"The model is taken to have been trained at length {length} or more.", "length")
+        )
+    model, batch, effort = _prepare(model, source, length, sequences, notes)
+    insides = (
+        look_inside(model, batch, effort, notes) if isinstance(model, Inspectable) else Insides()
+    )
+    kept = notable(insides.induction, KEPT_HEADS) if insides.induction else []
+    heads = [(head.layer, head.head) for head in kept]
+    history = None
+    if len(factory.steps) > 1:
+        earlier, last = factory.one_at_a_time(place, length), factory.steps[-1]
+        with_reliance = insides.reliance is not None and not effort.is_large
+        history = trace(
+            lambda step: model if step == last else earlier(step),
+            factory.steps,
+            batch,
+            heads,
+            with_reliance,
+        )
+    log_probs = model.log_probs(batch.tokens)
+    closed_form = unless_refused(notes, "closed form", lambda: probes.closed_form(model, batch))
+    return Analysis(
+        run=run,
+        step=factory.steps[-1] if factory.has_steps else None,
+        source=source,
+        has_runs_source=has_runs_source,
+        batch=batch,
+        notes=tuple(notes),
+        strategy=probes.strategy(model, batch),
+        loss_gain=insides.reliance.gain
+        if insides.reliance
+        else LossGain(batch, log_probs).estimate,
+        losses=losses_by_position(batch, log_probs),
+        closed_form=closed_form,
+        insides=insides,
+        history=history,
+        attention=_attention(model, batch, heads, history),
+    )
+
+
+def _model_notes(
+    run: Run | None, factory: ModelFactory, source: Any, length: int | None
+) -> list[Note]:
+    """What was assumed about the model, less what the request itself settles."""
+    if run is not None:
+        settled = {"source": source is not None, "length": length is not None}
+        return [note for note in run.notes if not settled.get(note.topic)]
+    if len({id(factory.model(step)) for step in factory.steps}) < len(factory.steps):
+        advice = "To keep a model as it is at a step, store copy.deepcopy(model)."
+        return [Note(f"Several steps have one and the same model. {advice}")]
+    return []
+
+
+def _default_length(model: Predictor) -> int:
+    """A TransformerLens model's context is usually its training length. Other models' is not."""
+    context = model.max_length or DEFAULT_LENGTH
+    if not isinstance(model, Inspectable):
+        return min(context, DEFAULT_LENGTH)
+    return min(context, LARGE_LENGTH) if is_large(model) else context
+
+
+def _prepare(
+    model: Predictor, source: Any, length: int, sequences: int | None, notes: list[Note]
+) -> tuple[Predictor, Batch, Effort]:
+    """The model, with its insides if it has them; the held-out batch; and what it can afford."""
+    if isinstance(source, MarkovSource):
+        check_states(model, source.states, length)
+        notes += source.notes
+    states = model.count_states(length)
+    try:
+        model = model.inspectable(length)
+    except OutOfScope as reason:
+        notes.append(Note(f"{reason} Those sections are left out.", INSIDES))
+    effort = effort_for(model, length, sequences)
+    batch = held_out(source, states, length, effort.sequences)
+    notes += _source_notes(batch)
+    return predictor_for(model, batch), batch, effort
+
+
+def _source_notes(batch: Batch) -> list[Note]:
+    texts = []
+    if batch.order is None:
+        texts.append(
+            "The source does not give its order, so counters are tried only up to the trigram."
+        )
+    if batch.bayes_law is None:
+        texts.append("The source's Bayes law is unknown, so there is no Bayes gap or floor.")
+    elif not batch.bayes_exact:
+        texts.append("The source's Bayes law is approximate, and so are the Bayes gap and floor.")
+    return [Note(text) for text in texts]
+
+
+def _attention(
+    model: Predictor, batch: Batch, heads: Sequence[tuple[int, int]], history: History | None
+) -> AttentionRecord | None:
+    if not (heads and isinstance(model, Inspectable)):
+        return None
+    viewed = batch[:KEPT_SEQUENCES]
+    patterns: dict[int | None, Patterns]
+    patterns = history.patterns if history else {None: windows_of(model, viewed, heads)}
+    return AttentionRecord(viewed, heads, len(model.heads), patterns)

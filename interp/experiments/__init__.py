@@ -1,5 +1,0 @@
-"""Experiments: probes applied to stored runs."""
-
-from interp.experiments.across_runs import compare, timeline
-
-__all__ = ["compare", "timeline"]

@@ -1,0 +1,104 @@
+"""Running one sequence through one checkpoint, with some parts cut."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from interp.analysis import FEW_TOKENS, KEPT_HEADS, KEPT_WINDOW, held_out, window_starts, windows_of
+from interp.explorer.sequences import read_sequence, write_sequence
+from interp.runs import Run
+from interp.sources import MarkovSource
+from interp.views import attention_data
+from interp.views.style import colour_of
+from probes import Batch, InputError
+from probes.core import divergence, draw, reference_laws, window
+from probes.mechanism import Ablator
+from probes.models import Hook, Inspectable, Part, inspectable_for, parse_parts
+
+_LONGEST = 1024
+_CACHED_WEIGHTS = 50_000_000
+
+
+class Explorer:
+    """A cut part is replaced by its mean over held-out sequences, as in a report."""
+
+    def __init__(self, run: Run, device: str) -> None:
+        self._run, self._device, self.longest = run, device, min(run.length, _LONGEST)
+        count = min(max(FEW_TOKENS // self.longest, 8), 64)
+        self._batch = held_out(run.source, run.states, self.longest, count)
+        self._last = last = inspectable_for(run.model(device=device), self._batch)
+        kept = min(max(_CACHED_WEIGHTS // last.layer_weight_count, 1), 64)
+        self._model = lru_cache(kept)(self._load)
+        self._ablator = lru_cache(kept)(self._prepare)
+        heads = [Part("head", *head) for head in last.heads]
+        self._parts = heads + [Part("skip", layer) for layer in last.layers]
+
+    def _load(self, step: int) -> Inspectable:
+        if step == self._run.steps[-1]:
+            return self._last
+        return inspectable_for(self._run.model(step, self._device), self._batch)
+
+    def _prepare(self, step: int) -> Ablator:
+        return Ablator(self._model(step), self._batch, self._parts)
+
+    def setting(self) -> dict[str, Any]:
+        return {
+            "labels": self._batch.labels,
+            "order": self._batch.order or 1,
+            "steps": self._run.steps,
+            "layers": self._last.heads_by_layer,
+            "longest": self.longest,
+            "length": min(self.longest, KEPT_WINDOW),
+            "mostHeads": KEPT_HEADS,
+        }
+
+    def sample(self, length: int, seed: int) -> str:
+        if length > self.longest:
+            raise InputError(f"The length must be at most {self.longest:,}.")
+        tokens = draw(self._run.source, 1, length, seed, self._run.states).tokens[0]
+        return write_sequence(tokens.tolist(), self._batch.labels)
+
+    def observe(self, text: str, step: int, cut: list[str], layer: int | None) -> dict[str, Any]:
+        """The attention of one layer or, if they are few, of all; and every predictor's law."""
+        batch, model = self._as_batch(text), self._model(step)
+        parts = parse_parts(cut, model)
+        if unknown := [part for part in parts if part not in self._parts]:
+            raise InputError(f"Heads and skip paths can be switched off, but not {unknown[0]}.")
+        hooks = self._ablator(step).hooks(parts) if parts else []
+        heads = [head for head in model.heads if layer in (None, head[0])]
+        patterns = windows_of(model, batch, heads, hooks) if heads else None
+        return {
+            "heads": [f"{layer}.{head}" for layer, head in heads],
+            "windows": attention_data.describe_sequences(batch),
+            "patterns": None if patterns is None else attention_data.packed(patterns),
+            "predictors": _predictors(model, batch, hooks),
+        }
+
+    def _as_batch(self, text: str) -> Batch:
+        like, source = self._batch, self._run.source
+        tokens = np.array([read_sequence(text, like.labels, self.longest)])
+        if isinstance(source, MarkovSource):
+            return source.batch_of(tokens)
+        return Batch(
+            torch.from_numpy(tokens), like.states, like.labels, order=like.order, alpha=like.alpha
+        )
+
+
+def _predictors(model: Inspectable, batch: Batch, hooks: list[Hook]) -> list[dict[str, Any]]:
+    log_probs = model.log_probs(batch.tokens, hooks)
+    laws = {"model": log_probs.exp()}
+    if hooks:
+        laws["uncut model"] = model.log_probs(batch.tokens).exp()
+    laws |= reference_laws(batch) | ({} if batch.bayes_law is None else {"Bayes": batch.bayes_law})
+    starts, size = window_starts(batch.length), KEPT_WINDOW
+    return [
+        {
+            "name": name,
+            "colour": colour_of(name.removeprefix("uncut ")),
+            "laws": [law[0, start : start + size].round(decimals=3).tolist() for start in starts],
+            "kl": float(divergence(law, log_probs)[0, window(batch.length)].mean()),
+        }
+        for name, law in laws.items()
+    ]

@@ -1,1 +1,0 @@
-"""Checkpoints that this suite did not write, and pretrained language models."""

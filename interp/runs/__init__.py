@@ -1,0 +1,39 @@
+"""Runs: one immutable `Run`, its folder on disk, and opening anything as one."""
+
+from interp.runs.factories import CPU, InMemory, ModelFactory
+from interp.runs.folder import METRICS, RESUME, Writer, locked, refuse_run_file, writing
+from interp.runs.imported import DEFAULT_LENGTH
+from interp.runs.importers import PREFIX
+from interp.runs.manifest import Manifest, Parent, installed_versions
+from interp.runs.opening import as_run, load, open_run
+from interp.runs.recorder import Recorder
+from interp.runs.run import Run
+from interp.runs.samples import StoredSample, describe_source, sample_to_keep
+from interp.runs.tensor_files import read_tensors, write_tensors
+
+__all__ = [
+    "CPU",
+    "DEFAULT_LENGTH",
+    "METRICS",
+    "PREFIX",
+    "RESUME",
+    "InMemory",
+    "Manifest",
+    "ModelFactory",
+    "Parent",
+    "Recorder",
+    "Run",
+    "StoredSample",
+    "Writer",
+    "as_run",
+    "describe_source",
+    "installed_versions",
+    "load",
+    "locked",
+    "open_run",
+    "read_tensors",
+    "refuse_run_file",
+    "sample_to_keep",
+    "write_tensors",
+    "writing",
+]

@@ -1,0 +1,130 @@
+"""The layout of a run folder, and the only code that writes into one."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+
+from interp.files import PARTIAL, write_atomically
+from interp.models import Weights
+from interp.runs.importers import BESIDE, SUFFIXES
+from interp.runs.manifest import Manifest
+from interp.runs.samples import read_sample, write_sample
+from interp.runs.tensor_files import write_tensors
+from interp.settings import differences
+from interp.snapshots import snapshot
+from probes import Batch, InputError
+
+MANIFEST = "run.json"
+METRICS = "metrics.csv"
+RESUME = "resume.safetensors"
+SAMPLE = "sample.safetensors"
+CHECKPOINTS = "checkpoints"
+_LOCK = ".lock"
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return Manifest.from_json((folder / MANIFEST).read_bytes(), folder / MANIFEST)
+
+
+def checkpoint_files(folder: Path) -> dict[int, Path]:
+    """A run folder's checkpoints, by step and in order."""
+    named = {
+        int(match[1]): path
+        for path in (folder / CHECKPOINTS).glob("*")
+        if (match := re.fullmatch(r"step-(\d+)\.safetensors", path.name))
+    }
+    return dict(sorted(named.items()))
+
+
+@dataclass(frozen=True)
+class Writer:
+    """The right to write into a run folder."""
+
+    folder: Path
+    manifest: Manifest
+
+    def checkpoint_path(self, step: int) -> Path:
+        return self.folder / CHECKPOINTS / f"step-{step:08d}.safetensors"
+
+    def header(self, step: int) -> str:
+        return self.manifest.model_copy(update={"step": step}).model_dump_json()
+
+    def save_checkpoint(self, step: int, weights: Weights) -> None:
+        write_tensors(self.checkpoint_path(step), weights, self.header(step))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    # The system releases this lock when its process dies, so a kill leaves nothing stale.
+    lock = FileLock(folder / _LOCK)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another process is writing to {folder}. Wait for it, or use another folder."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def writing(folder: Path, manifest: Manifest, sample: Batch | None = None) -> Iterator[Writer]:
+    """Claim `folder` for the run that `manifest` describes: a new one, or the same one again.
+
+    `sample` is the sample to keep of a user's own source.
+    """
+    _refuse_other_files(folder)
+    with locked(folder):
+        if (folder / MANIFEST).exists():
+            _refuse_other_run(folder, manifest, sample)
+        else:
+            description = manifest.model_dump_json(indent=2, exclude={"step"}) + "\n"
+            write_atomically(folder / MANIFEST, description.encode())
+        if sample is not None and not (folder / SAMPLE).exists():
+            write_sample(folder / SAMPLE, sample)
+        for place in (folder, folder / CHECKPOINTS):
+            for leftover in place.glob(f".*{PARTIAL}"):
+                leftover.unlink(missing_ok=True)
+        yield Writer(folder, manifest)
+
+
+def _refuse_other_files(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. A run needs a new or empty folder.")
+    others = [path for path in folder.glob("*") if not path.name.startswith(".")]
+    if others and not (folder / MANIFEST).exists():
+        raise InputError(
+            f"{folder} is not a run, and holds other files ({others[0].name}). "
+            "Use a new or empty folder."
+        )
+
+
+def _refuse_other_run(folder: Path, manifest: Manifest, sample: Batch | None) -> None:
+    changes = differences(read_manifest(folder).identity(), manifest.identity())
+    stored = read_sample(snapshot(folder / SAMPLE)) if (folder / SAMPLE).exists() else None
+    if sample is not None and stored is not None and not torch.equal(stored.tokens, sample.tokens):
+        changes.append("the source (the same seed now gives other sequences)")
+    if changes:
+        raise InputError(
+            f"{folder} holds a different run, which was left as it is. It differs in "
+            f"{'; '.join(changes[:4])}. Use another folder; to train a run further, add --from."
+        )
+
+
+def refuse_run_file(path: Path) -> None:
+    """Stop a mistyped output path from replacing a model, a recipe or part of a run."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file name, such as {path / 'report.html'}.")
+    in_run = path.name in (MANIFEST, METRICS, _LOCK) and (path.parent / MANIFEST).exists()
+    if in_run or (path.name in BESIDE and path.exists()) or path.suffix in (*SUFFIXES, ".toml"):
+        raise InputError(f"{path} is the name of a model's or a run's file. Choose another.")

@@ -1,0 +1,201 @@
+"""Runs of models that this suite did not store, and what has to be assumed about them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from interp import models, sources
+from interp.limits import MAX_STATES
+from interp.runs.factories import CPU, FromWeights, ModelFactory
+from interp.runs.importers import (
+    PREFIX,
+    Pretrained,
+    SourceHint,
+    converted,
+    open_pretrained,
+    open_series,
+)
+from interp.runs.run import Origin, Run
+from interp.runs.samples import describe_source
+from interp.settings import first_few
+from probes import Adapter, Batch, InputError
+from probes.core import Note, draw, iid_tokens
+from probes.models import Predictor
+
+_LONGEST = 2048
+_LANGUAGE_MODEL_STATES = 4
+
+DEFAULT_LENGTH = 100
+"""For a model whose context says nothing of the length that it was trained at."""
+
+
+def token_ids(tokens: Sequence[str | int]) -> list[int]:
+    try:
+        return [int(token) for token in tokens]
+    except ValueError:
+        raise InputError("This model has no tokenizer. Give token ids, as in 3,4,5.") from None
+
+
+def imported_run(location: Path, paths: list[Path], origin: Origin) -> Run:
+    series = open_series(paths, origin.config)
+    blueprint = series.blueprint
+    ids = _chosen_ids(location, blueprint.states, origin)
+    states = blueprint.states if ids is None else len(ids)
+    source, source_notes = _settled_source(origin, states, series.source)
+    length = min(blueprint.length - (origin.bos is not None), _LONGEST)
+    return Run(
+        location,
+        states,
+        FromWeights(str(location), blueprint, series.readers, ids, origin.bos, series.has_steps),
+        replace(origin, config_files=series.config_files),
+        (*series.notes, *source_notes, *_length_notes(origin, length)),
+        _described(blueprint.model_dump(mode="json"), source, length),
+    )
+
+
+def pretrained_run(name: str, origin: Origin) -> Run:
+    found = open_pretrained(name)
+    if found.tokenizer is None:
+        ids = _chosen_ids(name, found.config.vocab_size, origin)
+        ids, bos = list(range(found.config.vocab_size)) if ids is None else ids, origin.bos
+        source, notes = _settled_source(origin, len(ids))
+        start = "no BOS token (or set --bos)" if bos is None else f"token {bos}"
+        written = (
+            f"There is no tokenizer, so the states are the token ids {first_few(map(str, ids))}"
+        )
+    else:
+        source, notes = _settled_source(origin, len(origin.tokens or range(_LANGUAGE_MODEL_STATES)))
+        labels = (source if isinstance(source, Batch) else draw(source, 8, 64, 0)).labels
+        if origin.tokens is not None and len(origin.tokens) != len(labels):
+            raise InputError(
+                f"There are {len(origin.tokens)} tokens for the source's {len(labels)} states."
+            )
+        ids = found.choose_tokens(labels, origin.tokens)
+        bos = found.tokenizer.bos_token_id if origin.bos is None else origin.bos
+        start = "no BOS token" if bos is None else repr(found.tokenizer.decode([bos]))
+        shown = first_few((repr(found.tokenizer.decode([token])) for token in ids), 12)
+        written = f"The states are written as the tokens {shown}"
+    if not all(0 <= token < found.config.vocab_size for token in (*ids, bos or 0)):
+        raise InputError(f"The token ids of {name} are 0 to {found.config.vocab_size - 1}.")
+    renormalised = "Predictions are renormalised over those tokens."
+    notes.append(Note(f"{written} (or set --tokens), after {start}. {renormalised}", "tokens"))
+    length = min(found.context - (bos is not None), DEFAULT_LENGTH)
+    if found.tokenizer is None:
+        notes += _length_notes(origin, length)
+    model = {"kind": "transformers", "config": found.config.to_diff_dict()}
+    if found.blueprint is not None:
+        model = found.blueprint.model_dump(mode="json")
+    if found.commit is not None:
+        origin = replace(origin, name=f"{PREFIX}{found.name}@{found.commit}")
+    return Run(
+        Path(PREFIX + name),
+        len(ids),
+        _FromPretrained(found, ids, bos, origin.length or length, found.has_steps),
+        origin,
+        (*found.notes, *notes),
+        _described(model, source, length) | {"commit": found.commit},
+    )
+
+
+def _chosen_ids(name: object, vocabulary: int, origin: Origin) -> list[int] | None:
+    """None if the states are the whole vocabulary."""
+    ids = None if origin.tokens is None else token_ids(origin.tokens)
+    if ids is None and origin.bos is not None:
+        ids = [token for token in range(vocabulary) if token != origin.bos]
+    if (states := vocabulary if ids is None else len(ids)) > MAX_STATES:
+        raise InputError(
+            f"{name} has a vocabulary of {states:,}. Say which token ids are the states, as in "
+            "--tokens 0,1."
+        )
+    return ids
+
+
+def _settled_source(
+    origin: Origin, states: int, hint: SourceHint | None = None
+) -> tuple[Any, list[Note]]:
+    if origin.source is not None:
+        return origin.source, []
+    if hint is not None and hint.spec is not None:
+        source = sources.source(hint.spec)
+        text = f"The source is taken from the config to be {source} (or set --source)."
+        return source, [Note(text, "source")]
+    source = sources.source("dirichlet", states=states)
+    if hint is None:
+        text = (
+            f"The source is unknown, so it is assumed to be {source}. Every finding depends on "
+            "that: if the model was trained on a fixed chain or another order, set --source."
+        )
+    else:
+        text = (
+            "The config says that the kernel is fixed, drawn once for the whole run, and it is "
+            f"unknown. Give it with --source. Until then {source} is used, which is not what the "
+            "model was trained on."
+        )
+    return source, [Note(text, "source")]
+
+
+def _length_notes(origin: Origin, length: int) -> list[Note]:
+    text = f"The model is taken to have been trained at length {length} (or set --length)."
+    return [Note(text, "length")] if origin.length is None else []
+
+
+def _described(model: dict[str, Any], source: Any, length: int) -> dict[str, Any]:
+    """With the keys of a stored run's description."""
+    if length < 2:
+        raise InputError(f"The model's context leaves room for {length} token(s); probes need 2.")
+    unknown = dict.fromkeys(("seed", "training", "construction", "parent"))
+    known = {"format": 1, "model": model, **describe_source(source), "length": length}
+    return known | unknown | {"versions": {}}
+
+
+@dataclass(frozen=True)
+class _FromPretrained(ModelFactory):
+    """Gives a `HookedTransformer` where its logits are the original's, and else the original."""
+
+    found: Pretrained
+    ids: list[int]
+    bos: int | None
+    length: int
+    has_steps: bool
+
+    @property
+    def steps(self) -> list[int]:
+        return list(self.found.places)
+
+    @torch.inference_mode(False)
+    def model(self, step: int, device: torch.device = CPU, length: int | None = None) -> Adapter:
+        self.check_step(step)
+        length, original = length or self.length, self.found.original(step)
+        if (network := self.converted(original, length)) is None:
+            return Adapter(models.moved(original, device), self.ids, self.bos)
+        return _Converted(models.moved(network, device), self, step, length)
+
+    def converted(self, original: Any, length: int) -> Any | None:
+        blueprint, start = self.found.blueprint, [] if self.bos is None else [self.bos]
+        if blueprint is None or blueprint.length < min(length + len(start), self.found.context):
+            return None
+        states = iid_tokens(len(self.ids), 1, length, 0)[0].tolist()
+        ids = [*start, *(self.ids[state] for state in states)][: blueprint.length]
+        return converted(original, blueprint, torch.tensor([ids]), self.ids)
+
+
+class _Converted(Adapter):
+    """A conversion is known to be right only up to the length at which it was checked."""
+
+    def __init__(self, network: Any, factory: _FromPretrained, step: int, checked: int) -> None:
+        self._factory, self._step, self._checked = factory, step, checked
+        super().__init__(network, factory.ids, factory.bos)
+
+    def predictor(self, length: int | None = None) -> Predictor:
+        found = self._factory.found
+        if length is not None and self._checked < length <= found.context:
+            if self._factory.converted(found.original(self._step), length) is None:
+                raise InputError(
+                    f"As a HookedTransformer, {found.name} is right at length {self._checked} but "
+                    f"not at {length}. Open it with interp.load(..., length={length})."
+                )
+            self._checked = length
+        return super().predictor(length)

@@ -1,0 +1,30 @@
+"""Checkpoints that this suite did not write, and pretrained language models."""
+
+from interp.runs.importers.configs import BESIDE, GivenConfig
+from interp.runs.importers.converting import SourceHint
+from interp.runs.importers.native_layout import from_bridge, is_native_bridge, rebuilt_bridge
+from interp.runs.importers.pretrained import (
+    PREFIX,
+    Pretrained,
+    is_transformers_folder,
+    open_pretrained,
+)
+from interp.runs.importers.pretrained_conversion import converted
+from interp.runs.importers.series import SUFFIXES, checkpoints_in, open_series
+
+__all__ = [
+    "BESIDE",
+    "PREFIX",
+    "SUFFIXES",
+    "GivenConfig",
+    "Pretrained",
+    "SourceHint",
+    "checkpoints_in",
+    "converted",
+    "from_bridge",
+    "is_native_bridge",
+    "is_transformers_folder",
+    "open_pretrained",
+    "open_series",
+    "rebuilt_bridge",
+]

@@ -1,0 +1,164 @@
+"""From whatever the user names to a `Run`."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from interp import bundled
+from interp.console import say
+from interp.limits import MAX_LENGTH
+from interp.models import Weights
+from interp.runs.factories import FromWeights
+from interp.runs.folder import MANIFEST, METRICS, RESUME, SAMPLE, checkpoint_files, read_manifest
+from interp.runs.imported import imported_run, pretrained_run, token_ids
+from interp.runs.importers import PREFIX, GivenConfig, checkpoints_in, is_transformers_folder
+from interp.runs.manifest import Manifest, TokenMap
+from interp.runs.run import Origin, Run
+from interp.runs.tensor_files import is_ours, read_header, read_tensors
+from interp.settings import suggestion
+from interp.snapshots import Snapshot, snapshot, snapshots
+from interp.sources import as_source
+from probes import InputError
+
+
+def load(
+    path: str | PathLike[str] | None = None,
+    *,
+    source: Any = None,
+    config: GivenConfig = None,
+    tokens: Sequence[str | int] | None = None,
+    bos: int | None = None,
+    length: int | None = None,
+) -> Run:
+    """Open a run, or another code base's checkpoints. No code in a file is ever run.
+
+    Whatever has to be assumed is said on standard error, and is in `run.assumptions`.
+
+    Args:
+        path: A run folder, a checkpoint, a folder of checkpoints, `hf:NAME`, `hf:NAME@REVISION` or
+            `bundled:NAME`. The default is `bundled:bigram`.
+        source: A spec or a source, which replaces the run's own.
+        config: A JSON or TOML file, or a table, of what a checkpoint does not say: `{"n_head": 2}`.
+        tokens: Each state's token: ids or, for a model with a tokenizer, text.
+        bos: The id of a token that goes before every sequence.
+        length: The length that you will probe at, if it is not the run's own.
+
+    Returns:
+        A `Run`.
+    """
+    run = open_run(path, source, config, tokens, bos, length)
+    for note in run.notes:
+        say(f"note: {note}")
+    return run
+
+
+def as_run(given: Run | str | PathLike[str]) -> Run:
+    return given if isinstance(given, Run) else load(given)
+
+
+def open_run(
+    path: str | PathLike[str] | None,
+    source: Any = None,
+    config: GivenConfig = None,
+    tokens: Sequence[str | int] | None = None,
+    bos: int | None = None,
+    length: int | None = None,
+) -> Run:
+    """`load`, for a caller that reports the notes itself."""
+    if not isinstance(path, str | PathLike | None):
+        raise InputError(
+            f"A run is opened from a path, not from a {type(path).__name__}. A model in memory "
+            "goes straight to the probes, or to interp.report.build(model, source)."
+        )
+    if length is not None and not 2 <= length <= MAX_LENGTH:
+        raise InputError(f"The length must be from 2 to {MAX_LENGTH:,}, not {length}.")
+    name = str("bundled:bigram" if path is None else path)
+    origin = Origin(name, as_source(source), config, tokens, bos, length)
+    if name.startswith(PREFIX):
+        _refuse_config(config, name)
+        return pretrained_run(name.removeprefix(PREFIX), origin)
+    return _open_path(_locate(name), origin)
+
+
+def _refuse_config(config: GivenConfig, name: object) -> None:
+    if config is not None:
+        raise InputError(f"{name} has its own config, so it takes no other. Leave out --config.")
+
+
+def _locate(name: str) -> Path:
+    # A prefix, so that a mistyped folder can never open someone else's model.
+    if (short := name.removeprefix("bundled:")) == name:
+        return Path(name).expanduser()
+    if short not in (names := sorted(run.name for run in bundled.RUNS.iterdir())):
+        raise InputError(f"There is no bundled run {short!r}. {suggestion(short, names)}")
+    return bundled.RUNS / short
+
+
+def _open_path(location: Path, origin: Origin) -> Run:
+    if not location.exists():
+        raise InputError(f"{location} does not exist. Give a run folder or a checkpoint file.")
+    if location.name == MANIFEST:
+        location = location.parent
+    if (location / MANIFEST).is_file():
+        if not (paths := checkpoint_files(location)):
+            raise InputError(f"{location} has no checkpoints yet. Run its training command again.")
+        files = dict(zip(paths, snapshots(paths.values()), strict=True))
+        return _stored_run(location, origin, read_manifest(location), files, location)
+    if location.is_dir() and origin.config is None and is_transformers_folder(location):
+        return pretrained_run(str(location), origin)
+    loose = checkpoints_in(location) if location.is_dir() else [location]
+    if not loose:
+        raise InputError(f"{location} holds neither {MANIFEST} nor any checkpoint.")
+    if not any(map(is_ours, loose)):
+        return imported_run(location, loose, origin)
+    return _stored_run(location, origin, *_loose_checkpoints(loose))
+
+
+def _stored_run(
+    location: Path,
+    origin: Origin,
+    manifest: Manifest,
+    files: Mapping[int, Snapshot],
+    folder: Path | None,
+) -> Run:
+    def beside(name: str) -> Snapshot | None:
+        return snapshot(folder / name) if folder and (folder / name).exists() else None
+
+    _refuse_config(origin.config, location)
+    stored = manifest.tokens or TokenMap(ids=None, bos=None)
+    ids = stored.ids if origin.tokens is None else token_ids(origin.tokens)
+    bos = stored.bos if origin.bos is None else origin.bos
+    readers = {step: partial(_read, file, manifest, step) for step, file in files.items()}
+    factory = FromWeights(str(location), manifest.model, readers, ids, bos)
+    states = manifest.model.states if ids is None else len(ids)
+    described = manifest.model_dump(mode="json", exclude={"step"})
+    return Run(location, states, factory, origin, (), described, beside(SAMPLE), beside(METRICS))
+
+
+def _read(file: Snapshot, manifest: Manifest, step: int) -> Weights:
+    weights, header = read_tensors(file)
+    own = Manifest.from_json(header, file.path)
+    if own.identity() != manifest.identity() or own.step != step:
+        raise InputError(f"{file.path} belongs to another run or step. Move it out of the folder.")
+    return weights
+
+
+def _loose_checkpoints(paths: list[Path]) -> tuple[Manifest, dict[int, Snapshot], Path | None]:
+    """Checkpoints of ours, and their run's folder if they are still in it."""
+    files: dict[int, Snapshot] = {}
+    for path, file in zip(paths, snapshots(paths), strict=True):
+        if path.name in (RESUME, SAMPLE):
+            raise InputError(f"{path} is no checkpoint. Give a file in its run's checkpoints/.")
+        manifest = Manifest.from_json(read_header(file), path)
+        step = manifest.step or 0
+        if step in files:
+            raise InputError(
+                f"{files[step].path} and {path} are both step {step}. Keep one of them."
+            )
+        files[step] = file
+    around = paths[0].resolve().parent.parent
+    if (around / MANIFEST).is_file() and read_manifest(around).identity() == manifest.identity():
+        return manifest, files, around
+    return manifest, files, None

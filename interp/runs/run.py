@@ -1,0 +1,168 @@
+"""A run: the checkpoints of one model."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from interp import sources
+from interp.models import checked_device
+from interp.runs.factories import ModelFactory
+from interp.runs.folder import SAMPLE
+from interp.runs.importers import GivenConfig
+from interp.runs.samples import StoredSample, read_sample
+from interp.snapshots import Snapshot
+from probes import Batch, Estimate, InputError
+from probes.core import Note, columns
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The arguments with which a run was opened, and the config files that were read for it."""
+
+    name: str
+    source: Any = None
+    config: GivenConfig = None
+    tokens: Sequence[str | int] | None = None
+    bos: int | None = None
+    length: int | None = None
+    config_files: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """The checkpoints of one model, and the source that it was trained on. It never changes.
+
+    `interp.load` and `interp.train` make one. The constructor, `factory`, `notes` and `origin` are
+    internal.
+
+    Attributes:
+        path: Where it was opened from.
+        states: How many states the model predicts.
+    """
+
+    path: Path
+    states: int
+    factory: ModelFactory
+    origin: Origin
+    notes: tuple[Note, ...]
+    _description: Mapping[str, Any]
+    _sample: Snapshot | None = None
+    _metrics: Snapshot | None = None
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps that have a checkpoint, in order."""
+        return self.factory.steps
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What the files did not say, and was assumed."""
+        return tuple(map(str, self.notes))
+
+    @property
+    def length(self) -> int:
+        """The length to probe at: that of the training sequences, unless `load` got another."""
+        return self.origin.length or self._description["length"]
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The run's description of itself, as in run.json."""
+        return deepcopy(dict(self._description))
+
+    @cached_property
+    def source(self) -> Any:
+        """What the model was trained on, unless `load` got another source."""
+        if self.origin.source is not None:
+            return self.origin.source
+        if self._description["source"] is not None:
+            return sources.source(self._description["source"])
+        name = self._description["source_name"]
+        if self._sample is None:
+            raise InputError(
+                f"{self.path} was trained on {name}, a source of your own, and its {SAMPLE} is "
+                "missing. Open the whole run, or give a source (--source)."
+            )
+        return StoredSample(read_sample(self._sample), name)
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """What training logged at each checkpoint; empty if nothing was logged."""
+        if self._metrics is None:
+            return pd.DataFrame(columns=["step"])
+        content = BytesIO(self._metrics.read())
+        try:
+            return pd.read_csv(content)
+        except ValueError as error:
+            raise InputError(f"{self._metrics.path} is damaged: {error}") from None
+
+    def model(self, step: int | None = None, device: str | torch.device = "cpu") -> Any:
+        """Build the model at one checkpoint. Each call gives a new one.
+
+        Args:
+            step: One of `steps`; by default the last.
+            device: "cpu", "cuda", "cuda:N" or "mps".
+
+        Returns:
+            A `HookedTransformer`. If the states are not its token ids, and for every transformers
+            model, it comes inside a `probes.Adapter`, as `.model`.
+        """
+        step = self.steps[-1] if step is None else step
+        return self.factory.model(step, checked_device(device), self.length)
+
+    def checkpoints(self, device: str | torch.device = "cpu") -> Iterator[tuple[int, Any]]:
+        """Go through the checkpoints, loading one at a time.
+
+        Args:
+            device: Where each model is put.
+
+        Returns:
+            An iterator of (step, model), as `probes.transitions` takes it.
+        """
+        return ((step, self.model(step, device)) for step in self.steps)
+
+    def map(self, probe: Callable[..., Any], batch: Batch, **options: Any) -> pd.DataFrame:
+        """Run a probe at every checkpoint.
+
+        Args:
+            probe: Called as `probe(model, batch, **options)`. It may return a result, a frame, an
+                estimate, a number, a dict or a dataclass.
+            batch: The sequences that every checkpoint gets.
+            **options: Passed on to the probe.
+
+        Returns:
+            One DataFrame of all the results, with a `step` column.
+        """
+        frames = {
+            step: _as_frame(probe(model, batch, **options)) for step, model in self.checkpoints()
+        }
+        return pd.concat(frames, names=["step"]).reset_index("step").reset_index(drop=True)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, {len(self.steps)} checkpoints to step {self.steps[-1]})"
+
+
+def _as_frame(result: Any) -> pd.DataFrame:
+    if isinstance(result, pd.Series):
+        result = result.to_dict()
+    if isinstance(result, pd.DataFrame):
+        return result.reset_index(drop=not any(result.index.names))
+    if hasattr(result, "to_frame"):
+        return result.to_frame()
+    if is_dataclass(result) and not isinstance(result, Estimate):
+        result = {field.name: getattr(result, field.name) for field in fields(result)}
+    row: dict[str, Any] = {}
+    for name, cell in (result if isinstance(result, Mapping) else {"value": result}).items():
+        if isinstance(cell, Estimate):
+            row |= columns(cell, name)
+        else:
+            row[name] = cell.tolist() if isinstance(cell, Tensor | np.ndarray) else cell
+    return pd.DataFrame([row])

@@ -1,0 +1,52 @@
+"""The backend that differentiates the hooked model itself. It takes any option."""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from interp.training.backends.weights import FlatWeights
+from interp.training.recipes import Training
+from probes.core import Tokens
+
+Stream = Float[Tensor, "sequence position feature"]
+
+
+class AutogradBackend:
+    def __init__(self, weights: FlatWeights) -> None:
+        self._weights, self._model = weights, weights.model
+
+    def logits(self, tokens: Tokens) -> Stream:
+        return self._model(tokens)
+
+    def backward(self, tokens: Tokens) -> float:
+        """Set the weights' gradient to that of the next-token loss, and return the loss."""
+        self._weights.gradient.zero_()
+        tokens = tokens.to(self._weights.values.device)
+        loss = F.cross_entropy(self.logits(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
+        loss.backward()
+        return loss.item()
+
+    def update(self, training: Training, step: int, rate: float) -> None:
+        """Clip the gradient, and make AdamW's update number `step`."""
+        flat = self._weights
+        gradient = flat.gradient[: flat.trained]
+        if training.clip:
+            gradient *= (training.clip / (gradient.norm() + 1e-6)).clamp(max=1)
+        adamw(
+            [flat.values[: flat.trained]],
+            [gradient],
+            [flat.moments[0]],
+            [flat.moments[1]],
+            [],
+            [torch.tensor(step - 1.0, device=gradient.device)],
+            fused=True,
+            amsgrad=False,
+            beta1=training.betas[0],
+            beta2=training.betas[1],
+            lr=rate,
+            weight_decay=training.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )

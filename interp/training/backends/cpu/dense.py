@@ -1,0 +1,164 @@
+"""Kernels that treat each token, one a row, by itself. A bias or a gain is a matrix of one row."""
+
+import math
+
+from interp.training.backends.cpu.compiling import Matrix, helper
+from interp.training.backends.cpu.matmul import multiply, transpose
+from interp.training.backends.cpu.vectors import (
+    exp,
+    fma,
+    full,
+    lanes,
+    load,
+    maximum,
+    store,
+    total,
+    where_negative,
+)
+
+_ROWS = 128
+"""Rows are taken in blocks that stay in the cache between the steps of a routine."""
+
+
+@helper
+def linear(out: Matrix, x: Matrix, weight: Matrix, bias: Matrix, add: bool) -> None:
+    """out = x @ weight + bias, or out += that."""
+    for start in range(0, len(x), _ROWS):
+        block = out[start : start + _ROWS]
+        multiply(block, x[start : start + _ROWS], weight, add)
+        for row in range(len(block)):
+            for c in range(0, out.shape[1], lanes(out)):
+                store(block, row, c, load(block, row, c) + load(bias, 0, c))
+
+
+@helper
+def linear_backward(
+    d_x: Matrix,
+    d_weight: Matrix,
+    d_bias: Matrix,
+    d_out: Matrix,
+    x: Matrix,
+    weight: Matrix,
+    transposed: Matrix,
+    add: bool,
+) -> None:
+    """`transposed` is scratch space."""
+    transpose(transposed, weight)
+    for start in range(0, len(x), _ROWS):
+        block = d_out[start : start + _ROWS]
+        multiply(d_x[start : start + _ROWS], block, transposed, add)
+        multiply(d_weight, x[start : start + _ROWS].T, block, True)
+        for c in range(0, block.shape[1], lanes(block)):
+            sums = full(block, 0)
+            for row in range(len(block)):
+                sums = sums + load(block, row, c)
+            store(d_bias, 0, c, load(d_bias, 0, c) + sums)
+
+
+@helper
+def norm(
+    out: Matrix, unit: Matrix, scales: Matrix, x: Matrix, gain: Matrix, bias: Matrix, eps: float
+) -> None:
+    """Layer norm. `unit` and `scales` keep what the backward pass needs."""
+    width, step = x.shape[1], lanes(x)
+    for row in range(len(x)):
+        sums = full(x, 0)
+        for c in range(0, width, step):
+            sums = sums + load(x, row, c)
+        mean = total(sums) / width
+        for c in range(0, width, step):
+            store(unit, row, c, load(x, row, c) - mean)
+    # A second sweep over the rows, so that no load waits on a store just before it.
+    for row in range(len(x)):
+        squares = full(x, 0)
+        for c in range(0, width, step):
+            squares = fma(load(unit, row, c), load(unit, row, c), squares)
+        scales[row, 0] = 1 / math.sqrt(total(squares) / width + eps)
+    for row in range(len(x)):
+        for c in range(0, width, step):
+            scaled = load(unit, row, c) * scales[row, 0]
+            store(unit, row, c, scaled)
+            store(out, row, c, fma(scaled, load(gain, 0, c), load(bias, 0, c)))
+
+
+@helper
+def norm_backward(
+    d_x: Matrix,
+    d_gain: Matrix,
+    d_bias: Matrix,
+    d_out: Matrix,
+    unit: Matrix,
+    scales: Matrix,
+    gain: Matrix,
+) -> None:
+    """Adds to `d_x`, which already holds the skip path's gradient."""
+    width, step = unit.shape[1], lanes(unit)
+    for row in range(len(unit)):
+        sums = along = full(unit, 0)
+        for c in range(0, width, step):
+            d_unit = load(d_out, row, c) * load(gain, 0, c)
+            sums, along = sums + d_unit, fma(d_unit, load(unit, row, c), along)
+        mean, slope = total(sums) / width, total(along) / width
+        for c in range(0, width, step):
+            change = load(d_out, row, c) * load(gain, 0, c) - load(unit, row, c) * slope - mean
+            store(d_x, row, c, load(d_x, row, c) + change * scales[row, 0])
+    for c in range(0, width, step):
+        sums = along = full(unit, 0)
+        for row in range(len(unit)):
+            d_row = load(d_out, row, c)
+            sums, along = sums + d_row, fma(d_row, load(unit, row, c), along)
+        store(d_gain, 0, c, load(d_gain, 0, c) + along)
+        store(d_bias, 0, c, load(d_bias, 0, c) + sums)
+
+
+@helper
+def relu(x: Matrix) -> None:
+    for row in range(len(x)):
+        for c in range(0, x.shape[1], lanes(x)):
+            store(x, row, c, maximum(load(x, row, c), 0))
+
+
+@helper
+def relu_backward(d_x: Matrix, out: Matrix) -> None:
+    zero = full(out, 0)
+    for row in range(len(out)):
+        for c in range(0, out.shape[1], lanes(out)):
+            store(d_x, row, c, where_negative(zero - load(out, row, c), load(d_x, row, c), zero))
+
+
+@helper
+def gelu(x: Matrix, slopes: Matrix) -> None:
+    """In place, for float32. `slopes` gets the derivative."""
+    one = full(x, 1)
+    for row in range(len(x)):
+        for c in range(0, x.shape[1], lanes(x)):
+            value = load(x, row, c)
+            density = exp(value * value * -0.5) / math.sqrt(2 * math.pi)
+            # The normal tail to 7.5e-8: Abramowitz and Stegun, formula 26.2.17.
+            t = one / (maximum(value, value * -1) * 0.2316419 + 1)
+            series = (t * 1.330274429 - 1.821255978) * t + 1.781477937
+            tail = density * ((series * t - 0.356563782) * t + 0.319381530) * t
+            below = where_negative(value, tail, one - tail)
+            store(x, row, c, value * below)
+            store(slopes, row, c, fma(value, density, below))
+
+
+@helper
+def scale(x: Matrix, factors: Matrix) -> None:
+    for row in range(len(x)):
+        for c in range(0, x.shape[1], lanes(x)):
+            store(x, row, c, load(x, row, c) * load(factors, row, c))
+
+
+@helper
+def copy(out: Matrix, x: Matrix) -> None:
+    for row in range(len(x)):
+        for c in range(0, x.shape[1], lanes(x)):
+            store(out, row, c, load(x, row, c))
+
+
+@helper
+def clear(x: Matrix) -> None:
+    for row in range(len(x)):
+        for c in range(0, x.shape[1], lanes(x)):
+            store(x, row, c, full(x, 0))

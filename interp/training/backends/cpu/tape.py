@@ -1,0 +1,150 @@
+"""A model's forward and backward pass on one sequence, written down as calls to the routines."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from interp.models import Architecture
+from interp.training.backends.cpu.panels import workspace_shape
+from interp.training.backends.cpu.program import MAX_OPERANDS, Op
+
+_CACHE_LINE = 16
+
+
+class Place(NamedTuple):
+    """Where a matrix is in a thread's memory."""
+
+    offset: int = 0
+    rows: int = 0
+    columns: int = 0
+
+    def view(self, memory: np.ndarray) -> np.ndarray:
+        return memory[self.offset : self.offset + self.rows * self.columns].reshape(self[1:])
+
+
+class _Value(NamedTuple):
+    data: Place
+    gradient: Place
+
+
+class Tape:
+    """Memory holds the packed weights, then their gradients, then one sequence's activations.
+
+    Each forward call notes the call that reverses it. The residual stream has a single buffer,
+    and a single gradient, to which every branch adds.
+    """
+
+    def __init__(
+        self, shape: Architecture, length: int, weights: Mapping[str, tuple[int, ...]], eps: float
+    ) -> None:
+        self._shape, self._length, self._eps, self.size = shape, length, eps, 0
+        self.weights = {name: self._take(*sizes) for name, sizes in weights.items()}
+        self.weight_cells = self.size
+        self._gradients = {name: self._take(*sizes) for name, sizes in weights.items()}
+        self.angles: dict[int, tuple[Place, Place]] = {}
+        self._scratches: dict[tuple[str, int, int], Place] = {}
+        self._calls: list[tuple[Op, tuple[Place, ...], float]] = []
+        self._undo: list[tuple[Op, tuple[Place, ...], float]] = []
+        self.logits = self._record()
+        calls = self._calls + self._undo[::-1]
+        self.program = (
+            np.array([op for op, _, _ in calls], np.int64),
+            np.array(
+                [[*at, *[Place()] * (MAX_OPERANDS - len(at))] for _, at, _ in calls], np.int64
+            ),
+            np.array([setting for _, _, setting in calls], np.float64),
+        )
+
+    def _record(self) -> Place:
+        self._stream = stream = self._new("stream", self._shape.width)
+        table, positions = self._weight("embed"), self._weight("positions")
+        self._call(Op.EMBED, stream.data, table.data, positions.data)
+        self._note(Op.EMBED_BACKWARD, table.gradient, positions.gradient, stream.gradient)
+        for layer, heads in enumerate(self._shape.heads_by_layer):
+            self._write(f"{layer}.mix", self._attend(layer, heads) if heads else self._new("z", 0))
+            if self._shape.mlp:
+                hidden = self._read(f"{layer}.ln2", f"{layer}.up")
+                self._write(f"{layer}.down", self._activate(hidden))
+        logits = self._read("ln_final", "unembed")
+        self._call(Op.CROSS_ENTROPY, logits.gradient, logits.data)
+        self._call(Op.CLEAR, stream.gradient)
+        return logits.data
+
+    def _call(self, op: Op, *operands: Place, setting: float = 0) -> None:
+        self._calls.append((op, operands, setting))
+
+    def _note(self, op: Op, *operands: Place, setting: float = 0) -> None:
+        self._undo.append((op, operands, setting))
+
+    def _take(self, rows: int, columns: int) -> Place:
+        place = Place(self.size, rows, columns)
+        self.size += -(-rows * columns // _CACHE_LINE) * _CACHE_LINE
+        return place
+
+    def _scratch(self, role: str, rows: int, columns: int) -> Place:
+        """Space that every layer reuses for the same role, which keeps it in the cache."""
+        if (role, rows, columns) not in self._scratches:
+            self._scratches[role, rows, columns] = self._take(rows, columns)
+        return self._scratches[role, rows, columns]
+
+    def _new(self, role: str, width: int) -> _Value:
+        return _Value(self._take(self._length, width), self._scratch(role, self._length, width))
+
+    def _weight(self, name: str) -> _Value:
+        """A weight that the model lacks has no rows."""
+        return _Value(self.weights.get(name, Place()), self._gradients.get(name, Place()))
+
+    def _linear(self, name: str, out: _Value, x: _Value, add: bool, add_back: bool) -> None:
+        weight, bias = self._weight(f"{name}.w"), self._weight(f"{name}.b")
+        transposed = self._scratch("transposed", weight.data.columns, weight.data.rows)
+        self._call(Op.LINEAR, out.data, x.data, weight.data, bias.data, setting=add)
+        gradients = x.gradient, weight.gradient, bias.gradient, out.gradient
+        self._note(
+            Op.LINEAR_BACKWARD, *gradients, x.data, weight.data, transposed, setting=add_back
+        )
+
+    def _read(self, norm: str, linear: str) -> _Value:
+        """A linear map of the normalised residual stream."""
+        stream, x = self._stream, self._new("normalised", self._shape.width)
+        if self._shape.layer_norm:
+            gain, bias = self._weight(f"{norm}.w"), self._weight(f"{norm}.b")
+            kept = self._take(*x.data[1:]), self._take(self._length, 1)
+            self._call(Op.NORM, x.data, *kept, stream.data, gain.data, bias.data, setting=self._eps)
+            gradients = stream.gradient, gain.gradient, bias.gradient, x.gradient
+            self._note(Op.NORM_BACKWARD, *gradients, *kept, gain.data)
+        else:
+            self._call(Op.COPY, x.data, stream.data)
+            x = _Value(x.data, stream.gradient)
+        out = self._new("read", self.weights[f"{linear}.w"].columns)
+        self._linear(linear, out, x, add=False, add_back=not self._shape.layer_norm)
+        return out
+
+    def _write(self, linear: str, x: _Value) -> None:
+        self._linear(linear, self._stream, x, add=True, add_back=False)
+
+    def _activate(self, x: _Value) -> _Value:
+        if self._shape.activation == "relu":
+            self._call(Op.RELU, x.data)
+            self._note(Op.RELU_BACKWARD, x.gradient, x.data)
+        else:
+            slopes = self._take(*x.data[1:])
+            self._call(Op.GELU, x.data, slopes)
+            self._note(Op.SCALE, x.gradient, slopes)
+        return x
+
+    def _attend(self, layer: int, heads: int) -> _Value:
+        length, d_head = self._length, self._shape.d_head(heads)
+        qkv, z = self._read(f"{layer}.ln1", f"{layer}.qkv"), self._new("z", heads * d_head)
+        if self._shape.positions == "rotary":
+            self.angles[layer] = self._take(length, d_head), self._take(length, d_head)
+            self._call(Op.ROTATE, qkv.data, *self.angles[layer], setting=1)
+            self._note(Op.ROTATE, qkv.gradient, *self.angles[layer], setting=-1)
+        rel_k, rel_v = self._weight(f"{layer}.rel_K"), self._weight(f"{layer}.rel_V")
+        space = self._scratch("attention", *workspace_shape(length, d_head))
+        inputs = self._take(length, 2 * heads), qkv.data, rel_k.data, rel_v.data, space
+        window = min(self._shape.window or length, length)
+        self._call(Op.ATTEND, z.data, *inputs, setting=window)
+        gradients = qkv.gradient, rel_k.gradient, rel_v.gradient, z.gradient
+        self._note(Op.ATTEND_BACKWARD, *gradients, *inputs, setting=window)
+        return z

@@ -1,0 +1,126 @@
+"""Finding phases, and the crossings between them, in distances measured at checkpoints."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from math import ceil
+
+import numpy as np
+from jaxtyping import Float
+
+from probes.behaviour.strategies import Distances, closest, rivals
+from probes.core import mean
+
+BRIEF_FRACTION = 0.02
+LASTING_RATIO = 1.5
+
+
+@dataclass(frozen=True)
+class Phase:
+    """`strategy` is closest from the checkpoint at step `start` to that at `end`."""
+
+    strategy: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Transition:
+    """At `step` the model is equally far from `before` and `after`.
+
+    `low` and `high` are the nearest checkpoints at which each leads beyond sampling noise. `width`
+    is the steps from where `before` has half its greatest lead to where `after` has half its own.
+    """
+
+    before: str
+    after: str
+    step: float
+    low: int
+    high: int
+    width: float
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    strategy: str
+    first: int
+    last: int
+
+
+def find_phases(
+    steps: Sequence[int], kl: Sequence[Distances]
+) -> tuple[tuple[Phase, ...], tuple[Transition, ...]]:
+    """The phases in a series of distances, one entry a checkpoint, and their transitions."""
+    leaders = [closest(distances) for distances in kl]
+    clear = [not rivals(distances, name) for distances, name in zip(kl, leaders, strict=True)]
+    stretches = _merged([_Stretch(name, index, index) for index, name in enumerate(leaders)])
+    while len(stretches) > 1:
+        flickers = [
+            stretch
+            for index, stretch in enumerate(stretches)
+            if not any(clear[i] and leaders[i] == stretch.strategy for i in _indices(stretch))
+            or _is_brief(stretches, index, steps)
+        ]
+        if not flickers:
+            break
+        stretches.remove(min(flickers, key=lambda stretch: stretch.last - stretch.first))
+        stretches = _merged(stretches)
+    return (
+        tuple(Phase(each.strategy, steps[each.first], steps[each.last]) for each in stretches),
+        tuple(_transition(steps, kl, old, new) for old, new in pairwise(stretches)),
+    )
+
+
+def _indices(stretch: _Stretch) -> range:
+    return range(stretch.first, stretch.last + 1)
+
+
+def _merged(stretches: list[_Stretch]) -> list[_Stretch]:
+    groups = [list(group) for _, group in groupby(stretches, key=lambda each: each.strategy)]
+    return [_Stretch(group[0].strategy, group[0].first, group[-1].last) for group in groups]
+
+
+def _is_brief(stretches: list[_Stretch], index: int, steps: Sequence[int]) -> bool:
+    stretch = stretches[index]
+    if index in (0, len(stretches) - 1):
+        return False
+    if len(_indices(stretch)) >= max(2, ceil(BRIEF_FRACTION * len(steps))):
+        return False
+    if stretches[index - 1].strategy == stretches[index + 1].strategy:
+        return True
+    # With few checkpoints, a long stage on the way to a third strategy may be seen only once.
+    began = steps[stretch.first - 1] + steps[stretch.first]
+    ended = steps[stretch.last] + steps[stretch.last + 1]
+    return ended < LASTING_RATIO * began
+
+
+def _transition(
+    steps: Sequence[int], kl: Sequence[Distances], old: _Stretch, new: _Stretch
+) -> Transition:
+    span = slice(old.first, new.last + 1)
+    at = steps[span]
+    leads = [mean(distances[old.strategy] - distances[new.strategy]) for distances in kl[span]]
+    lead = np.array([estimate.value for estimate in leads])
+    left, right = old.last - old.first, new.first - old.first
+    behind = max(index for index in range(left, right) if lead[index] <= 0 or index == left)
+    low, high = left, right
+    # Widen over noise, and over any wobble of the lead next to the crossing.
+    while low > 0 and (leads[low].high >= 0 or lead[low - 1] > 0):
+        low -= 1
+    while high < len(at) - 1 and (leads[high].low <= 0 or lead[high + 1] < 0):
+        high += 1
+    old_half, new_half = lead[: left + 1].min() / 2, lead[right:].max() / 2
+    leaving = max((i for i in range(behind + 1) if lead[i] <= old_half), default=behind)
+    arrived = min(
+        (i for i in range(behind + 1, len(at)) if lead[i] >= new_half), default=behind + 1
+    )
+    width = crossing(at, lead, arrived - 1, new_half) - crossing(at, lead, leaving, old_half)
+    step = crossing(at, lead, behind, 0.0)
+    return Transition(old.strategy, new.strategy, step, at[low], at[high], width)
+
+
+def crossing(
+    steps: Sequence[int], values: Float[np.ndarray, " checkpoint"], index: int, level: float
+) -> float:
+    """The step at which `values`, rising from checkpoint `index` to the next, reach `level`."""
+    return float(np.interp(level, values[index : index + 2], steps[index : index + 2]))

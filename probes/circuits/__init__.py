@@ -1,1 +1,0 @@
-"""Causal probes of how heads and MLPs are wired together."""

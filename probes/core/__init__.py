@@ -1,0 +1,80 @@
+"""What every probe builds on: batches, estimates, losses and the reference strategies."""
+
+from probes.core.batch import Batch, Source, Tokens, as_tokens, draw, iid_tokens
+from probes.core.limits import (
+    MAX_ATTENTION_CELLS,
+    MAX_EDGES,
+    MAX_LANDSCAPE_WEIGHTS,
+    MAX_PRIOR_CELLS,
+    MAX_TABLE_STATES,
+)
+from probes.core.messages import InputError, Note, OutOfScope
+from probes.core.references import (
+    add_alpha,
+    context_ids,
+    counter_name,
+    counter_order,
+    reference_laws,
+)
+from probes.core.results import (
+    Estimate,
+    Result,
+    bootstrap,
+    bootstrap_each,
+    columns,
+    mean,
+    means,
+    ratio,
+)
+from probes.core.scoring import (
+    MIN_LOSS_GAIN,
+    LogProbs,
+    LossGain,
+    Positions,
+    bayes_loss,
+    divergence,
+    mean_divergence,
+    mean_loss,
+    targets,
+    window,
+)
+
+__all__ = [
+    "MAX_ATTENTION_CELLS",
+    "MAX_EDGES",
+    "MAX_LANDSCAPE_WEIGHTS",
+    "MAX_PRIOR_CELLS",
+    "MAX_TABLE_STATES",
+    "MIN_LOSS_GAIN",
+    "Batch",
+    "Estimate",
+    "InputError",
+    "LogProbs",
+    "LossGain",
+    "Note",
+    "OutOfScope",
+    "Positions",
+    "Result",
+    "Source",
+    "Tokens",
+    "add_alpha",
+    "as_tokens",
+    "bayes_loss",
+    "bootstrap",
+    "bootstrap_each",
+    "columns",
+    "context_ids",
+    "counter_name",
+    "counter_order",
+    "divergence",
+    "draw",
+    "iid_tokens",
+    "mean",
+    "mean_divergence",
+    "mean_loss",
+    "means",
+    "ratio",
+    "reference_laws",
+    "targets",
+    "window",
+]

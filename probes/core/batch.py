@@ -1,0 +1,184 @@
+"""What a probe is given: a batch of sequences, or a source that makes one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from probes.core.messages import InputError, OutOfScope
+
+Tokens: TypeAlias = Int[Tensor, "sequence position"]
+Law: TypeAlias = Float[Tensor, "sequence position state"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Batch:
+    """Sequences of states, with whatever is known of the process behind them.
+
+    Every law is aligned with a model's logits: `law[b, n]` is the distribution of the token that
+    follows `tokens[b, : n + 1]`. A source's `sample` gives one; index it as in `batch[:32, :50]`.
+
+    Args:
+        tokens: States, as [sequence, position].
+        states: How many states there are.
+        labels: Their names; by default their numbers.
+        true_law: The law that each next token was drawn from. It makes losses less noisy.
+        bayes_law: The best prediction from the tokens so far. It gives the Bayes gap.
+        bayes_exact: False if `bayes_law` is only an approximation.
+        order: How many tokens the chain looks back. Counters are tried to one order past it.
+        alpha: The smoothing of the reference counters.
+        strategies: Further reference laws by name, such as "kernel"; the simplest first.
+    """
+
+    tokens: Tokens
+    states: int
+    labels: tuple[str, ...] = ()
+    true_law: Law | None = None
+    bayes_law: Law | None = None
+    bayes_exact: bool = True
+    order: int | None = None
+    alpha: float = 1.0
+    strategies: Mapping[str, Law] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tokens", as_tokens(self.tokens))
+        if self.states < 2:
+            raise InputError(f"A batch needs at least 2 states, not {self.states}: set states.")
+        if int(self.tokens.max()) >= self.states:
+            raise InputError(
+                f"Token {int(self.tokens.max())} is outside the states 0 to {self.states - 1}."
+            )
+        labels = tuple(str(label) for label in self.labels or range(self.states))
+        if len(labels) != self.states:
+            raise InputError(f"There are {len(labels)} labels for {self.states} states.")
+        object.__setattr__(self, "labels", labels)
+        for name in ("true_law", "bayes_law"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, self._checked(name, getattr(self, name)))
+        strategies = {name: self._checked(name, law) for name, law in self.strategies.items()}
+        object.__setattr__(self, "strategies", strategies)
+
+    def _checked(self, name: str, values: Any) -> Law:
+        law = torch.as_tensor(values).detach().to("cpu", torch.float64)
+        shape = (*self.tokens.shape, self.states)
+        if law.shape != shape:
+            raise InputError(f"{name} has shape {tuple(law.shape)}; these tokens need {shape}.")
+        if not ((law >= 0).all() and ((law.sum(-1) - 1).abs() < 1e-4).all()):
+            raise InputError(f"{name} must hold probabilities that sum to 1 over its last axis.")
+        return law
+
+    @classmethod
+    def from_tokens(
+        cls,
+        tokens: Any,
+        states: int | None = None,
+        *,
+        labels: Sequence[str] = (),
+        order: int | None = None,
+    ) -> "Batch":
+        """Make a batch of your own sequences, with no laws.
+
+        Args:
+            tokens: Integers from 0, as [sequence, position] or one sequence: lists or an array.
+            states: How many states there are; by default, from the labels or the largest token.
+            labels: The states' names.
+            order: The chain's order, if known.
+
+        Returns:
+            A `Batch` that any probe takes.
+        """
+        checked = as_tokens(tokens)
+        if states is None:
+            states = len(labels) or int(checked.max()) + 1
+        return cls(checked, states, tuple(labels), order=order)
+
+    @property
+    def length(self) -> int:
+        return self.tokens.shape[1]
+
+    def __len__(self) -> int:
+        return self.tokens.shape[0]
+
+    def __getitem__(self, index: Any) -> "Batch":
+        """Some of the sequences, or of their first positions: `batch[:32]`, `batch[:, :50]`."""
+        if isinstance(index, int):
+            index = [index]
+        return replace(
+            self,
+            tokens=self.tokens[index],
+            true_law=None if self.true_law is None else self.true_law[index],
+            bayes_law=None if self.bayes_law is None else self.bayes_law[index],
+            strategies={name: law[index] for name, law in self.strategies.items()},
+        )
+
+    def halves(self) -> tuple["Batch", "Batch"]:
+        """Split the sequences, so that what is fitted on some can be measured on the others.
+
+        Returns:
+            The even rows and the odd rows.
+        """
+        if len(self) < 4:
+            raise OutOfScope("This probe holds out half of the batch, so it needs 4 sequences.")
+        return self[0::2], self[1::2]
+
+    def __repr__(self) -> str:
+        return f"Batch({len(self)} sequences of length {self.length}, {self.states} states)"
+
+
+class Source(Protocol):
+    """Anything that samples sequences. The same seed must give the same sequences."""
+
+    def sample(self, count: int, /, length: int, seed: int) -> Any:
+        """Draw sequences.
+
+        Args:
+            count: How many.
+            length: The tokens in each.
+            seed: Decides them.
+
+        Returns:
+            A `Batch`, or a [count, length] array of states.
+        """
+
+
+def as_tokens(values: Any) -> Tokens:
+    """`values` as a matrix of int64 states; a single sequence becomes one row."""
+    try:
+        array = np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values)
+    except ValueError:
+        raise InputError("The sequences must all have the same length.") from None
+    if array.ndim not in (1, 2) or array.size == 0:
+        raise InputError(f"Tokens must have shape [sequence, position], not {array.shape}.")
+    if array.dtype.kind not in "iub":
+        raise InputError(f"Tokens must be integers, not {array.dtype}.")
+    if array.min() < 0:
+        raise InputError(f"Token {array.min()} is negative; states are numbered from 0.")
+    return torch.from_numpy(np.atleast_2d(array).astype(np.int64))
+
+
+def draw(source: Source, count: int, length: int, seed: int, states: int | None = None) -> Batch:
+    """Sample from any source. `states` is used only for one that doesn't say how many it has."""
+    if not callable(getattr(source, "sample", None)):
+        raise InputError(
+            f"A source needs sample(count, length, seed); {type(source).__name__} has none."
+        )
+    batch = source.sample(count, length=length, seed=seed)
+    if not isinstance(batch, Batch):
+        batch = Batch.from_tokens(batch, getattr(source, "states", states))
+    if batch.tokens.shape != (count, length):
+        raise InputError(
+            f"The source was asked for {count} sequences of length {length}, "
+            f"and gave {len(batch)} of length {batch.length}."
+        )
+    return batch
+
+
+@lru_cache(maxsize=8)
+def iid_tokens(states: int, count: int, length: int, seed: int) -> Tokens:
+    """The same tensor at each call, so that passes over it can be shared."""
+    return torch.from_numpy(np.random.default_rng(seed).integers(states, size=(count, length)))

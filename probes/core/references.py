@@ -1,0 +1,87 @@
+"""The reference predictors that a model is compared with."""
+
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+
+from probes.core.batch import Batch, Law
+
+_NAMES = ("unigram", "bigram", "trigram")
+_references: WeakKeyDictionary[Batch, dict[str, Law]] = WeakKeyDictionary()
+
+
+def counter_name(order: int) -> str:
+    return _NAMES[order] if order < len(_NAMES) else f"{order + 1}-gram"
+
+
+def counter_order(name: str) -> int | None:
+    """The order of the counter with this name; None for any other strategy."""
+    if name in _NAMES:
+        return _NAMES.index(name)
+    size = name.removesuffix("-gram")
+    return int(size) - 1 if size.isdigit() else None
+
+
+def context_ids(
+    tokens: Int[np.ndarray, "sequence position"], states: int, lags: Sequence[int]
+) -> Int[np.ndarray, "sequence slot"]:
+    """Number the context of each slot; -1 where the sequence is too short to fill it.
+
+    Slot i is where token i goes, so there is one more slot than tokens. Its context is the tokens
+    at i - lag, read as digits with the oldest first. Contexts too long for int64 are renumbered.
+    """
+    count, length = tokens.shape
+    reach = max(lags, default=0)
+    ids = np.full((count, length + 1), -1, dtype=np.int64)
+    if reach > length:
+        return ids
+    full = np.zeros((count, length + 1 - reach), dtype=np.int64)
+    for lag in sorted(lags, reverse=True):
+        if full.max() >= 2**62 // states:
+            full = np.unique(full, return_inverse=True)[1].reshape(full.shape)
+        full = full * states + tokens[:, reach - lag : length + 1 - lag]
+    ids[:, reach:] = full
+    return ids
+
+
+def context_counts(
+    tokens: Int[np.ndarray, "sequence position"], states: int, lags: Sequence[int]
+) -> Float[np.ndarray, "sequence slot state"]:
+    """For each slot, how often each state has so far followed the same context."""
+    ids = context_ids(tokens, states, lags)
+    rows = np.arange(len(tokens))[:, None]
+    outcomes = np.zeros((*ids.shape, states))
+    outcomes[rows, np.arange(tokens.shape[1]), tokens] = ids[:, :-1] >= 0
+    # Sorting brings equal contexts together in time order, so no S^k table is needed.
+    by_context = np.argsort(ids, axis=1, kind="stable")
+    ids, outcomes = ids[rows, by_context], outcomes[rows, by_context]
+    earlier = outcomes.cumsum(1) - outcomes
+    opens_group = np.diff(ids, axis=1, prepend=-2) != 0
+    group_start = np.maximum.accumulate(opens_group * np.arange(ids.shape[1]), axis=1)
+    counts = np.empty_like(earlier)
+    counts[rows, by_context] = earlier - earlier[rows, group_start]
+    return counts
+
+
+def add_alpha(
+    tokens: Int[np.ndarray, "sequence position"], states: int, lags: Sequence[int], alpha: float
+) -> Float[np.ndarray, "sequence slot state"]:
+    """The in-context counter: (count + alpha) / (total + states * alpha)."""
+    smoothed = context_counts(tokens, states, lags) + alpha
+    return smoothed / smoothed.sum(-1, keepdims=True)
+
+
+def reference_laws(batch: Batch) -> dict[str, Law]:
+    """Every strategy's law on the batch, simplest first. Computed once a batch."""
+    if batch not in _references:
+        uniform = torch.tensor(1 / batch.states, dtype=torch.float64)
+        laws = {"uniform": uniform.expand(len(batch), batch.length, batch.states)}
+        laws.update(batch.strategies)
+        for order in range(max((batch.order or 0) + 1, 2) + 1):
+            law = add_alpha(batch.tokens.numpy(), batch.states, range(1, order + 1), batch.alpha)
+            laws[counter_name(order)] = torch.from_numpy(law[:, 1:])
+        _references[batch] = laws
+    return _references[batch]

@@ -1,0 +1,135 @@
+"""What probes return: results, and estimates with 95% intervals from a bootstrap."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from math import nan, sqrt
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from scipy.special import ndtr, stdtrit
+
+from probes.core.messages import InputError
+
+RESAMPLES = 1000
+
+PerSequence: TypeAlias = Float[np.ndarray, "sequence ..."]
+
+
+class Result(ABC):
+    """A frozen measurement, as every probe returns. Subclass it for a probe of your own.
+
+    Losses and divergences are in nats a token; the rest are fractions.
+    """
+
+    @abstractmethod
+    def to_frame(self) -> pd.DataFrame:
+        """The result as a tidy table.
+
+        Returns:
+            A DataFrame in which an estimate `x` is the columns `x`, `x_low` and `x_high`.
+        """
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value and its 95% interval. It prints as "0.12 [0.10, 0.15]", and `float()` is the value.
+
+    Args:
+        value: The point estimate.
+        low: The lower end of the interval.
+        high: The upper end.
+    """
+
+    value: float
+    low: float
+    high: float
+
+    def covers(self, value: float) -> bool:
+        """Test whether a number lies in the interval.
+
+        Args:
+            value: The number, such as a null or a threshold.
+
+        Returns:
+            True if it lies between `low` and `high`, ends included.
+        """
+        return self.low <= value <= self.high
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __format__(self, spec: str) -> str:
+        value, low, high = (format(x, spec or ".3g") for x in (self.value, self.low, self.high))
+        return f"{value} [{low}, {high}]"
+
+    def __str__(self) -> str:
+        return format(self)
+
+
+def columns(estimate: Estimate | None, name: str | None = None) -> dict[str, float]:
+    """An estimate as a frame's cells: value, low, high; or name, name_low, name_high."""
+    cells = asdict(estimate or Estimate(nan, nan, nan))
+    if name is None:
+        return cells
+    return {name: cells["value"], f"{name}_low": cells["low"], f"{name}_high": cells["high"]}
+
+
+@lru_cache(maxsize=4)
+def _resampling_weights(count: int) -> Float[np.ndarray, "resample sequence"]:
+    # Fixed, so that a probe gives the same interval twice and touches no global generator.
+    rng = np.random.default_rng(0)
+    return rng.multinomial(count, np.full(count, 1 / count), size=RESAMPLES) / count
+
+
+def bootstrap(statistic: Callable[..., np.ndarray], *samples: PerSequence) -> Estimate:
+    """Estimate a function of means, with a 95% interval, by resampling sequences.
+
+    Sequences are the unit because the positions within one are dependent.
+
+    Args:
+        statistic: Gets each sample's mean with a leading axis of resamples, and returns one number
+            a resample. For a plain mean, `lambda mean: mean`; for a ratio, `np.divide`.
+        *samples: Arrays whose first axis is the sequence. They are resampled together.
+
+    Returns:
+        An `Estimate`, which is the same at every call.
+    """
+    (estimate,) = bootstrap_each(statistic, *samples)
+    return estimate
+
+
+def bootstrap_each(statistic: Callable[..., np.ndarray], *samples: PerSequence) -> list[Estimate]:
+    """`bootstrap` for a statistic with several numbers a resample, in row-major order."""
+    count = len(samples[0])
+    if count < 2:
+        raise InputError("An interval needs at least 2 sequences; a few hundred is usual.")
+    weights = _resampling_weights(count)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        values = np.ravel(statistic(*(sample.mean(0, keepdims=True) for sample in samples)))
+        # einsum stays off BLAS, whose idle threads would spin against torch's.
+        resampled = statistic(*(np.einsum("rs,s...->r...", weights, sample) for sample in samples))
+    resampled = np.where(np.isfinite(resampled), resampled, np.nan).reshape(RESAMPLES, -1)
+    # Plain percentiles are too narrow for few sequences; widen them to Student's t.
+    tail = max(float(ndtr(sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025))), 1 / RESAMPLES)
+    quantile: Any = np.nanquantile if np.isnan(resampled).any() else np.quantile
+    lows, highs = quantile(resampled, [tail, 1 - tail], axis=0)
+    return [
+        Estimate(value, min(low, value), max(high, value))
+        for value, low, high in zip(values.tolist(), lows.tolist(), highs.tolist(), strict=True)
+    ]
+
+
+def mean(sample: Float[np.ndarray, " sequence"]) -> Estimate:
+    return bootstrap(lambda means: means, sample)
+
+
+def means(samples: Float[np.ndarray, "sequence measure"]) -> list[Estimate]:
+    return bootstrap_each(lambda each: each, samples)
+
+
+def ratio(above: Float[np.ndarray, " sequence"], below: Float[np.ndarray, " sequence"]) -> Estimate:
+    return bootstrap(np.divide, above, below)

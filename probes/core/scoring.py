@@ -1,0 +1,92 @@
+"""Losses and divergences of a model's predictions, one number a sequence."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from scipy.special import entr
+from torch import Tensor
+
+from probes.core.batch import Batch, Law
+from probes.core.messages import InputError
+from probes.core.results import Estimate, bootstrap
+
+MIN_LOSS_GAIN = 0.005
+"""A loss gain under this many nats counts as none."""
+
+Positions: TypeAlias = Literal["second-half", "all", "last"]
+LogProbs: TypeAlias = Float[Tensor, "sequence position state"]
+
+
+def window(length: int, positions: Positions = "second-half") -> slice:
+    starts = {"second-half": length // 2, "all": 0, "last": length - 1}
+    if positions not in starts:
+        raise InputError(f"positions must be one of {', '.join(starts)}, not {positions!r}.")
+    return slice(starts[positions], length)
+
+
+def divergence(law: Law, log_probs: LogProbs) -> Float[Tensor, "sequence position"]:
+    """KL(law || model) at each position."""
+    return (torch.xlogy(law, law) - law * log_probs).sum(-1).clamp(min=0)
+
+
+def mean_divergence(
+    law: Law, log_probs: LogProbs, positions: Positions = "second-half"
+) -> Float[np.ndarray, " sequence"]:
+    scored = window(law.shape[1], positions)
+    return divergence(law[:, scored], log_probs[:, scored]).mean(1).numpy()
+
+
+def targets(batch: Batch, positions: Positions = "second-half") -> tuple[slice, Law]:
+    """The positions that have a target, and the targets.
+
+    The true law gives the same expected loss as the sampled next token, with less noise. Without
+    it the last position has no target.
+    """
+    scored = window(batch.length, positions)
+    if batch.true_law is not None:
+        return scored, batch.true_law[:, scored]
+    start = min(scored.start, batch.length - 2)
+    following = torch.nn.functional.one_hot(batch.tokens[:, start + 1 :], batch.states)
+    return slice(start, batch.length - 1), following.double()
+
+
+def mean_loss(
+    batch: Batch, log_probs: LogProbs, positions: Positions = "second-half"
+) -> Float[np.ndarray, " sequence"]:
+    scored, target = targets(batch, positions)
+    terms = torch.where(target > 0, target * log_probs[:, scored], 0.0)
+    return -terms.sum(-1).mean(1).numpy()
+
+
+def bayes_loss(
+    batch: Batch, positions: Positions = "second-half"
+) -> Float[np.ndarray, " sequence"] | None:
+    """The Bayes floor: the loss of the best predictor there is, where that is known."""
+    return None if batch.bayes_law is None else mean_loss(batch, batch.bayes_law.log(), positions)
+
+
+class LossGain:
+    """The best constant prediction's loss minus the model's, and the share that a change loses."""
+
+    def __init__(self, batch: Batch, log_probs: LogProbs) -> None:
+        self._batch = batch
+        self._frequencies = targets(batch)[1].mean(1).numpy()
+        self._loss = mean_loss(batch, log_probs)
+        self.estimate = bootstrap(self._gain, self._frequencies, self._loss)
+        self.exists = self.estimate.value >= MIN_LOSS_GAIN and self.estimate.low > 0
+
+    @staticmethod
+    def _gain(
+        frequencies: Float[np.ndarray, "resample state"], loss: Float[np.ndarray, " resample"]
+    ) -> Float[np.ndarray, " resample"]:
+        return entr(frequencies).sum(-1) - loss
+
+    def share_lost(self, log_probs: LogProbs) -> Estimate:
+        return bootstrap(
+            lambda frequencies, loss, cut: (cut - loss) / self._gain(frequencies, loss),
+            self._frequencies,
+            self._loss,
+            mean_loss(self._batch, log_probs),
+        )

@@ -1,0 +1,60 @@
+"""Probes of how a model computes. They need an `Inspectable`."""
+
+from probes.mechanism.ablations import AblationResult, ablation
+from probes.mechanism.attributions import attribution, logit_lens
+from probes.mechanism.circuits import CircuitResult, circuit
+from probes.mechanism.compositions import composition
+from probes.mechanism.decoders import decoding
+from probes.mechanism.formations import Formation, HeadTrace, find_formation
+from probes.mechanism.heads import HeadResult, InductionResult, induction
+from probes.mechanism.interventions import Ablator, ablated
+from probes.mechanism.landscapes import landscape
+from probes.mechanism.match_weights import CountingResult, HeadCounting, classify, counting
+from probes.mechanism.pairs import counterfactuals
+from probes.mechanism.patches import patching
+from probes.mechanism.patterns import (
+    MATCH_THRESHOLD,
+    HeadPattern,
+    default_lags,
+    default_sequences,
+    score_patterns,
+)
+from probes.mechanism.skip_paths import SHARE_THRESHOLD, LayerReliance, RelianceResult, reliance
+from probes.mechanism.tables import TokenTables, token_tables
+
+__all__ = [
+    "MATCH_THRESHOLD",
+    "SHARE_THRESHOLD",
+    "AblationResult",
+    "Ablator",
+    "CircuitResult",
+    "CountingResult",
+    "Formation",
+    "HeadCounting",
+    "HeadPattern",
+    "HeadResult",
+    "HeadTrace",
+    "InductionResult",
+    "LayerReliance",
+    "RelianceResult",
+    "TokenTables",
+    "ablated",
+    "ablation",
+    "attribution",
+    "circuit",
+    "classify",
+    "composition",
+    "counterfactuals",
+    "counting",
+    "decoding",
+    "default_lags",
+    "default_sequences",
+    "find_formation",
+    "induction",
+    "landscape",
+    "logit_lens",
+    "patching",
+    "reliance",
+    "score_patterns",
+    "token_tables",
+]

@@ -1,0 +1,71 @@
+"""Where a head looks, by distance alone."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Float
+
+from probes.core import Estimate, bootstrap, mean
+
+DOMINANT_RATIO = 3.0
+"""A lag can name a head once it holds this many times what uniform attention gives it."""
+
+FOCUS_THRESHOLD = 0.1
+
+
+@dataclass(frozen=True)
+class LagProfile:
+    """Mean attention by lag, from lag 0. `null` is what uniform attention gives each short lag.
+
+    `dominant` is the lag with the most attention, `peak`; it is None for a diffuse head. Along the
+    slope that falls away from it, each lag holds `ratio` times the one before (under 1 the profile
+    decays with distance, over 1 it grows), and `fit` is the R^2 of that law on a log scale. Both
+    are None where fewer than three lags lie on the slope.
+    """
+
+    attention: tuple[float, ...] = field(repr=False)
+    null: float
+    dominant: int | None
+    peak: Estimate
+    ratio: Estimate | None
+    fit: float | None
+
+    @property
+    def focused(self) -> bool:
+        """False for a head that averages over the context with only a tilt towards one lag."""
+        return self.dominant is not None and self.peak.value >= FOCUS_THRESHOLD
+
+    @property
+    def log_ratio(self) -> float | None:
+        """The signed rate: negative for decay with distance, positive for growth."""
+        return None if self.ratio is None else float(np.log(self.ratio.value))
+
+
+def lag_profile(by_lag: Float[np.ndarray, "sequence lag"], null: float) -> LagProfile:
+    attention = by_lag.mean(0)
+    top = int(attention.argmax())
+    peak = mean(by_lag[:, top])
+    # In a very short context even uniform attention gives a lag more than a third.
+    dominant = top if peak.low > min(DOMINANT_RATIO * null, (1 + null) / 2) else None
+    slope = [] if dominant is None else _slope(attention, dominant, null)
+    ratio, fit = None, None
+    if len(slope) >= 3:
+        centred = np.array(slope) - np.mean(slope)
+        ratio = bootstrap(
+            lambda means: np.exp(np.log(means) @ centred / (centred @ centred)), by_lag[:, slope]
+        )
+        fit = float(np.corrcoef(centred, np.log(attention[slope]))[0, 1] ** 2)
+    return LagProfile(tuple(attention.tolist()), null, dominant, peak, ratio, fit)
+
+
+def _slope(attention: Float[np.ndarray, " lag"], top: int, null: float) -> list[int]:
+    """The longer of the two runs of lags that fall away from the top and stay above the null."""
+    sides = []
+    for step in (1, -1):
+        lags = [top]
+        while 0 <= (lag := lags[-1] + step) < len(attention):
+            if not null < attention[lag] < attention[lags[-1]]:
+                break
+            lags.append(lag)
+        sides.append(sorted(lags))
+    return max(sides, key=len)

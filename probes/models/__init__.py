@@ -1,0 +1,68 @@
+"""The boundary between probes and models. Only here is a config, a weight or a hook name known."""
+
+from probes.models.adapter import (
+    Adapter,
+    Model,
+    as_predictor,
+    check_states,
+    inspectable_for,
+    predictor_for,
+    unwrapped,
+)
+from probes.models.callables import CHUNK_CELLS, as_float64, same_logits
+from probes.models.decompositions import (
+    check_attention_output,
+    check_edits_arrive,
+    check_head_inputs,
+    check_head_sum,
+    check_residual_sum,
+    check_skip_paths,
+    joining_skip,
+)
+from probes.models.interfaces import (
+    Channel,
+    HeadMap,
+    HeadWeights,
+    Hook,
+    Inspectable,
+    Logits,
+    Predictor,
+    Residual,
+    Site,
+)
+from probes.models.lens import is_lens_model
+from probes.models.parts import Kind, Part, parse_parts, site_of
+
+__all__ = [
+    "CHUNK_CELLS",
+    "Adapter",
+    "Channel",
+    "HeadMap",
+    "HeadWeights",
+    "Hook",
+    "Inspectable",
+    "Kind",
+    "Logits",
+    "Model",
+    "Part",
+    "Predictor",
+    "Residual",
+    "Site",
+    "as_float64",
+    "as_predictor",
+    "check_attention_output",
+    "check_edits_arrive",
+    "check_head_inputs",
+    "check_head_sum",
+    "check_residual_sum",
+    "check_skip_paths",
+    "check_states",
+    "inspectable_for",
+    "is_lens_model",
+    "joining_skip",
+    "parse_parts",
+    "predictor_for",
+    "same_logits",
+    "site_of",
+    "unwrapped",
+]

@@ -1,0 +1,223 @@
+"""Any module or function from token ids to logits, as a `Predictor`."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from probes.core import InputError, LogProbs, OutOfScope, Tokens
+from probes.models.causality import check_causal, check_repeatable
+from probes.models.interfaces import Inspectable, Logits, Predictor
+
+Ids: TypeAlias = Int[Tensor, "sequence model_position"]
+
+CHUNK_CELLS = 2**19
+_FEWEST_TOKENS_A_PASS = 512
+_CAUSALITY_TOKENS = 2048
+_SINGLE_ROUNDING = 256 * torch.finfo(torch.float32).eps
+
+CHECKING_CAUSALITY = ContextVar("checking_causality", default=False)
+"""Ablations stand aside while this is set: resampling picks its donor by the whole sequence."""
+
+
+class CallableModel(Predictor):
+    """`token_ids[s]` stands for state s, and `bos` goes before every sequence, unseen by probes."""
+
+    def __init__(
+        self, model: Callable[..., Any], token_ids: Sequence[int] | None, bos: int | None
+    ) -> None:
+        super().__init__()
+        self._model: Any = model
+        self._token_ids = None if token_ids is None else list(token_ids)
+        self._bos, self._offset = bos, int(bos is not None)
+        owner = getattr(model, "__self__", model)
+        self._module = owner if isinstance(owner, nn.Module) else nn.Module()
+        self.max_length = None
+        self.rounding = _rounding(self._tensors, self._device)
+
+    @cached_property
+    def _tensors(self) -> list[Tensor]:
+        return list(self._module.parameters()) or list(self._module.buffers())
+
+    @cached_property
+    def _device(self) -> torch.device:
+        return self._tensors[0].device if self._tensors else torch.device("cpu")
+
+    def _vocabulary(self, length: int) -> int:
+        def measure() -> int:
+            with self._running():
+                return self._forward(self._encode(torch.zeros(1, length, dtype=torch.long))).shape[
+                    2
+                ]
+
+        return self.cached("vocabulary", measure)
+
+    def count_states(self, length: int) -> int:
+        return self._vocabulary(length) if self._token_ids is None else len(self._token_ids)
+
+    def inspectable(self, length: int) -> Inspectable:
+        name = getattr(self._model, "__name__", type(self._model).__name__)
+        raise OutOfScope(
+            f"The model ({name}) gives only its predictions. Heads, paths and circuits need the "
+            "insides of a TransformerLens or transformers model."
+        )
+
+    def check_runs(self, tokens: Tokens) -> None:
+        self.cached("finite", self._check_finite)
+        self.cached(("runs", tokens.shape[1]), lambda: self._check_runs(tokens))
+
+    def _check_finite(self) -> None:
+        # TransformerLens turns NaN attention into zeros, so finite logits prove nothing.
+        for name, weight in self._module.named_parameters():
+            if not weight.detach().isfinite().all():
+                raise InputError(f"The model's {name} holds NaN or infinity: it has diverged.")
+
+    def _check_runs(self, tokens: Tokens) -> None:
+        length = tokens.shape[1]
+        states, count = self.count_states(length), self._causality_rows(length)
+        checking = CHECKING_CAUSALITY.set(True)
+        try:
+            self._check_repeatable(tokens, states)
+            rows = tokens[torch.arange(count) % len(tokens)]
+            check_causal(self._predict, rows, states, self.rounding)
+        finally:
+            CHECKING_CAUSALITY.reset(checking)
+
+    def _causality_rows(self, length: int) -> int:
+        return max(3, min(length - 1, _CAUSALITY_TOKENS // length))
+
+    def _check_repeatable(self, tokens: Tokens, states: int) -> None:
+        check_repeatable(self._predict, tokens, states, self.rounding)
+
+    def log_probs(self, tokens: Tokens) -> LogProbs:
+        return self.cached("log_probs", lambda: self._predict(tokens), tokens)
+
+    def _predict(self, tokens: Tokens) -> LogProbs:
+        groups = self._row_groups(tokens)
+        with self._running():
+            logits = [self._logits(self._encode(tokens[rows])) for rows in groups]
+        return torch.cat(logits).log_softmax(-1)
+
+    def _cells_a_token(self, length: int) -> int:
+        return max(self._vocabulary(length), length)
+
+    def _row_groups(self, tokens: Tokens) -> list[slice]:
+        count, length = tokens.shape
+        fitting = CHUNK_CELLS // (length * self._cells_a_token(length))
+        # With too few tokens a pass, a wide model waits on reading its weights.
+        size = max(1, fitting, _FEWEST_TOKENS_A_PASS // length)
+        return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+    def _encode(self, tokens: Tokens) -> Ids:
+        if self.max_length is not None and tokens.shape[1] > self.max_length:
+            raise InputError(
+                f"The sequences have length {tokens.shape[1]}, but the model's context is "
+                f"{self.max_length}."
+            )
+        # A copy either way, so that a model which writes into its input cannot change a batch.
+        ids = tokens.clone() if self._token_ids is None else torch.tensor(self._token_ids)[tokens]
+        if self._bos is not None:
+            ids = nn.functional.pad(ids, (1, 0), value=self._bos)
+        return ids.to(self._device)
+
+    @contextmanager
+    def _running(self, with_gradients: bool = False) -> Iterator[None]:
+        """Evaluation mode for the length of the block."""
+        training = [module for module in self._module.modules() if module.training]
+        for module in training:
+            module.training = False
+        # Weights that were made under inference mode can be used only under it.
+        inferring = bool(self._tensors) and self._tensors[0].is_inference()
+        mode = torch.inference_mode() if inferring else torch.set_grad_enabled(with_gradients)
+        try:
+            with mode:
+                yield
+        finally:
+            for module in training:
+                module.training = True
+
+    def _forward(self, ids: Ids) -> Float[Tensor, "sequence model_position vocabulary"]:
+        try:
+            output = self._model(ids)
+        # The model is the user's own code, and can raise anything.
+        except Exception as error:
+            raise InputError(
+                f"The model failed on int64 token ids of shape {list(ids.shape)} "
+                f"({type(error).__name__}: {error}). It must take [sequence, position] ids alone; "
+                "check that the length and the states are within its context and vocabulary."
+            ) from error
+        return _as_logits(output, ids)
+
+    def _logits(self, ids: Ids) -> Logits:
+        return finite_float64(self._of_states(self._forward(ids)[:, self._offset :]))
+
+    def _of_states(self, values: Float[Tensor, "... vocabulary"]) -> Float[Tensor, "... state"]:
+        if self._token_ids is None:
+            return values
+        if max(self._token_ids) >= values.shape[-1]:
+            raise InputError(f"token_ids must be distinct, and from 0 to {values.shape[-1] - 1}.")
+        return values[..., self._token_ids]
+
+
+def _as_logits(output: Any, ids: Ids) -> Float[Tensor, "sequence model_position vocabulary"]:
+    found = (
+        output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
+    )
+    if isinstance(found, tuple | list):
+        # As in (logits, loss), (loss, logits) or (logits, hidden state).
+        shaped = (each for each in found if getattr(each, "shape", ())[:2] == ids.shape)
+        found = next(chain(shaped, found), None)
+    if not isinstance(found, Tensor | np.ndarray):
+        raise InputError(
+            f"The model returned a {type(output).__name__}. It must return logits, or an object "
+            "with .logits."
+        )
+    logits = torch.as_tensor(found)
+    if logits.ndim != 3 or logits.shape[:2] != ids.shape or logits.shape[2] < 2:
+        raise InputError(
+            f"For token ids of shape {list(ids.shape)} the model returned shape "
+            f"{list(logits.shape)}. It must return a logit for every token at every position: "
+            "[sequence, position, vocabulary]."
+        )
+    if not logits.is_floating_point():
+        raise InputError(f"The model returned {logits.dtype}. Logits are floating-point numbers.")
+    slack = max(1e-5, 2 * torch.finfo(logits.dtype).eps)
+    if logits.min() >= 0 and (logits.sum(-1) - 1).abs().max() < slack:
+        raise InputError("The model returns probabilities. Return logits, or their logarithm.")
+    return logits
+
+
+def finite_float64(logits: Float[Tensor, "... state"]) -> Float[Tensor, "... state"]:
+    if not logits.isfinite().all():
+        raise InputError(
+            "The model's logits are not finite. Its activations overflow, or it gives a state "
+            "no chance at all, which makes divergences infinite: clamp them."
+        )
+    return as_float64(logits)
+
+
+def as_float64(values: Tensor) -> Tensor:
+    """On the CPU first, since Apple's GPUs have no float64."""
+    return values.cpu().double()
+
+
+def same_logits(found: Logits, real: Logits, rounding: float = _SINGLE_ROUNDING) -> bool:
+    """But for rounding, and for a constant at each position, which changes no prediction."""
+    gap = (found.log_softmax(-1) - real.log_softmax(-1)).abs().max()
+    return bool(gap <= rounding * real.abs().max().clamp(min=1))
+
+
+def _rounding(weights: Sequence[Tensor], device: torch.device) -> float:
+    dtypes = {weight.dtype for weight in weights if weight.is_floating_point()}
+    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+        dtypes.add(torch.get_autocast_dtype(device.type))
+    if device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32:
+        dtypes.add(torch.float16)
+    return max([_SINGLE_ROUNDING, *(8 * torch.finfo(d).eps for d in dtypes)])

@@ -1,0 +1,110 @@
+"""A transformers model. Its insides are reached through a TransformerLens bridge over a copy."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import nn
+
+from probes.core import OutOfScope, iid_tokens
+from probes.models.callables import CallableModel, same_logits
+from probes.models.interfaces import Hook, Inspectable
+from probes.models.lens import LensModel, is_lens_model
+
+_bridges_in_use: dict[nn.Module, Any] = {}
+"""For each model inside `ablated`, the bridge that holds the hooks and answers in its place."""
+
+
+def is_transformers_model(model: Any) -> bool:
+    library = sys.modules.get("transformers.modeling_utils")
+    return library is not None and isinstance(model, library.PreTrainedModel)
+
+
+class TransformersModel(CallableModel):
+    def __init__(self, model: Any, token_ids: Sequence[int] | None, bos: int | None) -> None:
+        super().__init__(model, token_ids, bos)
+        context = getattr(model.config, "max_position_embeddings", None)
+        self.max_length = context - self._offset if context and context > 0 else None
+
+    def _causality_rows(self, length: int) -> int:
+        return 3
+
+    def inspectable(self, length: int) -> Inspectable:
+        return self.cached(("bridged", length), lambda: self._bridged(length))
+
+    def _bridged(self, length: int) -> Inspectable:
+        if self._model in _bridges_in_use:
+            return _Bridged(_bridges_in_use[self._model], self._model, self._token_ids, self._bos)
+        tokens = iid_tokens(self.count_states(length), 2, length, 0)
+        with self._running():
+            real = self._logits(self._encode(tokens))
+        try:
+            bridged = _Bridged(_bridge_over(self._model), self._model, self._token_ids, self._bos)
+            found = torch.cat([chunk.logits for chunk in bridged.chunks(tokens)])
+        # What TransformerLens raises for an architecture that it does not know varies.
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:120]}"
+        else:
+            if same_logits(found, real, self.rounding):
+                return bridged
+            cause = f"its logits would be off by {float((found - real).abs().max()):.2g}"
+        raise OutOfScope(
+            f"TransformerLens cannot open this {type(self._model).__name__} ({cause}), so it gives "
+            "only its predictions. Heads, paths and circuits need its insides."
+        )
+
+
+def _bridge_over(model: Any) -> Any:
+    """Bridging rebuilds the modules that it is given, so it gets copies. The weights are shared."""
+    from transformer_lens.model_bridge.sources import build_bridge_from_module
+
+    own = (kind for kind in type(model).__mro__ if kind.__module__.startswith("transformers."))
+    with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+        shared = {
+            id(weight): nn.Parameter(weight.detach(), weight.requires_grad)
+            for weight in model.parameters()
+            if not weight.is_inference()
+        }
+        copy = deepcopy(model, shared).eval()
+        copy.set_attn_implementation("eager")
+        had_bias = getattr(copy.get_output_embeddings(), "bias", None) is not None
+        bridge = build_bridge_from_module(copy, next(own).__name__, hf_config=copy.config)
+    if not is_lens_model(bridge):
+        raise OutOfScope("not every layer has attention")
+    if not had_bias:
+        # The bridge adds a bias of zeros, which is no direction of the model's loss landscape.
+        bridge.unembed.b_U.requires_grad_(False)
+    return bridge
+
+
+class _Bridged(LensModel):
+    def __init__(
+        self, bridge: Any, original: nn.Module, token_ids: Sequence[int] | None, bos: int | None
+    ) -> None:
+        super().__init__(bridge, token_ids, bos)
+        self._original = original
+
+    @contextmanager
+    def hooked(self, hooks: Sequence[Hook]) -> Iterator[None]:
+        with super().hooked(hooks), self._standing_in():
+            yield
+
+    @contextmanager
+    def _standing_in(self) -> Iterator[None]:
+        """The user goes on calling their own model, so its calls go to the hooked copy."""
+        original = self._original
+        if original in _bridges_in_use:
+            yield
+            return
+        own_forward = vars(original).get("forward")
+        original.forward = self._model.original_model.forward
+        _bridges_in_use[original] = self._model
+        try:
+            yield
+        finally:
+            del _bridges_in_use[original], original.forward
+            if own_forward is not None:
+                original.forward = own_forward

@@ -1,0 +1,233 @@
+"""All that a probe may know of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+
+from jaxtyping import Float
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from probes.core import LogProbs, Tokens
+
+T = TypeVar("T")
+
+Logits: TypeAlias = Float[Tensor, "sequence position state"]
+Residual: TypeAlias = Float[Tensor, "sequence position d_model"]
+HeadMap: TypeAlias = Float[Tensor, "d_model d_head"]
+Channel: TypeAlias = Literal["q", "k", "v"]
+SiteKind: TypeAlias = (
+    Channel
+    | Literal[
+        "embed", "resid_pre", "pattern", "z", "attn_out", "resid_mid", "mlp_out", "resid_post"
+    ]
+)
+
+
+class Site(NamedTuple):
+    """Where an activation can be read or edited. `resid_mid` is where the skip path is added."""
+
+    kind: SiteKind
+    layer: int = 0
+
+
+@dataclass(frozen=True)
+class Hook:
+    """`edit` is given the site's activation without any BOS position, and may change it in place.
+
+    It runs after the hooks that the model already has there or, if `first`, before them.
+    """
+
+    site: Site
+    edit: Callable[[Tensor], object]
+    first: bool = False
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One forward pass over some rows. The activations are still on the model's device."""
+
+    rows: slice
+    logits: Logits
+    activations: dict[Site, Tensor]
+
+    @cached_property
+    def log_probs(self) -> LogProbs:
+        return self.logits.log_softmax(-1)
+
+
+class HeadWeights(NamedTuple):
+    """A head's maps from and to the residual stream, with the norm before it folded in.
+
+    `output_as_read` lacks the mean that a later layer norm would take away.
+    """
+
+    query: HeadMap
+    key: HeadMap
+    value: HeadMap
+    output: HeadMap
+    output_as_read: HeadMap
+
+
+class Predictor(ABC):
+    """A map from sequences of states to next-state log-probabilities, in float64 on the CPU.
+
+    It stands for a model as that is now, and remembers what it has computed. Make a new one after
+    the model's weights or hooks change.
+    """
+
+    max_length: int | None
+    """The model's context, less any BOS position; None if the model does not say."""
+
+    rounding: float
+    """The relative error that the model's arithmetic can explain."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Any] = {}
+        self._known_of_tokens = WeakIdKeyDictionary()
+
+    @abstractmethod
+    def count_states(self, length: int) -> int:
+        """How many states it predicts. Finding out may take a pass at this length."""
+
+    @abstractmethod
+    def log_probs(self, tokens: Tokens) -> LogProbs:
+        """`result[b, n]` is the law of the state that follows `tokens[b, : n + 1]`."""
+
+    @abstractmethod
+    def check_runs(self, tokens: Tokens) -> None:
+        """Refuse a model that has diverged, cannot take this length, or sees the future."""
+
+    @abstractmethod
+    def inspectable(self, length: int) -> "Inspectable":
+        """The same model with its insides, at this length. Else `OutOfScope` says why not."""
+
+    def cached(self, key: Hashable, compute: Callable[[], T], tokens: Tokens | None = None) -> T:
+        """`compute()`, run once for this key. A result for `tokens` is dropped when they are."""
+        known = self._known if tokens is None else self._known_of_tokens.setdefault(tokens, {})
+        if key not in known:
+            known[key] = compute()
+        return known[key]
+
+
+class Inspectable(Predictor):
+    """A transformer: a predictor with layers and heads, sites to hook, and weights to read.
+
+    Any hook that does not fire is an error. That the sites add up is not promised: see
+    `decompositions`.
+    """
+
+    states: int
+    width: int
+    heads_by_layer: list[int]
+    has_mlp: bool
+    is_parallel: bool
+    """Whether a layer's attention and MLP read the same input."""
+
+    @property
+    def layers(self) -> range:
+        return range(len(self.heads_by_layer))
+
+    @property
+    def heads(self) -> list[tuple[int, int]]:
+        return [(layer, h) for layer, count in enumerate(self.heads_by_layer) for h in range(count)]
+
+    @property
+    def stages(self) -> dict[str, Site]:
+        """The residual stream after the embedding and after each layer."""
+        outputs = {f"layer {layer}": Site("resid_post", layer) for layer in self.layers}
+        return {"embedding": Site("resid_pre")} | outputs
+
+    @property
+    def final_site(self) -> Site:
+        return Site("resid_post", self.layers[-1])
+
+    @property
+    @abstractmethod
+    def layer_weight_count(self) -> int:
+        """How many weights it has, without the embeddings."""
+
+    @abstractmethod
+    def log_probs(self, tokens: Tokens, hooks: Sequence[Hook] = ()) -> LogProbs: ...
+
+    @abstractmethod
+    def chunks(
+        self,
+        tokens: Tokens,
+        sites: Sequence[Site] = (),
+        hooks: Sequence[Hook] = (),
+        with_gradients: bool = False,
+    ) -> Iterator[Chunk]:
+        """Run the model a few rows at a time, keeping the activations at `sites`."""
+
+    @abstractmethod
+    def log_probs_under_each(
+        self, tokens: Tokens, interventions: Iterable[Sequence[Hook]]
+    ) -> Iterator[LogProbs]:
+        """`log_probs` under each set of hooks. It is quickest if their layers come in order."""
+
+    @abstractmethod
+    def hooked(self, hooks: Sequence[Hook]) -> AbstractContextManager[None]:
+        """Keep the hooks on the user's own model for the length of a `with` block."""
+
+    @abstractmethod
+    def without_hooks(self) -> AbstractContextManager[None]:
+        """Take off the user's hooks for the length of a `with` block."""
+
+    @abstractmethod
+    def check_read_out(self, length: int) -> None:
+        """`OutOfScope` unless the final residual stream decides the logits."""
+
+    @abstractmethod
+    def read_out(self, residual: Residual) -> Logits:
+        """The model's real logits, if this were its final residual stream."""
+
+    @abstractmethod
+    def direct_logits(self, parts: Mapping[str, Residual], total: Residual) -> dict[str, Logits]:
+        """Each part through the unembedding, with the final norm's scale held at that of `total`.
+
+        The norm's and the unembedding's own biases are under "biases".
+        """
+
+    @abstractmethod
+    def head_output(self, layer: int, head: int, z: Tensor) -> Float[Tensor, "... d_model"]:
+        """What a head writes, given the layer's [..., head, d_head] activation at `z`."""
+
+    @abstractmethod
+    def attention_bias(self, layer: int) -> Float[Tensor, " d_model"]:
+        """What the layer's attention writes besides its heads' outputs."""
+
+    @abstractmethod
+    def attention_output(self, layer: int, z: Float[Tensor, "... head d_head"]) -> Residual:
+        """What the layer's attention would write for this `z`, after any norm that follows it."""
+
+    @abstractmethod
+    def input_change(
+        self, site: Site, residual: Residual, change: Residual
+    ) -> Float[Tensor, "sequence position head d_head"]:
+        """How the queries, keys or values at `site` move if they read `residual + change`."""
+
+    @abstractmethod
+    def key_value_head(self, layer: int, head: int) -> int:
+        """Which of the layer's keys and values the head reads; heads may share them."""
+
+    @abstractmethod
+    def head_weights(self, layer: int, head: int) -> HeadWeights:
+        """In float64 on the CPU. `OutOfScope` if its scores are not bilinear in them."""
+
+    @abstractmethod
+    def attention_scale(self, layer: int) -> float:
+        """What the product of `q` and `k` is divided by. `OutOfScope` if they are normalised."""
+
+    @abstractmethod
+    def relative_terms(
+        self, layer: int
+    ) -> tuple[Float[Tensor, "lag head d_head"] | None, Float[Tensor, "lag head d_head"] | None]:
+        """What the layer adds to its keys, and to its values, at each lag."""
+
+    @abstractmethod
+    def differentiable(self) -> tuple["Inspectable", list[Tensor]]:
+        """The model, or a copy if autograd cannot follow it, and its trainable weights."""

@@ -1,0 +1,321 @@
+"""A `HookedTransformer` or a `TransformerBridge`, as an `Inspectable`."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from probes.core import MAX_ATTENTION_CELLS, InputError, LogProbs, OutOfScope, Tokens, iid_tokens
+from probes.models.callables import (
+    CHECKING_CAUSALITY,
+    CallableModel,
+    Ids,
+    as_float64,
+    finite_float64,
+    same_logits,
+)
+from probes.models.interfaces import (
+    Channel,
+    Chunk,
+    HeadMap,
+    HeadWeights,
+    Hook,
+    Inspectable,
+    Logits,
+    Residual,
+    Site,
+)
+from probes.models.lens_hooks import HookPoints, has_hooks
+from probes.models.norms import LinearNorm
+
+_LARGE_VOCABULARY = 4096
+
+
+def is_lens_model(model: Any) -> bool:
+    """By what it has, so that TransformerLens need not be imported and any release will do."""
+    if not (hasattr(model, "hook_dict") and hasattr(getattr(model, "cfg", None), "d_vocab_out")):
+        return False
+    blocks = getattr(model, "blocks", ())
+    return len(blocks) > 0 and all(hasattr(getattr(b, "attn", None), "W_Q") for b in blocks)
+
+
+class LensModel(CallableModel, Inspectable):
+    def __init__(self, model: Any, token_ids: Sequence[int] | None, bos: int | None) -> None:
+        super().__init__(model, token_ids, bos)
+        self._cfg = cfg = model.cfg
+        if cfg.attention_dir != "causal":
+            raise InputError("The model's attention is not causal, so it sees the next token.")
+        vocabulary = min(cfg.d_vocab, cfg.d_vocab_out)
+        if (cfg.d_vocab_out - 1 if token_ids is None else max(token_ids)) >= vocabulary:
+            raise InputError(f"token_ids must be distinct, and from 0 to {vocabulary - 1}.")
+        if bos is not None and not 0 <= bos < cfg.d_vocab:
+            raise InputError(f"bos must be from 0 to {cfg.d_vocab - 1}, not {bos}.")
+        self.states = cfg.d_vocab_out if token_ids is None else len(token_ids)
+        self.max_length, self.width = int(cfg.n_ctx) - self._offset, cfg.d_model
+        self.heads_by_layer = [len(block.attn.W_Q) for block in model.blocks]
+        self.has_mlp = not cfg.attn_only
+        self.is_parallel = self.has_mlp and cfg.parallel_attn_mlp
+        self._is_bridge = hasattr(model, "original_model")
+        self._points = HookPoints(
+            model.hook_dict, self._offset, self.has_mlp and not self.is_parallel
+        )
+
+    @property
+    def layer_weight_count(self) -> int:
+        return sum(weight.numel() for weight in self._model.blocks.parameters())
+
+    def inspectable(self, length: int) -> Inspectable:
+        return self
+
+    def _vocabulary(self, length: int) -> int:
+        return self._cfg.d_vocab_out
+
+    def _check_runs(self, tokens: Tokens) -> None:
+        length = tokens.shape[1]
+        if (cells := len(self.heads) * length**2) > MAX_ATTENTION_CELLS:
+            raise InputError(
+                f"One sequence of length {length} has {cells:,} attention weights; the limit for "
+                f"probes is {MAX_ATTENTION_CELLS:,}. Use shorter sequences."
+            )
+        super()._check_runs(tokens)
+
+    def _causality_rows(self, length: int) -> int:
+        # Its config says that it is causal, so only a hook or a subclass could make it otherwise.
+        return 3
+
+    def _check_repeatable(self, tokens: Tokens, states: int) -> None:
+        """Users' hooks may add noise, or average over the batch, on purpose."""
+
+    def _cells_a_token(self, length: int) -> int:
+        return max(len(self.heads) * length, self._cfg.d_vocab_out, self.width * len(self.layers))
+
+    def _forward(self, ids: Ids) -> Float[Tensor, "sequence model_position vocabulary"]:
+        return self._model(ids)
+
+    def log_probs(self, tokens: Tokens, hooks: Sequence[Hook] = ()) -> LogProbs:
+        return self._predict(tokens, hooks) if hooks else super().log_probs(tokens)
+
+    def _predict(self, tokens: Tokens, hooks: Sequence[Hook] = ()) -> LogProbs:
+        return torch.cat([chunk.log_probs for chunk in self.chunks(tokens, hooks=hooks)])
+
+    def chunks(
+        self,
+        tokens: Tokens,
+        sites: Sequence[Site] = (),
+        hooks: Sequence[Hook] = (),
+        with_gradients: bool = False,
+    ) -> Iterator[Chunk]:
+        skips = self._skips_logits(tokens.shape[1])
+        for rows in self._row_groups(tokens):
+            kept: dict[Site, Tensor] = {}
+            keepers = [Hook(site, partial(kept.__setitem__, site)) for site in dict.fromkeys(sites)]
+            with self._running(with_gradients), self._points.for_one_pass([*hooks, *keepers]):
+                logits = self._finish(self._encode(tokens[rows]), skips)
+            yield Chunk(rows, logits, kept)
+
+    def _finish(self, start: Ids | Residual, skips_logits: bool, **span: int) -> Logits:
+        if skips_logits:
+            final = self._model(start, stop_at_layer=len(self.layers), **span)
+            return self._unembed(final[:, self._offset :])
+        return finite_float64(self._of_states(self._model(start, **span)[:, self._offset :]))
+
+    def _skips_logits(self, length: int) -> bool:
+        """A language model would spend a third of each pass on logits that are then dropped."""
+        is_large = self._cfg.d_vocab_out > max(_LARGE_VOCABULARY, self.states)
+        return is_large and self._is_stock and self._has_plain_unembedding(length)
+
+    @cached_property
+    def _is_stock(self) -> bool:
+        return not self._is_bridge and self._model.forward.__module__.startswith("transformer_lens")
+
+    def log_probs_under_each(
+        self, tokens: Tokens, interventions: Iterable[Sequence[Hook]]
+    ) -> Iterator[LogProbs]:
+        """Where it can, a pass starts at the first layer that is hooked, which halves the cost."""
+        # That needs the residual stream to be all that goes from one layer to the next.
+        is_shortformer = self._cfg.positional_embedding_type == "shortformer"
+        can_resume = self._is_stock and not is_shortformer and not has_hooks(self._model)
+        skips, reached, streams = self._skips_logits(tokens.shape[1]), len(self.layers), []
+        for hooks in interventions:
+            if not can_resume or any(hook.site.kind == "embed" for hook in hooks):
+                yield self.log_probs(tokens, hooks)
+                continue
+            layer, logits = min((hook.site.layer for hook in hooks), default=0), []
+            with self._running():
+                if layer < reached:
+                    ids = (self._encode(tokens[rows]) for rows in self._row_groups(tokens))
+                    streams = [self._model(each, stop_at_layer=layer) for each in ids]
+                elif layer > reached:
+                    span = {"start_at_layer": reached, "stop_at_layer": layer}
+                    streams = [self._model(stream, **span) for stream in streams]
+                reached = layer
+                for stream in streams:
+                    with self._points.for_one_pass(hooks):
+                        logits.append(self._finish(stream.clone(), skips, start_at_layer=layer))
+            yield torch.cat(logits).log_softmax(-1)
+
+    @contextmanager
+    def hooked(self, hooks: Sequence[Hook]) -> Iterator[None]:
+        def unless_checking(hook: Hook, activation: Tensor) -> None:
+            if not CHECKING_CAUSALITY.get():
+                hook.edit(activation)
+
+        with self._points.installed([replace(h, edit=partial(unless_checking, h)) for h in hooks]):
+            yield
+
+    def without_hooks(self) -> AbstractContextManager[None]:
+        return self._points.emptied()
+
+    def check_read_out(self, length: int) -> None:
+        def follows() -> bool:
+            final, logits = self._sample_ending(length)
+            return same_logits(self._run_ending(final), logits, self.rounding)
+
+        if not (self._has_plain_unembedding(length) or self.cached(("ends", length), follows)):
+            raise OutOfScope(
+                "This model's logits do not follow from its final residual stream alone: a hook or "
+                "a forward pass of its own brings in something else."
+            )
+
+    def read_out(self, residual: Residual) -> Logits:
+        self.check_read_out(residual.shape[1])
+        if not self._has_plain_unembedding(residual.shape[1]):
+            return self._run_ending(residual)
+        with self._running():
+            return self._unembed(residual)
+
+    def _has_plain_unembedding(self, length: int) -> bool:
+        def check() -> bool:
+            final, logits = self._sample_ending(length)
+            with self._running():
+                return same_logits(self._unembed(final), logits, self.rounding)
+
+        return self.cached(("plain", length), check)
+
+    def _sample_ending(self, length: int) -> tuple[Residual, Logits]:
+        """The final residual stream on one random sequence, and the model's real logits."""
+
+        def run() -> tuple[Residual, Logits]:
+            kept: list[Tensor] = []
+            keeper = Hook(self.final_site, lambda final: kept.append(final.clone()))
+            with self._running(), self._points.for_one_pass([keeper]):
+                logits = self._logits(self._encode(iid_tokens(self.states, 1, length, 0)))
+            return kept[0], logits
+
+        return self.cached(("ending", length), run)
+
+    def _run_ending(self, residual: Residual) -> Logits:
+        """Put `residual` into a whole pass, so that what follows it, such as a scale, is kept."""
+        tokens = torch.zeros(residual.shape[:2], dtype=torch.long)
+        overwrite = Hook(self.final_site, lambda final: final.copy_(residual))
+        with self._running(), self._points.for_one_pass([overwrite]):
+            return self._logits(self._encode(tokens))
+
+    @property
+    def _final_norm(self) -> nn.Module:
+        return getattr(self._model, "ln_final", nn.Identity())
+
+    def _unembed(self, final: Residual) -> Logits:
+        unembed, cap = self._model.unembed, self._cfg.output_logits_soft_cap
+        logits = self._final_norm(final) @ self._of_states(unembed.W_U)
+        logits = logits + self._of_states(unembed.b_U)
+        return finite_float64(cap * torch.tanh(logits / cap) if cap > 0 else logits)
+
+    def _linearised(self, norm: nn.Module) -> LinearNorm:
+        zeros = self._model.unembed.W_U.new_zeros(self.width)
+        with self._running(), self.without_hooks():
+            return self.cached(norm, lambda: LinearNorm.of(norm, zeros, self._cfg.eps))
+
+    def direct_logits(self, parts: Mapping[str, Residual], total: Residual) -> dict[str, Logits]:
+        norm = self._linearised(self._final_norm)
+        matrix = norm.gain[:, None] * as_float64(self._of_states(self._model.unembed.W_U.detach()))
+        scale = norm.scale(as_float64(total))
+        logits = {name: norm.centred(as_float64(p)) @ matrix / scale for name, p in parts.items()}
+        with self._running():
+            logits["biases"] = logits.get("biases", 0) + self._unembed(0 * total[:1, :1])
+        return logits
+
+    def _attention(self, layer: int) -> Any:
+        return self._model.blocks[layer].attn
+
+    def head_output(self, layer: int, head: int, z: Tensor) -> Float[Tensor, "... d_model"]:
+        return z[..., head, :] @ self._attention(layer).W_O[head].detach()
+
+    def attention_bias(self, layer: int) -> Float[Tensor, " d_model"]:
+        attention = self._attention(layer)
+        return (
+            attention.W_O.new_zeros(self.width) if attention.b_O is None else attention.b_O.detach()
+        )
+
+    def attention_output(self, layer: int, z: Float[Tensor, "... head d_head"]) -> Residual:
+        summed = z.flatten(-2) @ self._attention(layer).W_O.detach().flatten(0, 1)
+        norm = getattr(self._model.blocks[layer], "ln1_post", nn.Identity())
+        return norm(summed + self.attention_bias(layer))
+
+    def _projection(self, layer: int, channel: str) -> Float[Tensor, "head d_model d_head"]:
+        """With one entry for each key or value, where heads share them."""
+        attention, name = self._attention(layer), f"W_{channel.upper()}"
+        return getattr(attention, f"_{name}" if hasattr(attention, f"_{name}") else name).detach()
+
+    def input_change(
+        self, site: Site, residual: Residual, change: Residual
+    ) -> Float[Tensor, "sequence position head d_head"]:
+        norm, weights = self._model.blocks[site.layer].ln1, self._projection(site.layer, site.kind)
+        moved = norm(residual + change) - norm(residual)
+        return torch.einsum("spm,hmd->sphd", moved, weights.to(moved.dtype))
+
+    def key_value_head(self, layer: int, head: int) -> int:
+        return head * len(self._projection(layer, "k")) // self.heads_by_layer[layer]
+
+    def head_weights(self, layer: int, head: int) -> HeadWeights:
+        self._check_scores_are_products(layer)
+        norm, shared = (
+            self._linearised(self._model.blocks[layer].ln1),
+            self.key_value_head(layer, head),
+        )
+
+        def reading(channel: Channel, index: int) -> HeadMap:
+            return norm.centred(norm.gain * as_float64(self._projection(layer, channel)[index]).T).T
+
+        inputs = reading("q", head), reading("k", shared), reading("v", shared)
+        output = as_float64(self._attention(layer).W_O[head].detach())
+        return HeadWeights(*inputs, output.T, norm.centred(output).T)
+
+    def _check_scores_are_products(self, layer: int) -> None:
+        if getattr(self._attention(layer), "q_norm", None) is not None:
+            raise OutOfScope(
+                "This model normalises its queries and keys, so its scores are not their product."
+            )
+
+    def attention_scale(self, layer: int) -> float:
+        self._check_scores_are_products(layer)
+        attention = self._attention(layer)
+        inner = getattr(attention, "original_component", None)
+        if hasattr(attention, "attn_scale"):
+            return float(attention.attn_scale)
+        # A native bridge keeps the divisor, and transformers its inverse.
+        if hasattr(inner, "causal_mask") and hasattr(inner, "scale"):
+            return float(inner.scale)  # type: ignore[union-attr]
+        return 1 / float(getattr(inner, "scaling", attention.W_Q.shape[-1] ** -0.5))
+
+    def relative_terms(
+        self, layer: int
+    ) -> tuple[Float[Tensor, "lag head d_head"] | None, Float[Tensor, "lag head d_head"] | None]:
+        keys, values = (getattr(self._attention(layer), f"W_rel_{kind}", None) for kind in "KV")
+        return (
+            None if keys is None else as_float64(keys.detach()),
+            None if values is None else as_float64(values.detach()),
+        )
+
+    def differentiable(self) -> tuple[Inspectable, list[Tensor]]:
+        model = self
+        if any(weight.is_inference() for weight in self._tensors):
+            with torch.inference_mode(False):
+                model = LensModel(deepcopy(self._model), self._token_ids, self._bos)
+        return model, [weight for weight in model._tensors if weight.requires_grad]

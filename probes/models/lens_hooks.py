@@ -1,0 +1,83 @@
+"""Putting hooks on a TransformerLens model, and making sure that they fire."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from probes.core import OutOfScope
+from probes.models.interfaces import Hook, Site
+
+_IN_ATTENTION = ("q", "k", "v", "pattern", "z")
+
+
+class HookPoints:
+    """`offset` positions are hidden from every hook. `has_middle`: the model has a `resid_mid`."""
+
+    def __init__(self, points: Mapping[str, Any], offset: int, has_middle: bool) -> None:
+        self._points, self._offset, self._has_middle = points, offset, has_middle
+
+    def _name(self, site: Site) -> str:
+        if site.kind == "embed":
+            return "hook_embed"
+        kind = "resid_post" if site.kind == "resid_mid" and not self._has_middle else site.kind
+        return f"blocks.{site.layer}.{'attn.' if kind in _IN_ATTENTION else ''}hook_{kind}"
+
+    @contextmanager
+    def installed(self, hooks: Sequence[Hook]) -> Iterator[list[int]]:
+        """Yields how often each hook has fired. `reset_hooks()` does not remove them."""
+        calls = [0] * len(hooks)
+        with ExitStack() as stack:
+            # Code that was compiled before a hook was added would pass over it.
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            for index, hook in enumerate(hooks):
+                stack.callback(self._install(hook, calls, index).remove)
+            yield calls
+
+    def _install(self, ours: Hook, calls: list[int], index: int) -> Any:
+        name, start = self._name(ours.site), self._offset
+        if name not in self._points:
+            raise OutOfScope(f"This model has no {name}, which the probe needs.")
+
+        def apply(activation: Tensor, hook: Any) -> Tensor:
+            calls[index] += 1
+            is_pattern = ours.site.kind == "pattern"
+            # In place, because a bridge would hand a new `resid_mid` to the MLP alone. It is
+            # returned too, because a bridge may have reshaped a copy.
+            ours.edit(activation[..., start:, start:] if is_pattern else activation[:, start:])
+            return activation
+
+        point = self._points[name]
+        point.add_hook(apply, prepend=ours.first)
+        return point.fwd_hooks.pop(0 if ours.first else -1).hook
+
+    @contextmanager
+    def for_one_pass(self, hooks: Sequence[Hook]) -> Iterator[None]:
+        """A hook that did not fire would read as a part without effect."""
+        with self.installed(hooks) as calls:
+            yield
+        for hook, count in zip(hooks, calls, strict=True):
+            if count != 1:
+                fault = "did not fire" if count == 0 else f"fired {count} times"
+                raise OutOfScope(
+                    f"The hook at {self._name(hook.site)} {fault} in one pass: the model's forward "
+                    "pass goes round that point, or uses it more than once."
+                )
+
+    @contextmanager
+    def emptied(self) -> Iterator[None]:
+        """torch has no public way to set a module's hooks aside."""
+        before = {point: point._forward_hooks for point in self._points.values()}
+        try:
+            for point, hooks in before.items():
+                point._forward_hooks = type(hooks)()
+            yield
+        finally:
+            for point, hooks in before.items():
+                point._forward_hooks = hooks
+
+
+def has_hooks(model: torch.nn.Module) -> bool:
+    return any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())

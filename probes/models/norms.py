@@ -1,0 +1,45 @@
+"""A layer norm as a linear map and a scale, read from what it does and not from its attributes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from probes.models.callables import as_float64
+
+# Large enough for eps not to matter, and small enough to be squared in half precision.
+_SIZE = 64.0
+
+
+@dataclass(frozen=True)
+class LinearNorm:
+    """norm(x) = gain * centred(x) / scale(x) + norm(0). `eps` is None for no norm at all."""
+
+    gain: Float[Tensor, " d_model"]
+    is_centred: bool
+    eps: float | None
+
+    @classmethod
+    def of(
+        cls, norm: Callable[[Tensor], Tensor], zeros: Float[Tensor, " d_model"], eps: float
+    ) -> "LinearNorm":
+        """Libraries store a gain as `w`, as `weight`, as one less than it, or not at all."""
+        signs = 1 - 2 * (torch.arange(len(zeros)) % 2)
+        inputs = _SIZE * torch.stack([0 * signs, signs, 2 * signs, 0 * signs + 1]).float()
+        bias, *outputs = as_float64(norm(inputs[None].to(zeros)))[0]
+        once, twice, constant = (each - bias for each in outputs)
+        if (twice - once).norm() > once.norm() / 2:
+            return cls(once / inputs[1], False, None)
+        unit = cls(torch.ones_like(once), bool(constant.norm() < once.norm() / 2), eps)
+        alternating = inputs[1].double()
+        return cls(once * unit.scale(alternating) / unit.centred(alternating), unit.is_centred, eps)
+
+    def centred(self, values: Float[Tensor, "... d_model"]) -> Float[Tensor, "... d_model"]:
+        return values - values.mean(-1, keepdim=True) if self.is_centred else values
+
+    def scale(self, values: Float[Tensor, "... d_model"]) -> Float[Tensor, "... 1"]:
+        if self.eps is None:
+            return torch.ones_like(values[..., :1])
+        return (self.centred(values).square().mean(-1, keepdim=True) + self.eps).sqrt()

@@ -1,1 +1,0 @@
-"""Probes of what single heads, and the residual stream, read and write."""

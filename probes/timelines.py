@@ -1,0 +1,190 @@
+"""When did the model change strategy, and when did its heads form?"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from numbers import Integral
+
+import pandas as pd
+
+from probes.behaviour import (
+    Distances,
+    Phase,
+    Transition,
+    closest,
+    distances,
+    estimated,
+    find_phases,
+)
+from probes.core import (
+    Batch,
+    Estimate,
+    InputError,
+    Note,
+    OutOfScope,
+    Result,
+    bayes_loss,
+    columns,
+    iid_tokens,
+    mean,
+    mean_loss,
+)
+from probes.mechanism import (
+    Formation,
+    HeadPattern,
+    HeadTrace,
+    default_lags,
+    default_sequences,
+    find_formation,
+    score_patterns,
+)
+from probes.models import Model, Predictor, predictor_for
+
+_TRACING_SEQUENCES = 32
+"""Enough to see when a head forms: a gain's error is then far smaller than its rise."""
+
+
+@dataclass(frozen=True)
+class Timeline(Result):
+    """Phases and transitions over `steps`; `formations` are in the order that they happened.
+
+    If the heads could not be followed, `notes` says why.
+    """
+
+    steps: tuple[int, ...] = field(repr=False)
+    phases: tuple[Phase, ...]
+    transitions: tuple[Transition, ...]
+    formations: tuple[Formation, ...]
+    bayes_loss: Estimate | None
+    loss: tuple[Estimate, ...] = field(repr=False)
+    closest: tuple[str, ...] = field(repr=False)
+    kl: tuple[dict[str, Estimate], ...] = field(repr=False)
+    _traces: Mapping[str, Sequence[HeadTrace]] = field(repr=False, compare=False)
+    notes: tuple[Note, ...] = ()
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each checkpoint and strategy."""
+        return pd.DataFrame(
+            {
+                "step": step,
+                "strategy": name,
+                **columns(distance, "kl"),
+                "closest": name == leader,
+                **columns(loss, "loss"),
+            }
+            for step, kl, leader, loss in zip(
+                self.steps, self.kl, self.closest, self.loss, strict=True
+            )
+            for name, distance in kl.items()
+        )
+
+    def transitions_frame(self) -> pd.DataFrame:
+        """The transitions as a table.
+
+        Returns:
+            One row for each, with its step, interval and width.
+        """
+        names = ["before", "after", "step", "low", "high", "width"]
+        return pd.DataFrame([asdict(each) for each in self.transitions], columns=names)
+
+    def lags_frame(self, max_lag: int = 32) -> pd.DataFrame:
+        """The lag profiles over training as a table.
+
+        Args:
+            max_lag: The furthest lag to list.
+
+        Returns:
+            One row for each checkpoint, head and lag.
+        """
+        rows = [
+            (step, head, lag, attention)
+            for head, history in self._traces.items()
+            for step, trace in zip(self.steps, history, strict=True)
+            for lag, attention in enumerate(trace.attention[: max_lag + 1].tolist())
+        ]
+        return pd.DataFrame(rows, columns=["step", "head", "lag", "attention"])
+
+
+def transitions(
+    checkpoints: Iterable[tuple[int, Model]] | Mapping[int, Model], batch: Batch, *, seed: int = 0
+) -> Timeline:
+    """Find when the model changed strategy over training, and when its heads formed.
+
+    A phase is a stretch in which one strategy stays closest. A stretch that never leads beyond
+    sampling noise, or is very brief, is a flicker and no phase; so a model that does not change
+    has no transitions. After Edelman et al. (2024).
+
+    Args:
+        checkpoints: `{step: model}`, or (step, model) pairs in order, such as `run.checkpoints()`,
+            of which only one is held at a time. Any model from token ids to logits will do.
+        batch: The sequences that every checkpoint is scored on.
+        seed: Seeds the i.i.d. tokens that the heads' patterns are scored on.
+
+    Returns:
+        A `Timeline`: its `phases` and `transitions` and, for a model with heads, `formations`.
+    """
+    steps: list[int] = []
+    kl: list[Distances] = []
+    losses: list[Estimate] = []
+    traces: list[dict[str, HeadTrace]] = []
+    for step, model in by_step(checkpoints) if isinstance(checkpoints, Mapping) else checkpoints:
+        if steps and step <= steps[-1]:
+            raise InputError(
+                f"Checkpoints must come in order, but step {step} follows {steps[-1]}."
+            )
+        predictor = predictor_for(model, batch)
+        log_probs = predictor.log_probs(batch.tokens)
+        steps.append(int(step))
+        kl.append(distances(batch, log_probs))
+        losses.append(mean(mean_loss(batch, log_probs)))
+        heads, _ = _patterns(predictor, batch, seed, _TRACING_SEQUENCES)
+        traces.append({head.name: HeadTrace.of(head) for head in heads})
+        if traces[-1].keys() != traces[0].keys():
+            raise InputError(
+                f"The models at steps {steps[0]} and {step} have different heads, so they are not "
+                "checkpoints of one model. To set them side by side, use interp.compare."
+            )
+    if not steps:
+        raise InputError("There are no checkpoints to score.")
+    # A head's final role must be the one that `induction` reports.
+    heads, notes = _patterns(predictor, batch, seed)
+    traces[-1] = {head.name: HeadTrace.of(head) for head in heads}
+    histories = {head.name: [each[head.name] for each in traces] for head in heads}
+    formed = [find_formation(steps, head, histories[head.name]) for head in heads]
+    phases, changes = find_phases(steps, kl)
+    floor = bayes_loss(batch)
+    return Timeline(
+        steps=tuple(steps),
+        phases=phases,
+        transitions=changes,
+        formations=tuple(sorted(filter(None, formed), key=lambda each: each.step)),
+        bayes_loss=None if floor is None else mean(floor),
+        loss=tuple(losses),
+        closest=tuple(map(closest, kl)),
+        kl=tuple(map(estimated, kl)),
+        _traces=histories,
+        notes=notes,
+    )
+
+
+def by_step(models: Mapping[int, Model]) -> list[tuple[int, Model]]:
+    """A user's `{step: model}`, in order."""
+    if not models:
+        raise InputError("There are no checkpoints to score.")
+    for step in models:
+        if not isinstance(step, Integral) or step < 0:
+            raise InputError(
+                f"Checkpoints are given as {{step: model}}, and a step is a whole number from 0, "
+                f"not {step!r}."
+            )
+    return [(int(step), models[step]) for step in sorted(models)]
+
+
+def _patterns(
+    predictor: Predictor, batch: Batch, seed: int, most: int | None = None
+) -> tuple[list[HeadPattern], tuple[Note, ...]]:
+    tokens = iid_tokens(batch.states, default_sequences(batch.length), batch.length, seed)
+    try:
+        model = predictor.inspectable(batch.length)
+        return score_patterns(model, tokens[:most] if most else tokens, default_lags(batch)), ()
+    except OutOfScope as reason:
+        return [], (Note(f"Head formation is left out. {reason}", "formations"),)

@@ -1,0 +1,32 @@
+"""Each probe as a function of a model and a batch."""
+
+from functools import partial
+
+import pandas as pd
+
+import probes
+
+BEHAVIOURAL = {
+    "strategy": probes.strategy,
+    "closed_form": probes.closed_form,
+    "transitions": lambda model, batch: probes.transitions({0: model, 5: model}, batch),
+}
+MECHANISTIC = {
+    "reliance": probes.reliance,
+    "induction": probes.induction,
+    "counting": probes.counting,
+    "attribution": probes.attribution,
+    "logit_lens": probes.logit_lens,
+    "decoding": probes.decoding,
+    "patching": probes.patching,
+    "circuit": probes.circuit,
+    "composition": lambda model, batch: probes.composition(model),
+    "token_tables": partial(probes.token_tables, head=(1, 0)),
+    "landscape": partial(probes.landscape, iterations=2),
+    "resampling": lambda m, b: probes.ablation(m, ["mlp 0", "skip 1"], b, method="resample"),
+}
+PROBES = BEHAVIOURAL | MECHANISTIC
+
+
+def assert_same_frames(one, other, tolerance=2e-3):
+    pd.testing.assert_frame_equal(one.to_frame(), other.to_frame(), atol=tolerance, rtol=tolerance)
