@@ -256,7 +256,8 @@ class LensModel(CallableModel, Inspectable):
     def attention_output(self, layer: int, z: Float[Tensor, "... head d_head"]) -> Residual:
         summed = z.flatten(-2) @ self._attention(layer).W_O.detach().flatten(0, 1)
         norm = getattr(self._model.blocks[layer], "ln1_post", nn.Identity())
-        return norm(summed + self.attention_bias(layer))
+        # A bridge's wrapper round this norm would fire the hooks at `attn_out`.
+        return getattr(norm, "original_component", norm)(summed + self.attention_bias(layer))
 
     def _projection(self, layer: int, channel: str) -> Float[Tensor, "head d_model d_head"]:
         """With one entry for each key or value, where heads share them."""

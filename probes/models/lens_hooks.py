@@ -1,11 +1,13 @@
 """Putting hooks on a TransformerLens model, and making sure that they fire."""
 
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from probes.core import OutOfScope
 from probes.models.interfaces import Hook, Site
@@ -33,10 +35,11 @@ class HookPoints:
             # Code that was compiled before a hook was added would pass over it.
             stack.enter_context(torch.compiler.set_stance("force_eager"))
             for index, hook in enumerate(hooks):
-                stack.callback(self._install(hook, calls, index).remove)
+                stack.enter_context(self._install(hook, calls, index))
             yield calls
 
-    def _install(self, ours: Hook, calls: list[int], index: int) -> Any:
+    @contextmanager
+    def _install(self, ours: Hook, calls: list[int], index: int) -> Iterator[None]:
         name, start = self._name(ours.site), self._offset
         if name not in self._points:
             raise OutOfScope(f"This model has no {name}, which the probe needs.")
@@ -50,8 +53,16 @@ class HookPoints:
             return activation
 
         point = self._points[name]
-        point.add_hook(apply, prepend=ours.first)
-        return point.fwd_hooks.pop(0 if ours.first else -1).hook
+        point.add_hook(apply, is_permanent=True, prepend=ours.first)
+        # It stays listed, since some bridges pass over a point with no listed hook. The entry
+        # gets a dummy handle, so that no reset can remove the real one.
+        entry = point.fwd_hooks[0 if ours.first else -1]
+        handle, entry.hook = entry.hook, RemovableHandle(OrderedDict())
+        try:
+            yield
+        finally:
+            handle.remove()
+            point.fwd_hooks = [each for each in point.fwd_hooks if each is not entry]
 
     @contextmanager
     def for_one_pass(self, hooks: Sequence[Hook]) -> Iterator[None]:
