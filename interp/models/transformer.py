@@ -78,6 +78,31 @@ class MarkovTransformer(HookedTransformer):
         self.setup()
         self._initialise(seed)
 
+    def process_weights_(
+        self,
+        fold_ln: bool = True,
+        center_writing_weights: bool = True,
+        center_unembed: bool = True,
+        refactor_factored_attn_matrices: bool = False,
+    ) -> None:
+        """As in TransformerLens, but what would change the predictions is refused at the start."""
+        changes_ends = fold_ln or center_writing_weights or center_unembed
+        if changes_ends and isinstance(self.unembed, DerivedUnembed):
+            raise InputError("A tied or binary embedding cannot be folded or centred.")
+        if refactor_factored_attn_matrices and self.blueprint.architecture.relative:
+            raise InputError("Heads with relative positions cannot be refactored.")
+        weights = self.state_dict()
+        if hasattr(self, "pos_embed"):
+            # TransformerLens needs this table, even where it is only an unstored buffer of zeros.
+            weights["pos_embed.W_pos"] = self.pos_embed.W_pos.detach()
+        self.load_and_process_state_dict(
+            weights,
+            fold_ln=fold_ln,
+            center_writing_weights=center_writing_weights,
+            center_unembed=center_unembed,
+            refactor_factored_attn_matrices=refactor_factored_attn_matrices,
+        )
+
     def _fit_blocks(self) -> None:
         shape = self.blueprint.architecture
         for layer, heads in enumerate(shape.heads_by_layer):

@@ -1,12 +1,14 @@
 import copy
 from functools import partial
 
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from transformer_lens import HookedTransformer, patching
 
 import interp
+import probes
 from probes import InputError
 from tests.interp.models.options import COMBINED, EACH
 
@@ -125,3 +127,30 @@ def test_the_start_follows_the_seed_the_scale_and_the_constants():
 def test_an_impossible_model_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         build(**options)
+
+
+@pytest.mark.parametrize("options", EACH, ids=str)
+def test_processing_the_weights_keeps_the_predictions_or_is_refused(options):
+    model, generator = build(**options), torch.Generator().manual_seed(0)
+    for weight in model.parameters():
+        weight.data += 0.2 * torch.randn(weight.shape, generator=generator)
+    before = model(TOKENS).log_softmax(-1)
+    if options.get("tied") or options.get("embedding") == "binary":
+        with pytest.raises(InputError, match="cannot be folded"):
+            model.process_weights_()
+    else:
+        model.process_weights_()
+        assert model.W_U.mean(-1).abs().max() < 1e-6
+    torch.testing.assert_close(model(TOKENS).log_softmax(-1), before, atol=1e-4, rtol=1e-4)
+
+
+def test_a_processed_model_has_the_same_heads(bundled, batch):
+    model = bundled.model()
+    with pytest.raises(InputError, match="cannot be refactored"):
+        model.process_weights_(refactor_factored_attn_matrices=True)
+    model.process_weights_()
+    for probe in (probes.induction, probes.reliance):
+        found, expected = (probe(each, batch[:16]).to_frame() for each in (model, bundled.model()))
+        # Centring changes norms, and no prediction.
+        kept = [name for name in found if "norm_ratio" not in name]
+        pd.testing.assert_frame_equal(found[kept], expected[kept], atol=1e-3)
