@@ -3,8 +3,9 @@ import pytest
 import torch
 
 import interp
+import probes
 from probes import InputError
-from tests.known import TINY, contents, stock_model
+from tests.known import TINY, Recurrent, contents, stock_model, transformers_model
 
 
 class Sticky:
@@ -54,6 +55,24 @@ def test_a_stock_model_reopens_as_itself_without_reseeding(options, tmp_path):
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.parametrize(
+    ("make", "written_as"),
+    [
+        (lambda: probes.Adapter(stock_model(d_vocab=3, d_vocab_out=2), bos=2), 2),
+        (lambda: probes.Adapter(stock_model(d_vocab=4), [3, 1], bos=0), 2),
+        (lambda: probes.Adapter(stock_model()), 1),
+        (lambda: torch.compile(stock_model(), backend="eager"), 1),
+    ],
+)
+def test_a_wrapped_model_reopens_with_its_tokens(make, written_as, tmp_path):
+    model, tokens = make(), torch.tensor([[0, 1, 1, 0, 1, 0]])
+    file = interp.Recorder(tmp_path, "iid").save(model, 0)
+    for run in map(interp.load, (tmp_path, file)):
+        assert (run.states, run.config["format"]) == (2, written_as)
+        found, expected = (probes.Adapter(m).log_probs(tokens) for m in (run.model(), model))
+        torch.testing.assert_close(found, expected)
+
+
 def test_what_would_lose_or_falsify_a_run_is_refused(tmp_path):
     recorder, model = interp.Recorder(tmp_path, "iid"), stock_model()
     recorder.save(model, 0)
@@ -67,6 +86,9 @@ def test_what_would_lose_or_falsify_a_run_is_refused(tmp_path):
         (lambda: recorder.save(stock_model(d_model=12), 1), "different run"),
         (lambda: recorder.save(stock_model(d_vocab=3), 1), "does not fit"),
         (lambda: recorder.save(hooked, 1), "predicts something else"),
+        (lambda: recorder.save(probes.Adapter(model, [1, 0]), 1), "different run"),
+        (lambda: recorder.save(Recurrent(2), 1), r"cannot store a Recurrent.*{step: model}"),
+        (lambda: recorder.save(transformers_model(), 1), "save_pretrained"),
     ]:
         with pytest.raises(InputError, match=message):
             attempt()

@@ -36,6 +36,14 @@ def test_format_1_keeps_a_fitted_chain():
     assert source.matrix[:, 0].tolist() == pytest.approx([3 / 7, 3 / 6])
 
 
+def test_format_2_keeps_an_adapters_tokens():
+    run = interp.load(FIXTURES / "format-2" / "adapted")
+    expected = json.loads((FIXTURES / "format-2" / "log_probs.json").read_text())
+    assert (run.steps, run.states, run.length, str(run.source)) == ([7], 2, 7, "binary:p=0.2,q=0.3")
+    found = run.model().log_probs(torch.tensor([[0, 1, 1, 0, 1]]))[0]
+    torch.testing.assert_close(found.float(), torch.tensor(expected))
+
+
 def test_a_checkpoint_describes_itself_wherever_it_is(tiny_run, tmp_path):
     alone = interp.load(shutil.copy(last_file(tiny_run), tmp_path / "renamed.safetensors"))
     assert (alone.steps, alone.source, alone.config) == ([12], tiny_run.source, tiny_run.config)

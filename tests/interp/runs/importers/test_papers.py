@@ -10,6 +10,8 @@ import interp
 from interp.models.lens import HookedTransformer
 from probes import InputError
 from tests.interp.runs.importers.originals import (
+    LENGTH,
+    WIDTH,
     assert_same_logits,
     nanogpt_logits,
     nanogpt_weights,
@@ -17,6 +19,7 @@ from tests.interp.runs.importers.originals import (
     relative_weights,
     tokens_of,
 )
+from tests.known import transformers_model
 
 
 @pytest.mark.parametrize("bias", [False, True])
@@ -47,6 +50,52 @@ def test_a_summary_beside_it_gives_the_heads_the_window_and_the_source(tmp_path)
     assert str(run.source) == "binary:p=0.2,q=0.3"
     assert any("source is taken from the config" in note for note in run.assumptions)
     assert_same_logits(run.model(), tokens, nanogpt_logits(weights, tokens, heads=2, memory=2))
+
+
+@pytest.mark.parametrize(
+    ("args", "source"),
+    [
+        ({"chain": "random", "order": 2, "no_tying": False}, None),
+        ({"chain": "random-fixed", "order": 2, "n_minibatch": 1}, None),
+        ({"chain": "random", "order": 2, "n_minibatch": 1}, "dirichlet:states=2,order=2"),
+    ],
+)
+def test_one_random_kernel_for_a_whole_run_is_not_a_random_one_each_time(args, source, tmp_path):
+    torch.save(nanogpt_weights(states=2), tmp_path / "ckpt.pt")
+    args = args | {"p": 0.5, "q": 0.5, "batch_size": 16}
+    (tmp_path / "summary.json").write_text(json.dumps({"args": args}))
+    run = interp.load(tmp_path)
+    assert ("the kernel is fixed" in str(run.assumptions)) == (source is None)
+    assert source is None or run.source == interp.source(source)
+
+
+@pytest.mark.parametrize(("size", "heads"), [("gpt-nano", 3), ("gpt-micro", 4), ("gpt-mini", 6)])
+def test_mingpts_named_sizes(size, heads, tmp_path):
+    """minGPT is GPT-2 with an untied output and its matrices as [out, in]."""
+    sizes = {"hidden_size": WIDTH, "num_attention_heads": heads, "max_position_embeddings": LENGTH}
+    original, tokens = transformers_model(**sizes, tie_word_embeddings=False), tokens_of(3)
+    weights = {
+        k: w.T if ".c_" in k and w.ndim == 2 else w for k, w in original.state_dict().items()
+    }
+    torch.save(weights, tmp_path / "model.pt")
+    config = {"model": {"model_type": size, "n_layer": None, "n_head": None, "n_embd": None}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert_same_logits(interp.load(tmp_path).model(), tokens, original(tokens).logits)
+
+
+@pytest.mark.parametrize(
+    ("names", "variant"),
+    [
+        (["transformer.wte.weight", "transformer.h.0.attn.embv.weight"], "Markov-RPE"),
+        (["transformer.wte.weight", "transformer.h.0.attn.c_attn.weight"], "Markov-LLM-AO"),
+        (["wte.weight", "wpe.weight", "mlp.c_fc.weight", "b"], "Markov-MLP"),
+        (["e", "w", "b"], "Markov-Fixed"),
+    ],
+)
+def test_a_variant_that_is_not_converted_is_named_with_the_way_in(names, variant, tmp_path):
+    torch.save({"model": {name: torch.ones(2, 2) for name in names}}, tmp_path / "ckpt.pt")
+    with pytest.raises(InputError, match=rf"{variant}.*interp.report.build\(model"):
+        interp.load(tmp_path)
 
 
 @pytest.mark.parametrize(("binary", "tied"), [(True, True), (True, False), (False, True)])

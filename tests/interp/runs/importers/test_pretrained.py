@@ -79,12 +79,27 @@ def test_a_models_own_code_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_revision_is_fetched_and_its_commit_recorded(tmp_path, monkeypatch):
+    commit, asked = "c0ffee" * 6 + "abcd", []
+    save_language_model(tmp_path / commit)
+
+    def download(name, revision, allow_patterns):
+        asked.append((name, revision))
+        return tmp_path / commit
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    report = interp.report.build("hf:lab/model@step100", SOURCE, length=8, sequences=4)
+    assert asked == [("lab/model", "step100"), ("lab/model", commit)]
+    assert report.findings["commit"] == commit
+    assert f"hf:lab/model@{commit}" in report.html
+
+
 @pytest.mark.hub
 def test_distilgpt2_has_induction_heads_and_the_report_says_what_it_left_out():
     needs_model("distilgpt2")
     report = interp.report.build("hf:distilgpt2", "dirichlet:states=4", length=40, sequences=8)
     found = report.findings
-    assert len(found["heads"]) == 72
+    assert (len(found["heads"]), len(found["commit"])) == (72, 40)
     assert sum(head["ablation"] is not None for head in found["heads"]) == 8
     assert any("top 8 candidates" in note for note in found["assumptions"])
     assert max(head["order"] for head in found["heads"] if head["layer"] == 0) == 0
