@@ -13,12 +13,13 @@ def phases(analysis: Analysis) -> Section:
     timeline, title = analysis.timeline, "Phases"
     if timeline is None:
         return Section("phases", title, ["Phases need at least two checkpoints."])
+    marks = ", and dotted lines the steps at which heads formed" if timeline.formations else ""
     figure = chart(
         "Strategy and loss over training",
         partial(phase_plot, timeline),
         timeline.to_frame(),
-        "The lowest curve is the strategy that the model is closest to; shading marks each phase, "
-        "and dotted lines the steps at which heads formed.",
+        "The lowest curve is the strategy that the model is closest to; shading marks each phase"
+        f"{marks}.",
         is_half=False,
     )
     table = Table(

@@ -128,14 +128,14 @@ class Pretrained:
 
 
 def is_transformers_folder(path: Path) -> bool:
-    """Other code bases write a config.json too, so its model type must be one of transformers'."""
+    """Other code bases write a config.json too, and minGPT's even has a model type."""
     folder = next(reversed(_saved_models(path).values()), None)
-    if folder is None:
+    config = None if folder is None else read_config(folder / "config.json")
+    if not (isinstance(config, dict) and "transformers_version" in config):
         return False
     from transformers import CONFIG_MAPPING
 
-    config = read_config(folder / "config.json")
-    return isinstance(config, dict) and str(config.get("model_type")) in CONFIG_MAPPING
+    return str(config.get("model_type")) in CONFIG_MAPPING
 
 
 def open_pretrained(name: str) -> Pretrained:

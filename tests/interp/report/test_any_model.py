@@ -37,7 +37,7 @@ def test_a_grus_report_has_its_behaviour_and_says_why_it_has_no_more(series, tmp
     assert "(Recurrent) gives only its predictions" in found["assumptions"][0]
     assert "gives only its predictions" in report.html
     assert report.summary.count("That was not measured.") == 2
-    for absent in ("CircuitsVis", "no attention heads", "No head"):
+    for absent in ("CircuitsVis", "no attention heads", "No head", "heads formed", "Head 1.0"):
         assert absent not in report.html + report.summary
 
 

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from safetensors.torch import save_file
 
 import interp
 from interp.models.lens import HookedTransformer
@@ -81,6 +82,14 @@ def test_mingpts_named_sizes(size, heads, tmp_path):
     config = {"model": {"model_type": size, "n_layer": None, "n_head": None, "n_embd": None}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert_same_logits(interp.load(tmp_path).model(), tokens, original(tokens).logits)
+
+
+def test_a_model_type_alone_does_not_make_a_transformers_folder(tmp_path):
+    weights, tokens = nanogpt_weights(tied=False), tokens_of(3)
+    save_file(weights, tmp_path / "model.safetensors")
+    config = {"model_type": "gpt2", "n_head": 2, "activation": "gelu"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert_same_logits(interp.load(tmp_path).model(), tokens, nanogpt_logits(weights, tokens, 2))
 
 
 @pytest.mark.parametrize(
