@@ -141,7 +141,8 @@ def test_the_kernels_never_see_a_token_out_of_range(tokens):
 
 def test_the_kernels_are_right_on_a_processor_with_no_special_instructions():
     check = (
-        "from tests.interp.training.test_backends import *; from interp.kernels import vectors;"
+        "from tests.interp.training.test_backends import *;"
+        "from interp.training.backends.cpu import vectors;"
         "assert vectors.VECTOR_BYTES == 32;"
         "options = {'width': 11, 'positions': 'relative-keys-values', 'activation': 'gelu'};"
         "assert_paths_agree(*randomised(options), 1e-4)"
