@@ -1,7 +1,6 @@
 """The door through which every model comes in."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from operator import index
 from typing import Any, TypeAlias
 
@@ -75,9 +74,12 @@ class Adapter:
         if (top := int(tokens.max())) >= (states := predictor.count_states(tokens.shape[1])):
             raise InputError(f"Token {top} is outside the states 0 to {states - 1}.")
         predictor.check_runs(tokens)
-        if hooks and not isinstance(predictor, LensModel):
+        if not hooks:
+            return predictor.log_probs(tokens)
+        if not isinstance(predictor, LensModel):
             raise InputError("Only a TransformerLens model takes hooks.")
-        with unwrapped(self.model).hooks(fwd_hooks=list(hooks)) if hooks else nullcontext():
+        # A new predictor, since the first remembers the model without these hooks.
+        with unwrapped(self.model).hooks(fwd_hooks=list(hooks)):
             return self.predictor().log_probs(tokens)
 
 

@@ -52,10 +52,9 @@ class CallableModel(Predictor):
 
     def _vocabulary(self, length: int) -> int:
         def measure() -> int:
+            ids = self._encode(torch.zeros(1, length, dtype=torch.long))
             with self._running():
-                return self._forward(self._encode(torch.zeros(1, length, dtype=torch.long))).shape[
-                    2
-                ]
+                return self._forward(ids).shape[2]
 
         return self.cached("vocabulary", measure)
 

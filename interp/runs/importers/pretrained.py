@@ -183,7 +183,7 @@ def _by_step(path: Path) -> tuple[dict[int, Path], bool, list[Note]]:
         named = re.fullmatch(r"checkpoint-(\d+)", path.resolve().name)
         return {int(named[1]) if named else 0: final}, named is not None, []
     last = max(steps)
-    if final is None or _same_weights(final, steps[last]):
+    if final is None or _same_weight_files(final, steps[last]):
         return steps, True, []
     note = Note(f"The folder's final model has no step of its own, and is put at {last + 1}.")
     return steps | {last + 1: final}, True, [note]
@@ -193,7 +193,7 @@ def _model_files(folder: Path) -> list[Path]:
     return [file for name in ("config.json", *_WEIGHT_FILES) for file in sorted(folder.glob(name))]
 
 
-def _same_weights(one: Path, other: Path) -> bool:
+def _same_weight_files(one: Path, other: Path) -> bool:
     names = [file.name for file in one.glob("model*.safetensors")]
     return filecmp.cmpfiles(one, other, names, shallow=False)[0] == names
 
