@@ -3,12 +3,13 @@
 The public interface is what `__all__` lists; submodules are internal.
 """
 
-from probes.behaviour import closed_form, strategy
+from probes.behaviour import algorithm, closed_form, strategy
 from probes.core import Batch, Estimate, InputError, Result, Source, bootstrap
 from probes.mechanism import (
     ablated,
     ablation,
     attribution,
+    carriers,
     circuit,
     composition,
     counterfactuals,
@@ -33,8 +34,10 @@ __all__ = [
     "Source",
     "ablated",
     "ablation",
+    "algorithm",
     "attribution",
     "bootstrap",
+    "carriers",
     "circuit",
     "closed_form",
     "composition",

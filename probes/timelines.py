@@ -24,18 +24,21 @@ from probes.core import (
     Result,
     bayes_loss,
     columns,
+    counter_order,
     iid_tokens,
     mean,
     mean_loss,
 )
 from probes.mechanism import (
+    CarriersResult,
     Formation,
     HeadPattern,
     HeadTrace,
+    carriers,
     default_lags,
     default_sequences,
     find_formation,
-    score_patterns,
+    score_until_unmatched,
 )
 from probes.models import Model, Predictor, predictor_for
 
@@ -149,7 +152,11 @@ def transitions(
     heads, notes = _patterns(predictor, batch, seed)
     traces[-1] = {head.name: HeadTrace.of(head) for head in heads}
     histories = {head.name: [each[head.name] for each in traces] for head in heads}
-    formed = [find_formation(steps, head, histories[head.name]) for head in heads]
+    carried = _unmatched_carriers(predictor, batch, heads, closest(kl[-1]), seed)
+    formed = [
+        find_formation(steps, head, histories[head.name], carried.carries(head.layer, head.head))
+        for head in heads
+    ]
     phases, changes = find_phases(steps, kl)
     floor = bayes_loss(batch)
     return Timeline(
@@ -179,12 +186,25 @@ def by_step(models: Mapping[int, Model]) -> list[tuple[int, Model]]:
     return [(int(step), models[step]) for step in sorted(models)]
 
 
+def _unmatched_carriers(
+    model: Predictor, batch: Batch, heads: list[HeadPattern], strategy: str, seed: int
+) -> CarriersResult:
+    """Patching is needed only if the model seems to count, and no head's pattern shows how."""
+    if not heads or max(head.order for head in heads) >= (counter_order(strategy) or 0):
+        return CarriersResult(None)
+    try:
+        return carriers(model, batch, seed=seed)
+    except OutOfScope:
+        return CarriersResult(None)
+
+
 def _patterns(
     predictor: Predictor, batch: Batch, seed: int, most: int | None = None
 ) -> tuple[list[HeadPattern], tuple[Note, ...]]:
     tokens = iid_tokens(batch.states, default_sequences(batch.length), batch.length, seed)
     try:
         model = predictor.inspectable(batch.length)
-        return score_patterns(model, tokens[:most] if most else tokens, default_lags(batch)), ()
+        some = tokens[:most] if most else tokens
+        return score_until_unmatched(model, some, default_lags(batch)), ()
     except OutOfScope as reason:
         return [], (Note(f"Head formation is left out. {reason}", "formations"),)

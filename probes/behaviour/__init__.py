@@ -1,7 +1,10 @@
 """Probes of what a model predicts. They need only a `Predictor`."""
 
+from probes.behaviour.algorithms import AlgorithmResult, algorithm
 from probes.behaviour.formulas import ClosedForm, closed_form
+from probes.behaviour.fresh_chains import first_lags, fresh_chains
 from probes.behaviour.phases import Phase, Transition, crossing, find_phases
+from probes.behaviour.soft_matching import SoftForm
 from probes.behaviour.strategies import (
     Distances,
     StrategyResult,
@@ -12,19 +15,27 @@ from probes.behaviour.strategies import (
     score_strategies,
     strategy,
 )
+from probes.behaviour.verdicts import COUNTING, TABLE
 
 __all__ = [
+    "COUNTING",
+    "TABLE",
+    "AlgorithmResult",
     "ClosedForm",
     "Distances",
     "Phase",
+    "SoftForm",
     "StrategyResult",
     "Transition",
+    "algorithm",
     "closed_form",
     "closest",
     "crossing",
     "distances",
     "estimated",
     "find_phases",
+    "first_lags",
+    "fresh_chains",
     "losses_by_position",
     "score_strategies",
     "strategy",

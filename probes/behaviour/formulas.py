@@ -10,6 +10,7 @@ import torch
 from scipy.special import stdtrit
 
 from probes.behaviour.formula_fitting import Family, Objective, Vector
+from probes.behaviour.soft_matching import SoftForm, fit_soft_form
 from probes.core import (
     MAX_PRIOR_CELLS,
     Batch,
@@ -27,16 +28,21 @@ from probes.models import Model, predictor_for
 
 _NEGLIGIBLE = 1e-5
 _GROUPS = 6
+_SOFT_LEAD = 0.8
 
 
 @dataclass(frozen=True)
 class ClosedForm(Result):
-    """law = sum over k of weight_k * counter_k + weight_prior * prior.
+    """Two formulas for the model: a mixture of counters, and in `soft` one that matches softly.
 
-    counter_k = (counts + S * alpha * prior) / (total + S * alpha), where what followed the last k
-    tokens `lag` places back counts discount^lag. `prior` maps the last tokens to a memorised law.
-    `alpha` and `discount` are None if the prior alone does as well. `unexplained` is the held-out
-    KL(formula || model) in nats; `null` is the same for the uniform law.
+    The mixture is the sum over k of weight_k * counter_k, plus weight_prior * prior. counter_k is
+    (counts + S * alpha * prior) / (total + S * alpha), where what followed the last k tokens `lag`
+    places back counts discount^lag. `prior` maps the last tokens to a memorised law. `alpha` and
+    `discount` are None if the prior alone does as well.
+
+    `mixture_unexplained` is the mixture's held-out KL(formula || model) in nats, and `null` the
+    uniform law's. `unexplained` is that of the `best` formula, "mixture" or "soft". `soft` is None
+    if the mixture leaves nothing to explain.
     """
 
     weights: Mapping[str, Estimate]
@@ -46,6 +52,12 @@ class ClosedForm(Result):
     unexplained: Estimate
     null: Estimate
     labels: tuple[str, ...] = field(repr=False)
+    mixture_unexplained: Estimate
+    soft: SoftForm | None
+
+    @property
+    def best(self) -> str:
+        return "soft" if self.soft and self.soft.unexplained == self.unexplained else "mixture"
 
     def to_frame(self) -> pd.DataFrame:
         rows: dict[str, Estimate | None] = {f"weight of {k}": w for k, w in self.weights.items()}
@@ -53,6 +65,10 @@ class ClosedForm(Result):
         for context, law in self.prior.items():
             after = f" after {' '.join(context)}" if context else ""
             rows |= {f"prior of {s}{after}": p for s, p in zip(self.labels, law, strict=True)}
+        if self.soft is not None:
+            rows |= {f"soft: {name}": each for name, each in self.soft.parameters.items()}
+            rows |= {"soft: unexplained": self.soft.unexplained}
+        rows |= {"mixture: unexplained": self.mixture_unexplained}
         rows |= {"unexplained": self.unexplained, "null": self.null}
         return pd.DataFrame({"parameter": name, **columns(each)} for name, each in rows.items())
 
@@ -60,17 +76,18 @@ class ClosedForm(Result):
 def closed_form(model: Model, batch: Batch, *, max_order: int | None = None) -> ClosedForm:
     """Fit a small, readable predictor to the model, and measure how much it leaves out.
 
-    The predictor is a mixture of in-context counters and a memorised prior, with shared smoothing
-    and a recency discount. It minimises KL(formula || model) on half of the batch.
+    Two are fitted, on half of the batch. One is a mixture of in-context counters and a memorised
+    prior, with a recency discount. The other is one counter that matches each lag softly, with a
+    fitted link from its counts to the logits.
 
     Args:
         model: Any model from token ids to logits.
         batch: At least 4 sequences; a few hundred is usual.
-        max_order: The highest counter in the mixture; by default one past the source's order.
+        max_order: The highest counter and the last lag; by default one past the source's order.
 
     Returns:
-        A `ClosedForm`. Its `weights`, `alpha`, `discount` and `prior` describe the model only as
-        far as `unexplained`, measured on the other half, is small against `null`.
+        A `ClosedForm`. Its `best` formula describes the model only as far as `unexplained`,
+        measured on the other half, is small against `null`.
     """
     return fit_formula(batch, predictor_for(model, batch).log_probs(batch.tokens), max_order)
 
@@ -101,14 +118,20 @@ def fit_formula(batch: Batch, log_probs: LogProbs, max_order: int | None = None)
     )
     held_out = Objective(family, unseen.tokens, unseen_log_probs)
     uniform = torch.full_like(unseen_log_probs, 1 / batch.states)
+    left = mean(held_out.divergence(torch.from_numpy(best)).clamp(min=0).numpy())
+    soft = fit_soft_form(batch, log_probs, family.max_order) if left.value > _NEGLIGIBLE else None
+    # The soft form has more freedom, so it must gain something to be preferred.
+    is_softer = soft is not None and soft.unexplained.value < _SOFT_LEAD * left.value
     return ClosedForm(
         weights=dict(zip([*map(counter_name, range(counters)), "prior"], weights, strict=True)),
         alpha=alpha if counts else None,
         discount=discount if counts else None,
         prior=dict(zip(contexts, rows, strict=True)),
-        unexplained=mean(held_out.divergence(torch.from_numpy(best)).clamp(min=0).numpy()),
+        unexplained=soft.unexplained if soft and is_softer else left,
         null=mean(mean_divergence(uniform, unseen_log_probs)),
         labels=batch.labels,
+        mixture_unexplained=left,
+        soft=soft,
     )
 
 

@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float
 
 from probes.core import (
+    BAYES,
     Batch,
     Estimate,
     LogProbs,
@@ -16,12 +17,14 @@ from probes.core import (
     Result,
     columns,
     divergence,
+    explained_share,
     mean,
     mean_divergence,
     mean_loss,
     means,
     reference_laws,
     targets,
+    window,
 )
 from probes.models import Model, predictor_for
 
@@ -33,7 +36,10 @@ Distances = Mapping[str, Float[np.ndarray, " sequence"]]
 
 @dataclass(frozen=True)
 class StrategyResult(Result):
-    """Distances in nats. `rivals` are the strategies that this batch cannot tell from `closest`."""
+    """Distances in nats. `rivals` are the strategies that this batch cannot tell from `closest`.
+
+    `explained` is 1 - `distance` / KL(closest || best constant); None if `closest` is constant.
+    """
 
     closest: str
     kl: Mapping[str, Estimate]
@@ -43,6 +49,7 @@ class StrategyResult(Result):
     bayes_exact: bool
     positions: Positions
     by_position: pd.DataFrame | None = field(default=None, repr=False, compare=False)
+    explained: Estimate | None = None
 
     @property
     def distance(self) -> Estimate:
@@ -109,7 +116,8 @@ def score_strategies(
 ) -> StrategyResult:
     """`strategy`, for predictions that are already at hand."""
     kl = distances(batch, log_probs, positions)
-    leader, bayes = closest(kl), batch.bayes_law
+    leader, bayes, scored = closest(kl), batch.bayes_law, window(batch.length, positions)
+    law = reference_laws(batch)[leader]
     return StrategyResult(
         closest=leader,
         kl=estimated(kl),
@@ -118,6 +126,7 @@ def score_strategies(
         bayes_gap=None if bayes is None else mean(mean_divergence(bayes, log_probs, positions)),
         bayes_exact=bayes is not None and batch.bayes_exact,
         positions=positions,
+        explained=explained_share(law[:, scored].numpy(), log_probs[:, scored].numpy()),
     )
 
 
@@ -140,6 +149,8 @@ def losses_by_position(batch: Batch, log_probs: LogProbs, bins: int = 50) -> pd.
     predictors = {"model": log_probs} | {k: law.log() for k, law in reference_laws(batch).items()}
     if batch.bayes_law is not None:
         predictors["Bayes"] = batch.bayes_law.log()
+        if reference_laws(batch).get(BAYES) is batch.bayes_law:
+            del predictors[BAYES]
     runs = np.array_split(np.arange(target.shape[1]), min(bins, target.shape[1]))
     rows = []
     for name, predicted in predictors.items():

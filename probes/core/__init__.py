@@ -1,22 +1,35 @@
 """What every probe builds on: batches, estimates, losses and the reference strategies."""
 
-from probes.core.batch import Batch, Source, Tokens, as_tokens, draw, iid_tokens
+from probes.core.batch import (
+    Batch,
+    Law,
+    Source,
+    Strategy,
+    Tokens,
+    as_tokens,
+    draw,
+    iid_tokens,
+    law_of,
+)
 from probes.core.limits import (
     MAX_ATTENTION_CELLS,
     MAX_EDGES,
     MAX_LANDSCAPE_WEIGHTS,
+    MAX_LOOKUP_CELLS,
+    MAX_LOOKUP_ORDER,
     MAX_PRIOR_CELLS,
     MAX_TABLE_STATES,
 )
 from probes.core.messages import InputError, Note, OutOfScope
+from probes.core.names import BAYES, counter_name, counter_order, name_lags, name_numbers, series
 from probes.core.references import (
     add_alpha,
     context_ids,
-    counter_name,
-    counter_order,
     reference_laws,
+    same_law,
 )
 from probes.core.results import (
+    RELIABLE_SEQUENCES,
     Estimate,
     Result,
     bootstrap,
@@ -28,11 +41,13 @@ from probes.core.results import (
 )
 from probes.core.scoring import (
     MIN_LOSS_GAIN,
+    ROUNDING,
     LogProbs,
     LossGain,
     Positions,
     bayes_loss,
     divergence,
+    explained_share,
     mean_divergence,
     mean_loss,
     targets,
@@ -40,15 +55,21 @@ from probes.core.scoring import (
 )
 
 __all__ = [
+    "BAYES",
     "MAX_ATTENTION_CELLS",
     "MAX_EDGES",
     "MAX_LANDSCAPE_WEIGHTS",
+    "MAX_LOOKUP_CELLS",
+    "MAX_LOOKUP_ORDER",
     "MAX_PRIOR_CELLS",
     "MAX_TABLE_STATES",
     "MIN_LOSS_GAIN",
+    "RELIABLE_SEQUENCES",
+    "ROUNDING",
     "Batch",
     "Estimate",
     "InputError",
+    "Law",
     "LogProbs",
     "LossGain",
     "Note",
@@ -56,6 +77,7 @@ __all__ = [
     "Positions",
     "Result",
     "Source",
+    "Strategy",
     "Tokens",
     "add_alpha",
     "as_tokens",
@@ -68,13 +90,19 @@ __all__ = [
     "counter_order",
     "divergence",
     "draw",
+    "explained_share",
     "iid_tokens",
+    "law_of",
     "mean",
     "mean_divergence",
     "mean_loss",
     "means",
+    "name_lags",
+    "name_numbers",
     "ratio",
     "reference_laws",
+    "same_law",
+    "series",
     "targets",
     "window",
 ]

@@ -1,6 +1,6 @@
 """What a probe is given: a batch of sequences, or a source that makes one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Protocol, TypeAlias
@@ -11,9 +11,12 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from probes.core.messages import InputError, OutOfScope
+from probes.core.names import counter_order
 
 Tokens: TypeAlias = Int[Tensor, "sequence position"]
 Law: TypeAlias = Float[Tensor, "sequence position state"]
+Strategy: TypeAlias = Callable[[Tokens], Any]
+"""A predictor as a function from tokens to their `Law`, so that it can be scored on any data."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +36,8 @@ class Batch:
         order: How many tokens the chain looks back. Counters are tried to one order past it.
         alpha: The smoothing of the reference counters.
         strategies: Further reference laws by name, such as "kernel"; the simplest first.
+        strategy_functions: Those of them, and "bayes", that are known as functions of any tokens.
+            Sources and `with_strategies` fill it in.
     """
 
     tokens: Tokens
@@ -44,6 +49,7 @@ class Batch:
     order: int | None = None
     alpha: float = 1.0
     strategies: Mapping[str, Law] = field(default_factory=dict)
+    strategy_functions: Mapping[str, Strategy] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tokens", as_tokens(self.tokens))
@@ -64,13 +70,29 @@ class Batch:
         object.__setattr__(self, "strategies", strategies)
 
     def _checked(self, name: str, values: Any) -> Law:
-        law = torch.as_tensor(values).detach().to("cpu", torch.float64)
-        shape = (*self.tokens.shape, self.states)
-        if law.shape != shape:
-            raise InputError(f"{name} has shape {tuple(law.shape)}; these tokens need {shape}.")
-        if not ((law >= 0).all() and ((law.sum(-1) - 1).abs() < 1e-4).all()):
-            raise InputError(f"{name} must hold probabilities that sum to 1 over its last axis.")
-        return law
+        return _checked_law(name, values, (*self.tokens.shape, self.states))
+
+    def with_strategies(self, strategies: Mapping[str, Strategy]) -> "Batch":
+        """Add predictors of your own, which then compete in every probe and report on the batch.
+
+        Args:
+            strategies: By name, a function from [sequence, position] states to the probabilities
+                of each next state, as [sequence, position, state]. It must take any tokens.
+
+        Returns:
+            A new `Batch`.
+        """
+        for name, function in strategies.items():
+            if not callable(function):
+                raise InputError(f"The strategy {name!r} must be a function of tokens.")
+            if name in self.strategies or name == "uniform" or counter_order(name) is not None:
+                raise InputError(f"There is already a strategy called {name!r}. Rename yours.")
+        laws = {name: law_of(name, f, self.tokens, self.states) for name, f in strategies.items()}
+        return replace(
+            self,
+            strategies={**self.strategies, **laws},
+            strategy_functions={**self.strategy_functions, **strategies},
+        )
 
     @classmethod
     def from_tokens(
@@ -128,6 +150,19 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"Batch({len(self)} sequences of length {self.length}, {self.states} states)"
+
+
+def _checked_law(name: str, values: Any, shape: tuple[int, ...]) -> Law:
+    law = torch.as_tensor(values).detach().to("cpu", torch.float64)
+    if law.shape != shape:
+        raise InputError(f"{name} has shape {tuple(law.shape)}; these tokens need {shape}.")
+    if not ((law >= 0).all() and ((law.sum(-1) - 1).abs() < 1e-4).all()):
+        raise InputError(f"{name} must hold probabilities that sum to 1 over its last axis.")
+    return law
+
+
+def law_of(name: str, strategy: Strategy, tokens: Tokens, states: int) -> Law:
+    return _checked_law(name, strategy(tokens.clone()), (*tokens.shape, states))
 
 
 class Source(Protocol):

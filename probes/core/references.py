@@ -8,21 +8,11 @@ import torch
 from jaxtyping import Float, Int
 
 from probes.core.batch import Batch, Law
+from probes.core.names import BAYES, counter_name
+from probes.core.scoring import window
 
-_NAMES = ("unigram", "bigram", "trigram")
+_SAME_LAW = 1e-4
 _references: WeakKeyDictionary[Batch, dict[str, Law]] = WeakKeyDictionary()
-
-
-def counter_name(order: int) -> str:
-    return _NAMES[order] if order < len(_NAMES) else f"{order + 1}-gram"
-
-
-def counter_order(name: str) -> int | None:
-    """The order of the counter with this name; None for any other strategy."""
-    if name in _NAMES:
-        return _NAMES.index(name)
-    size = name.removesuffix("-gram")
-    return int(size) - 1 if size.isdigit() else None
 
 
 def context_ids(
@@ -83,5 +73,14 @@ def reference_laws(batch: Batch) -> dict[str, Law]:
         for order in range(max((batch.order or 0) + 1, 2) + 1):
             law = add_alpha(batch.tokens.numpy(), batch.states, range(1, order + 1), batch.alpha)
             laws[counter_name(order)] = torch.from_numpy(law[:, 1:])
+        bayes = batch.bayes_law
+        if bayes is not None and not any(same_law(bayes, law) for law in laws.values()):
+            laws.setdefault(BAYES, bayes)
         _references[batch] = laws
     return _references[batch]
+
+
+def same_law(one: Law, other: Law) -> bool:
+    """But for rounding, at the positions that are scored."""
+    scored = window(one.shape[1])
+    return bool((one[:, scored] - other[:, scored]).abs().max() < _SAME_LAW)

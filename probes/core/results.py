@@ -15,6 +15,8 @@ from scipy.special import ndtr, stdtrit
 from probes.core.messages import InputError
 
 RESAMPLES = 1000
+RELIABLE_SEQUENCES = 8
+"""With fewer, a bootstrap has too few different resamples to reach the tails."""
 
 PerSequence: TypeAlias = Float[np.ndarray, "sequence ..."]
 
@@ -117,6 +119,9 @@ def bootstrap_each(statistic: Callable[..., np.ndarray], *samples: PerSequence) 
     tail = max(float(ndtr(sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025))), 1 / RESAMPLES)
     quantile: Any = np.nanquantile if np.isnan(resampled).any() else np.quantile
     lows, highs = quantile(resampled, [tail, 1 - tail], axis=0)
+    if count < RELIABLE_SEQUENCES:
+        reach = stdtrit(count - 1, 0.975) * sqrt(count / (count - 1)) * np.nanstd(resampled, axis=0)
+        lows, highs = np.fmin(lows, values - reach), np.fmax(highs, values + reach)
     return [
         Estimate(value, min(low, value), max(high, value))
         for value, low, high in zip(values.tolist(), lows.tolist(), highs.tolist(), strict=True)

@@ -1,6 +1,6 @@
 """Losses and divergences of a model's predictions, one number a sequence."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -14,6 +14,9 @@ from probes.core.results import Estimate, bootstrap
 
 MIN_LOSS_GAIN = 0.005
 """A loss gain under this many nats counts as none."""
+
+ROUNDING = 1e-12
+"""A variance or a divergence this small is none."""
 
 Positions: TypeAlias = Literal["second-half", "all", "last"]
 LogProbs: TypeAlias = Float[Tensor, "sequence position state"]
@@ -65,6 +68,22 @@ def bayes_loss(
 ) -> Float[np.ndarray, " sequence"] | None:
     """The Bayes floor: the loss of the best predictor there is, where that is known."""
     return None if batch.bayes_law is None else mean_loss(batch, batch.bayes_law.log(), positions)
+
+
+def explained_share(
+    law: Float[np.ndarray, "sequence position state"],
+    log_probs: Float[np.ndarray, "sequence position state"],
+) -> Estimate | None:
+    """1 - KL(law || model) / KL(law || best constant); None if the law is itself constant."""
+
+    def share(distance: Any, frequencies: Any, entropy: Any) -> Any:
+        return 1 - distance / np.maximum(entr(frequencies).sum(-1) - entropy, ROUNDING)
+
+    frequencies, entropy = law.mean(1), entr(law).sum(-1).mean(1)
+    if entr(frequencies.mean(0)).sum() - entropy.mean() < ROUNDING:
+        return None
+    distance = (-(law * log_probs).sum(-1).mean(1) - entropy).clip(min=0)
+    return bootstrap(share, distance, frequencies, entropy)
 
 
 class LossGain:

@@ -2,6 +2,7 @@
 
 from probes.mechanism.ablations import AblationResult, ablation
 from probes.mechanism.attributions import attribution, logit_lens
+from probes.mechanism.carrier_heads import CarriersResult, carriers
 from probes.mechanism.circuits import CircuitResult, circuit
 from probes.mechanism.compositions import composition
 from probes.mechanism.decoders import decoding
@@ -10,6 +11,7 @@ from probes.mechanism.heads import HeadResult, InductionResult, induction
 from probes.mechanism.interventions import Ablator, ablated
 from probes.mechanism.landscapes import landscape
 from probes.mechanism.match_weights import CountingResult, HeadCounting, classify, counting
+from probes.mechanism.negative_images import NegativeImage, PatternEdit
 from probes.mechanism.pairs import counterfactuals
 from probes.mechanism.patches import patching
 from probes.mechanism.patterns import (
@@ -18,6 +20,7 @@ from probes.mechanism.patterns import (
     default_lags,
     default_sequences,
     score_patterns,
+    score_until_unmatched,
 )
 from probes.mechanism.skip_paths import SHARE_THRESHOLD, LayerReliance, RelianceResult, reliance
 from probes.mechanism.tables import TokenTables, token_tables
@@ -27,6 +30,7 @@ __all__ = [
     "SHARE_THRESHOLD",
     "AblationResult",
     "Ablator",
+    "CarriersResult",
     "CircuitResult",
     "CountingResult",
     "Formation",
@@ -36,11 +40,14 @@ __all__ = [
     "HeadTrace",
     "InductionResult",
     "LayerReliance",
+    "NegativeImage",
+    "PatternEdit",
     "RelianceResult",
     "TokenTables",
     "ablated",
     "ablation",
     "attribution",
+    "carriers",
     "circuit",
     "classify",
     "composition",
@@ -56,5 +63,6 @@ __all__ = [
     "patching",
     "reliance",
     "score_patterns",
+    "score_until_unmatched",
     "token_tables",
 ]

@@ -7,7 +7,10 @@ import numpy as np
 from jaxtyping import Float
 
 from probes.behaviour import crossing
+from probes.core import name_lags
 from probes.mechanism.patterns import MATCH_THRESHOLD, HeadPattern
+
+Strength = Float[np.ndarray, " checkpoint"]
 
 
 @dataclass(frozen=True)
@@ -34,25 +37,47 @@ class HeadTrace:
         gains = [0.0 if gain is None else gain.value for gain in head.gains]
         return cls(np.array(gains), np.array(head.lags.attention, dtype=np.float32))
 
+    def gain(self, lag: int) -> float:
+        """Scoring stops at a lag that no head matches, so one past that counts as unmatched."""
+        return float(self.gains[lag - 1]) if lag <= len(self.gains) else 0.0
+
 
 def find_formation(
-    steps: Sequence[int], final: HeadPattern, history: Sequence[HeadTrace]
+    steps: Sequence[int], final: HeadPattern, history: Sequence[HeadTrace], carries: int | None
 ) -> Formation | None:
     """None for a head with no role at the end, or one that had it at every checkpoint."""
-    if final.matches:
-        lags = ", ".join(map(str, final.matches))
-        role = f"order-{final.order} induction" if final.order else f"match at lag {lags}"
-        matched = np.array(final.matches[: final.order or None]) - 1
-        strength, level = np.array([each.gains[matched].min() for each in history]), MATCH_THRESHOLD
-    elif final.lags.focused and (lag := final.lags.dominant) is not None:
-        role = f"lag-{lag}"
-        strength = np.array([each.attention[lag] for each in history], dtype=np.float64)
-        level = (final.lags.null + final.lags.peak.value) / 2
-    else:
+    if (found := _role(final, history, carries)) is None:
         return None
-    unformed = np.flatnonzero(strength < level)
-    if not len(unformed):
+    role, strength, level = found
+    if not len(unformed := np.flatnonzero(strength[:-1] < level)):
         return None
     last = int(unformed[-1])
     step = crossing(steps, strength, last, level)
     return Formation(final.layer, final.head, role, step, steps[last], steps[last + 1])
+
+
+def _role(
+    final: HeadPattern, history: Sequence[HeadTrace], carries: int | None
+) -> tuple[str, Strength, float] | None:
+    """Its name, its strength at each checkpoint, and the level from which it counts as formed."""
+    attention, profile = np.stack([each.attention for each in history]).astype(float), final.lags
+    if final.matches:
+        lags = ", ".join(map(str, final.matches))
+        role = f"order-{final.order} induction" if final.order else f"match at lag {lags}"
+        matched = final.matches[: final.order or None]
+        return role, np.array([min(map(each.gain, matched)) for each in history]), MATCH_THRESHOLD
+    if carries is not None:
+        # Its preference for matches is faint, but it grows with the counts that it carries.
+        gain = final.gains[carries - 1] if carries <= len(final.gains) else None
+        if gain is None or gain.covers(0):
+            return None
+        strength = np.array([each.gain(carries) / gain.value for each in history])
+        return f"carries order-{carries} counts", strength, 0.5
+    if not profile.reads:
+        return None
+    if profile.skips and len(profile.reads) > len(profile.skips) + 2:
+        depth = 1 - attention[:, profile.skips].mean(1) / attention[:, profile.reads].mean(1)
+        return f"skips {name_lags(profile.skips)}", depth, depth[-1] / 2
+    role = f"lag-{profile.reads[0]}" if len(profile.reads) == 1 else name_lags(profile.reads)
+    strength = attention[:, profile.reads].mean(1)
+    return role, strength, (profile.null + strength[-1]) / 2

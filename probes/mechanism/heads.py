@@ -100,6 +100,8 @@ def _row(head: HeadResult) -> dict[str, Any]:
         "matches": head.matches,
         "certain": head.certain,
         "dominant_lag": head.lags.dominant,
+        "reads": head.reads,
+        "skips": head.skips,
         "closest_without": None if cut is None else cut.closest,
         **columns(None if cut is None else cut.loss_increase, "loss_increase"),
         **columns(head.lags.peak, "peak"),

@@ -1,6 +1,7 @@
 """Where a head looks, by distance alone."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from jaxtyping import Float
@@ -11,6 +12,9 @@ DOMINANT_RATIO = 3.0
 """A lag can name a head once it holds this many times what uniform attention gives it."""
 
 FOCUS_THRESHOLD = 0.1
+_SHARING_RATIO = 3.0
+_HOLE_RATIO = 4.0
+_WIDEST_HOLE = 3
 
 
 @dataclass(frozen=True)
@@ -36,17 +40,48 @@ class LagProfile:
         return self.dominant is not None and self.peak.value >= FOCUS_THRESHOLD
 
     @property
+    def reads(self) -> tuple[int, ...]:
+        """The lags that share its attention, each with a third of the peak; none if diffuse."""
+        least = max(self.peak.value / _SHARING_RATIO, _dominant_level(self.null))
+        lags = tuple(lag for lag, share in enumerate(self.attention) if share >= least)
+        total = sum(self.attention[lag] for lag in lags)
+        return lags if self.dominant is not None and total >= FOCUS_THRESHOLD else ()
+
+    @property
+    def skips(self) -> tuple[int, ...]:
+        """Holes: up to three lags in a row, with under a quarter of the lags on either side."""
+        # Past half the length, only some queries have a key, so the profile falls away.
+        near = self.attention[: len(self.attention) // 2 + 1]
+        least = max(self.peak.value / _SHARING_RATIO, self.null / 2)
+        strong = [lag for lag, share in enumerate(near) if share >= least]
+        sides = [(a, b, min(near[a], near[b])) for a, b in pairwise(strong)]
+        if strong[:4] == [2, 3, 4, 5]:
+            # A wide window need not hold the query's own token, which the skip path has.
+            sides.insert(0, (0, 2, near[2]))
+        return tuple(
+            lag
+            for before, after, level in sides
+            if after - before - 1 <= _WIDEST_HOLE
+            for lag in range(before + 1, after)
+            if near[lag] < level / _HOLE_RATIO
+        )
+
+    @property
     def log_ratio(self) -> float | None:
         """The signed rate: negative for decay with distance, positive for growth."""
         return None if self.ratio is None else float(np.log(self.ratio.value))
+
+
+def _dominant_level(null: float) -> float:
+    # In a very short context even uniform attention gives a lag more than a third.
+    return min(DOMINANT_RATIO * null, (1 + null) / 2)
 
 
 def lag_profile(by_lag: Float[np.ndarray, "sequence lag"], null: float) -> LagProfile:
     attention = by_lag.mean(0)
     top = int(attention.argmax())
     peak = mean(by_lag[:, top])
-    # In a very short context even uniform attention gives a lag more than a third.
-    dominant = top if peak.low > min(DOMINANT_RATIO * null, (1 + null) / 2) else None
+    dominant = top if peak.low > _dominant_level(null) else None
     slope = [] if dominant is None else _slope(attention, dominant, null)
     ratio, fit = None, None
     if len(slope) >= 3:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from probes.core import Batch, InputError, Tokens, add_alpha
+from probes.core import Batch, OutOfScope, Tokens, add_alpha
 
 _TRIES = 8
 
@@ -35,7 +35,7 @@ def counterfactuals(batch: Batch, order: int = 1, *, seed: int = 0) -> Pairs:
         `Pairs`, with `clean` and `corrupt` tokens of one shape.
     """
     if not 1 <= order <= batch.length - 2:
-        raise InputError(f"At length {batch.length}, order must be from 1 to {batch.length - 2}.")
+        raise OutOfScope(f"At length {batch.length}, order must be from 1 to {batch.length - 2}.")
     rng, clean, corrupt = np.random.default_rng(seed), [], []
     for row in batch.tokens.tolist():
         versions = np.array(
@@ -47,7 +47,7 @@ def counterfactuals(batch: Batch, order: int = 1, *, seed: int = 0) -> Pairs:
             clean.append(row)
             corrupt.append(versions[change.argmax()].tolist())
     if len(clean) < 2:
-        raise InputError(
+        raise OutOfScope(
             f"Too few of these sequences have a counterfactual at order {order}. "
             "Use more or longer ones."
         )

@@ -51,6 +51,14 @@ class HeadPattern:
         return len(list(takewhile(matches.__contains__, range(1, len(self.gains) + 1))))
 
     @property
+    def reads(self) -> tuple[int, ...]:
+        return self.lags.reads
+
+    @property
+    def skips(self) -> tuple[int, ...]:
+        return self.lags.skips
+
+    @property
     def certain(self) -> bool:
         """False when a gain's interval reaches across the threshold for a match."""
         return not any(gain is not None and gain.covers(MATCH_THRESHOLD) for gain in self.gains)

@@ -167,7 +167,7 @@ def check_head_inputs(model: Inspectable, tokens: Tokens) -> None:
 
 def check_edits_arrive(model: Inspectable, tokens: Tokens, site: Site) -> None:
     """A bridge can fire a hook and then drop its edit. One layer stands for all."""
-    following: dict[SiteKind, SiteKind] = {"z": "attn_out", "attn_out": "resid_mid"}
+    following: dict[SiteKind, SiteKind] = {"pattern": "z", "z": "attn_out", "attn_out": "resid_mid"}
     after = Site(following.get(site.kind, "resid_post"), site.layer)
     if site.kind == "resid_mid" and (model.is_parallel or not model.has_mlp):
         return

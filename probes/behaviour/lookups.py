@@ -1,0 +1,100 @@
+"""The fixed table of the last few tokens that is most like the model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from probes.behaviour.fresh_chains import first_lags
+from probes.behaviour.trials import Scored, Trial, group_sums
+from probes.core import MAX_LOOKUP_ORDER, Estimate
+
+ORDER_TOLERANCE = 0.02
+"""A table's order is the lowest that leaves within this share of what the best order leaves."""
+
+_SINGLE_ROUNDING = 1e-6
+_REPEATS = 16
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """`explained` is held out, and is that of the trial on which the table does worst.
+
+    It `fades` if each lag matters less than the one before, and the next one still does.
+    """
+
+    order: int
+    explained: Estimate | None
+    fades: bool
+
+
+def fit_lookup(trials: Sequence[Trial]) -> Lookup:
+    """Each half of the sequences gets the table that was fitted on the other half."""
+    pooled = _pooled(trials)
+    tables = list(_held_out_tables(pooled))
+    left = np.array([pooled.distance(table).mean() for table in tables])
+    order = max(1, int(np.argmax(left <= left.min() + ORDER_TOLERANCE * left[0])))
+    parts = np.split(tables[order], np.cumsum([len(each.tokens) for each in trials])[:-1])
+    shares = [trial.explained(part) for trial, part in zip(trials, parts, strict=True)]
+    gains = -np.diff(left[: order + 2])
+    fades = 1 < order < len(gains) and (np.diff(gains) < 0).all() and gains[-1] > gains[-2] / 10
+    return Lookup(order, min(filter(None, shares), key=float, default=None), bool(fades))
+
+
+def is_table(trial: Trial, law: Scored, known_order: int | None) -> bool:
+    """Whether `law` is a function of the last few tokens.
+
+    Only orders whose contexts come up often can show that: with rare ones, any law seems to be.
+    """
+    often = trial.law[..., 0].size / _REPEATS
+    orders = takewhile(lambda order: trial.states**order <= often, _orders(trial))
+    known = [known_order] if known_order is not None and known_order in _orders(trial) else []
+    rests = (
+        trial.beyond_table(law, first_lags(order)) for order in (*known, max(orders, default=1))
+    )
+    return any(np.abs(rest).max() < _SINGLE_ROUNDING for rest in rests)
+
+
+def _orders(trial: Trial) -> range:
+    return range(min(trial.tokens.shape[1] // 2 + 1, MAX_LOOKUP_ORDER) + 1)
+
+
+def table_of(trials: Sequence[Trial], order: int) -> Float[np.ndarray, "context state"]:
+    """The model's mean law after each context. One that never came up gets that of its ending."""
+    pooled = _pooled(trials)
+    table = pooled.law.mean((0, 1))[None]
+    for reach in range(1, order + 1):
+        shorter = np.tile(table, (pooled.states, 1))
+        sums = group_sums(pooled.contexts(first_lags(reach)), pooled.law, len(shorter))
+        table = _or_else(sums, shorter)
+    return table
+
+
+def _pooled(trials: Sequence[Trial]) -> Trial:
+    return Trial(
+        np.concatenate([each.tokens for each in trials]),
+        np.concatenate([each.log_probs for each in trials]),
+    )
+
+
+def _held_out_tables(trial: Trial) -> Iterator[Scored]:
+    """From order 0 up, for as long as most contexts come up in both halves."""
+    table = np.full_like(trial.law, 1 / trial.states)
+    half: Int[np.ndarray, "sequence 1"] = np.arange(len(table))[:, None] % 2
+    for order in _orders(trial):
+        seen, groups = np.unique(trial.contexts(first_lags(order)), return_inverse=True)
+        groups = 2 * groups.reshape(table.shape[:2])
+        sums = group_sums(groups + half, trial.law, 2 * len(seen))[groups + 1 - half]
+        if order > 1 and (sums.sum(-1) > 0).mean() < 0.5:
+            return
+        table = _or_else(sums, table)
+        yield table
+
+
+def _or_else(
+    sums: Float[np.ndarray, "*place state"], unseen: Float[np.ndarray, "*place state"]
+) -> Float[np.ndarray, "*place state"]:
+    totals = sums.sum(-1, keepdims=True)
+    return np.divide(sums, totals, out=unseen.copy(), where=totals > 0)

@@ -1,0 +1,40 @@
+"""What strategies, lags and layers are called."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+BAYES = "bayes"
+"""A source's Bayes law, where that is none of the strategies that have a name of their own."""
+
+_NAMES = ("unigram", "bigram", "trigram")
+
+
+def counter_name(order: int) -> str:
+    return _NAMES[order] if order < len(_NAMES) else f"{order + 1}-gram"
+
+
+def counter_order(name: str) -> int | None:
+    """The order of the counter with this name; None for any other strategy."""
+    if name in _NAMES:
+        return _NAMES.index(name)
+    size = name.removesuffix("-gram")
+    return int(size) - 1 if size.isdigit() else None
+
+
+def name_numbers(noun: str, numbers: Sequence[int]) -> str:
+    """As in "layers 0 to 2, 4 and 5"."""
+    words: list[object] = []
+    for _, pairs in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        words += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else run
+    return f"{noun}{'s' * (len(numbers) > 1)} {series(words)}"
+
+
+def name_lags(lags: Sequence[int]) -> str:
+    return name_numbers("lag", lags)
+
+
+def series(words: Sequence[object], last: str = "and") -> str:
+    """As in "a, b and c"."""
+    *others, final = map(str, words)
+    return f"{', '.join(others)} {last} {final}" if others else final
