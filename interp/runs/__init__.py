@@ -4,11 +4,13 @@ from interp.runs.factories import CPU, InMemory, ModelFactory
 from interp.runs.folder import METRICS, RESUME, Writer, locked, refuse_run_file, writing
 from interp.runs.imported import DEFAULT_LENGTH
 from interp.runs.importers import PREFIX
+from interp.runs.lineage import EarlierSource
 from interp.runs.manifest import Manifest, Parent, installed_versions
 from interp.runs.opening import as_run, load, open_run
 from interp.runs.recorder import Recorder
 from interp.runs.run import Run
-from interp.runs.samples import StoredSample, describe_source, sample_to_keep
+from interp.runs.sameness import same_source
+from interp.runs.samples import StoredSample, describe_source, sample_to_keep, source_name
 from interp.runs.tensor_files import read_tensors, write_tensors
 
 __all__ = [
@@ -17,6 +19,7 @@ __all__ = [
     "METRICS",
     "PREFIX",
     "RESUME",
+    "EarlierSource",
     "InMemory",
     "Manifest",
     "ModelFactory",
@@ -33,7 +36,9 @@ __all__ = [
     "open_run",
     "read_tensors",
     "refuse_run_file",
+    "same_source",
     "sample_to_keep",
+    "source_name",
     "write_tensors",
     "writing",
 ]

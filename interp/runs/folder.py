@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from interp.files import PARTIAL, write_atomically
 from interp.models import Weights
 from interp.runs.importers import BESIDE, SUFFIXES
+from interp.runs.lineage import EARLIER_SOURCES, EarlierSource
 from interp.runs.manifest import Manifest
 from interp.runs.samples import read_sample, write_sample
 from interp.runs.tensor_files import write_tensors
@@ -23,6 +24,7 @@ MANIFEST = "run.json"
 METRICS = "metrics.csv"
 RESUME = "resume.safetensors"
 SAMPLE = "sample.safetensors"
+SOURCES = "earlier-sources.json"
 CHECKPOINTS = "checkpoints"
 _LOCK = ".lock"
 
@@ -56,6 +58,9 @@ class Writer:
 
     def save_checkpoint(self, step: int, weights: Weights) -> None:
         write_tensors(self.checkpoint_path(step), weights, self.header(step))
+
+    def save_earlier_sources(self, earlier: tuple[EarlierSource, ...]) -> None:
+        write_atomically(self.folder / SOURCES, EARLIER_SOURCES.dump_json(earlier, indent=2))
 
 
 @contextmanager
@@ -125,6 +130,6 @@ def refuse_run_file(path: Path) -> None:
     """Stop a mistyped output path from replacing a model, a recipe or part of a run."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a file name, such as {path / 'report.html'}.")
-    in_run = path.name in (MANIFEST, METRICS, _LOCK) and (path.parent / MANIFEST).exists()
+    in_run = path.name in (MANIFEST, METRICS, SOURCES, _LOCK) and (path.parent / MANIFEST).exists()
     if in_run or (path.name in BESIDE and path.exists()) or path.suffix in (*SUFFIXES, ".toml"):
         raise InputError(f"{path} is the name of a model's or a run's file. Choose another.")

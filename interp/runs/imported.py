@@ -44,7 +44,7 @@ def imported_run(location: Path, paths: list[Path], origin: Origin) -> Run:
     blueprint = series.blueprint
     ids = _chosen_ids(location, blueprint.states, origin)
     states = blueprint.states if ids is None else len(ids)
-    source, source_notes = _settled_source(origin, states, series.source)
+    source, source_notes = _settled_source(origin, series.source)
     length = min(blueprint.length - (origin.bos is not None), _LONGEST)
     return Run(
         location,
@@ -53,6 +53,7 @@ def imported_run(location: Path, paths: list[Path], origin: Origin) -> Run:
         replace(origin, config_files=series.config_files),
         (*series.notes, *source_notes, *_length_notes(origin, length)),
         _described(blueprint.model_dump(mode="json"), source, length),
+        infers_source=source is None,
     )
 
 
@@ -61,13 +62,13 @@ def pretrained_run(name: str, origin: Origin) -> Run:
     if found.tokenizer is None:
         ids = _chosen_ids(name, found.config.vocab_size, origin)
         ids, bos = list(range(found.config.vocab_size)) if ids is None else ids, origin.bos
-        source, notes = _settled_source(origin, len(ids))
+        source, notes = _settled_source(origin)
         start = "no BOS token (or set --bos)" if bos is None else f"token {bos}"
         written = (
             f"There is no tokenizer, so the states are the token ids {first_few(map(str, ids))}"
         )
     else:
-        source, notes = _settled_source(origin, len(origin.tokens or range(_LANGUAGE_MODEL_STATES)))
+        source, notes = _source_for_text_model(origin)
         labels = (source if isinstance(source, Batch) else draw(source, 8, 64, 0)).labels
         if origin.tokens is not None and len(origin.tokens) != len(labels):
             raise InputError(
@@ -97,6 +98,7 @@ def pretrained_run(name: str, origin: Origin) -> Run:
         origin,
         (*found.notes, *notes),
         _described(model, source, length) | {"commit": found.commit},
+        infers_source=source is None,
     )
 
 
@@ -113,28 +115,28 @@ def _chosen_ids(name: object, vocabulary: int, origin: Origin) -> list[int] | No
     return ids
 
 
-def _settled_source(
-    origin: Origin, states: int, hint: SourceHint | None = None
-) -> tuple[Any, list[Note]]:
+def _settled_source(origin: Origin, hint: SourceHint | None = None) -> tuple[Any, list[Note]]:
+    """None for a source that is to be inferred from the model."""
     if origin.source is not None:
         return origin.source, []
     if hint is not None and hint.spec is not None:
         source = sources.source(hint.spec)
         text = f"The source is taken from the config to be {source} (or set --source)."
         return source, [Note(text, "source")]
+    unknown = "The source is unknown"
+    if hint is not None:
+        unknown = "The config says that the kernel is fixed for the whole run, but does not hold it"
+    text = f"{unknown}, so the source is inferred from the model (or set --source)."
+    return None, [Note(text, "source")]
+
+
+def _source_for_text_model(origin: Origin) -> tuple[Any, list[Note]]:
+    """A model of text was trained on no chain, so there is none to infer."""
+    if origin.source is not None:
+        return origin.source, []
+    states = len(origin.tokens or range(_LANGUAGE_MODEL_STATES))
     source = sources.source("dirichlet", states=states)
-    if hint is None:
-        text = (
-            f"The source is unknown, so it is assumed to be {source}. Every finding depends on "
-            "that: if the model was trained on a fixed chain or another order, set --source."
-        )
-    else:
-        text = (
-            "The config says that the kernel is fixed, drawn once for the whole run, and it is "
-            f"unknown. Give it with --source. Until then {source} is used, which is not what the "
-            "model was trained on."
-        )
-    return source, [Note(text, "source")]
+    return source, [Note(f"The model is probed on {source} (or set --source).", "source")]
 
 
 def _length_notes(origin: Origin, length: int) -> list[Note]:

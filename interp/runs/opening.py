@@ -11,9 +11,18 @@ from interp.console import say
 from interp.limits import MAX_LENGTH
 from interp.models import Weights
 from interp.runs.factories import FromWeights
-from interp.runs.folder import MANIFEST, METRICS, RESUME, SAMPLE, checkpoint_files, read_manifest
+from interp.runs.folder import (
+    MANIFEST,
+    METRICS,
+    RESUME,
+    SAMPLE,
+    SOURCES,
+    checkpoint_files,
+    read_manifest,
+)
 from interp.runs.imported import imported_run, pretrained_run, token_ids
 from interp.runs.importers import PREFIX, GivenConfig, checkpoints_in, is_transformers_folder
+from interp.runs.lineage import lineage_notes, read_earlier_sources
 from interp.runs.manifest import Manifest, TokenMap
 from interp.runs.run import Origin, Run
 from interp.runs.tensor_files import is_ours, read_header, read_tensors
@@ -134,7 +143,10 @@ def _stored_run(
     factory = FromWeights(str(location), manifest.model, readers, ids, bos)
     states = manifest.model.states if ids is None else len(ids)
     described = manifest.model_dump(mode="json", exclude={"step"})
-    return Run(location, states, factory, origin, (), described, beside(SAMPLE), beside(METRICS))
+    earlier = read_earlier_sources(beside(SOURCES)) if manifest.parent else ()
+    notes = lineage_notes(manifest, max(files), earlier)
+    stored_files = beside(SAMPLE), beside(METRICS)
+    return Run(location, states, factory, origin, notes, described, *stored_files, earlier)
 
 
 def _read(file: Snapshot, manifest: Manifest, step: int) -> Weights:

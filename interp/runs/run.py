@@ -18,10 +18,12 @@ from interp.models import checked_device
 from interp.runs.factories import ModelFactory
 from interp.runs.folder import SAMPLE
 from interp.runs.importers import GivenConfig
-from interp.runs.samples import StoredSample, read_sample
+from interp.runs.lineage import EarlierSource
+from interp.runs.samples import StoredSample, describe_source, read_sample
 from interp.snapshots import Snapshot
 from probes import Batch, Estimate, InputError
 from probes.core import Note, columns
+from probes.models import as_predictor
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class Origin:
 class Run:
     """The checkpoints of one model, and the source that it was trained on. It never changes.
 
-    `interp.load` and `interp.train` make one. The constructor, `factory`, `notes` and `origin` are
-    internal.
+    `interp.load` and `interp.train` make one. The constructor, `factory`, `notes`, `origin`,
+    `earlier_sources`, `infers_source`, `inferred` and `training_source` are internal.
 
     Attributes:
         path: Where it was opened from.
@@ -57,6 +59,8 @@ class Run:
     _description: Mapping[str, Any]
     _sample: Snapshot | None = None
     _metrics: Snapshot | None = None
+    earlier_sources: tuple[EarlierSource, ...] | None = ()
+    infers_source: bool = False
 
     @property
     def steps(self) -> list[int]:
@@ -65,7 +69,7 @@ class Run:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """What the files did not say, and was assumed."""
+        """What was assumed, and what else a reader must know, as that training is unfinished."""
         return tuple(map(str, self.notes))
 
     @property
@@ -76,22 +80,41 @@ class Run:
     @property
     def config(self) -> dict[str, Any]:
         """The run's description of itself, as in run.json."""
-        return deepcopy(dict(self._description))
+        inferred = describe_source(self.source) if self.infers_source else {}
+        return deepcopy({**self._description, **inferred})
 
     @cached_property
     def source(self) -> Any:
-        """What the model was trained on, unless `load` got another source."""
+        """What the model was trained on, unless `load` got another source.
+
+        If the files do not say, it is inferred from the model's predictions.
+        """
         if self.origin.source is not None:
             return self.origin.source
+        if self.inferred is not None:
+            return self.inferred.source
+        if self.training_source is None:
+            raise InputError(
+                f"{self.path} was trained on {self._description['source_name']}, a source of your "
+                f"own, and its {SAMPLE} is missing. Open the whole run, or give a source "
+                "(--source)."
+            )
+        return self.training_source
+
+    @cached_property
+    def inferred(self) -> sources.Inferred | None:
+        if not self.infers_source:
+            return None
+        return sources.infer_source(as_predictor(self.model(), self.length), self.length)
+
+    @cached_property
+    def training_source(self) -> Any:
+        """None if it is unknown."""
         if self._description["source"] is not None:
             return sources.source(self._description["source"])
-        name = self._description["source_name"]
         if self._sample is None:
-            raise InputError(
-                f"{self.path} was trained on {name}, a source of your own, and its {SAMPLE} is "
-                "missing. Open the whole run, or give a source (--source)."
-            )
-        return StoredSample(read_sample(self._sample), name)
+            return None
+        return StoredSample(read_sample(self._sample), self._description["source_name"])
 
     @property
     def metrics(self) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import torch
 
 from interp.runs.tensor_files import read_tensors, write_tensors
 from interp.snapshots import Snapshot
-from interp.sources import MarkovSource
+from interp.sources import MarkovSource, OwnSamples
 from probes import Batch, InputError
 from probes.core import draw
 
@@ -18,6 +18,7 @@ STORED_SEQUENCES = 512
 
 _FIELDS = ("states", "labels", "bayes_exact", "order", "alpha")
 _STRATEGY = "strategy."
+_LONGEST_NAME = 400
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,13 @@ def describe_source(source: Any) -> dict[str, Any]:
     if isinstance(source, MarkovSource):
         return {"source": source.model_dump(mode="json"), "source_name": source.kind}
     return {"source": None, "source_name": type(source).__name__}
+
+
+def source_name(source: Any) -> str:
+    """For a reader: a spec where there is one, cut short if it holds a large table."""
+    is_named = isinstance(source, MarkovSource | StoredSample | OwnSamples | Batch)
+    name = str(source) if is_named else type(source).__name__
+    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]} ..."
 
 
 def sample_to_keep(source: Any, length: int, states: int | None = None) -> Batch | None:

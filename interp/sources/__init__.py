@@ -1,6 +1,7 @@
 """Markov sources: each samples sequences and gives their exact next-token laws."""
 
 from interp.sources.base import MarkovSource
+from interp.sources.inferred import Inferred, OwnSamples, infer_source
 from interp.sources.specs import as_source, source
 
-__all__ = ["MarkovSource", "as_source", "source"]
+__all__ = ["Inferred", "MarkovSource", "OwnSamples", "as_source", "infer_source", "source"]

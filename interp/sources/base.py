@@ -1,7 +1,8 @@
 """What all the built-in sources share."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ from interp.limits import (
 )
 from interp.settings import Settings
 from probes import Batch, InputError
-from probes.core import Note
+from probes.core import BAYES, Law, Note, Strategy, Tokens, as_tokens
 
 States: TypeAlias = Annotated[int, Field(ge=2, le=MAX_STATES)]
 Order: TypeAlias = Annotated[int, Field(ge=1, le=MAX_ORDER)]
@@ -73,8 +74,22 @@ class MarkovSource(Settings):
         """What a user should know about how the source was understood."""
         return ()
 
-    def _strategies(self, tokens: TokenArray) -> dict[str, SlotLaw]:
+    @property
+    def _bayes_name(self) -> str | None:
+        """What its Bayes law is called among the strategies; None if it is a plain counter."""
+        return BAYES
+
+    def _simpler_laws(self) -> dict[str, Callable[[TokenArray], SlotLaw]]:
         return {}
+
+    @property
+    def strategies(self) -> dict[str, Strategy]:
+        """The predictors that go with this source, besides the counters, as functions of tokens."""
+        laws: dict[str, Callable[[TokenArray], Any]] = dict(self._simpler_laws())
+        is_known = self._bayes(np.zeros((1, self.order + 2), dtype=np.int64)) is not None
+        if is_known and self._bayes_name is not None:
+            laws[self._bayes_name] = self._bayes
+        return {name: partial(_on_tokens, law) for name, law in laws.items()}
 
     def _kernel_cells(self, length: int) -> int:
         """How many table entries are drawn for one sequence."""
@@ -115,6 +130,9 @@ class MarkovSource(Settings):
     def batch_of(self, tokens: TokenArray, true_law: SlotLaw | None = None) -> Batch:
         """Any tokens, with what this source can say of them."""
         bayes_law = self._bayes(tokens)
+        laws = {name: law(tokens) for name, law in self._simpler_laws().items()}
+        if bayes_law is not None and self._bayes_name and self._bayes_name != BAYES:
+            laws[self._bayes_name] = bayes_law
         return Batch(
             torch.from_numpy(tokens),
             self.states,
@@ -124,7 +142,8 @@ class MarkovSource(Settings):
             bayes_exact=bayes_law is not None and self._bayes_exact,
             order=self.order,
             alpha=getattr(self, "alpha", 1.0),
-            strategies={name: _aligned(law) for name, law in self._strategies(tokens).items()},
+            strategies={name: _aligned(law) for name, law in laws.items()},
+            strategy_functions=self.strategies,
         )
 
     def __str__(self) -> str:
@@ -136,7 +155,11 @@ class MarkovSource(Settings):
         return f"{self.kind}:{','.join(written)}"
 
 
-def _aligned(law: SlotLaw) -> Float[torch.Tensor, "sequence position state"]:
+def _on_tokens(law: Callable[[TokenArray], SlotLaw], tokens: Tokens) -> Law:
+    return _aligned(law(as_tokens(tokens).numpy()))
+
+
+def _aligned(law: SlotLaw) -> Law:
     return torch.from_numpy(np.array(law[:, 1:]))
 
 

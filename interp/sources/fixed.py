@@ -1,6 +1,7 @@
 """Sources with one kernel for all sequences, started from its stationary law."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -52,9 +53,15 @@ class FixedSource(TableSource):
     def _bayes(self, tokens: TokenArray) -> SlotLaw:
         return self._shared_tables(len(tokens)).law(tokens)
 
-    def _strategies(self, tokens: TokenArray) -> dict[str, SlotLaw]:
-        law = self._bayes(tokens)
-        return {"stationary": np.broadcast_to(self.stationary, law.shape), "kernel": law}
+    @property
+    def _bayes_name(self) -> str:
+        return "kernel"
+
+    def _simpler_laws(self) -> dict[str, Callable[[TokenArray], SlotLaw]]:
+        return {"stationary": self._stationary_law}
+
+    def _stationary_law(self, tokens: TokenArray) -> SlotLaw:
+        return np.broadcast_to(self.stationary, (len(tokens), tokens.shape[1] + 1, self.states))
 
     @property
     def _labels(self) -> list[str]:

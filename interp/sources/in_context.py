@@ -49,6 +49,10 @@ class Dirichlet(TableSource):
     def _bayes_exact(self) -> bool:
         return self.start == "uniform"
 
+    @property
+    def _bayes_name(self) -> None:
+        return None
+
 
 class Sparse(TableSource):
     """Like `Dirichlet`, but the next token depends on the tokens at `lags` only."""
@@ -79,9 +83,9 @@ class Sparse(TableSource):
     def _bayes(self, tokens: TokenArray) -> SlotLaw:
         return add_alpha(tokens, self.states, self.lags, self.alpha)
 
-    def _strategies(self, tokens: TokenArray) -> dict[str, SlotLaw]:
-        # Without it, a model that is exactly Bayes would be far from every strategy.
-        return {} if self.lags == first_lags(self.order) else {"sparse": self._bayes(tokens)}
+    @property
+    def _bayes_name(self) -> str | None:
+        return None if self.lags == first_lags(self.order) else "sparse"
 
 
 class IID(TableSource):
@@ -101,6 +105,10 @@ class IID(TableSource):
 
     def _bayes(self, tokens: TokenArray) -> SlotLaw:
         return add_alpha(tokens, self.states, (), self.alpha)
+
+    @property
+    def _bayes_name(self) -> None:
+        return None
 
 
 class DoublyStochastic(TableSource):

@@ -53,9 +53,9 @@ class Pool(TableSource):
     def _kernel_cells(self, length: int) -> int:
         return self.size * self.states
 
-    def _strategies(self, tokens: TokenArray) -> dict[str, SlotLaw]:
-        # Retrieving a memorised kernel is the rival to counting on this source.
-        return {"pool": self._bayes(tokens)}
+    @property
+    def _bayes_name(self) -> str:
+        return "pool"
 
 
 @lru_cache(maxsize=16)

@@ -12,7 +12,18 @@ import torch
 
 from interp import models
 from interp.console import say
-from interp.runs import METRICS, RESUME, Run, Writer, as_run, load, writing
+from interp.runs import (
+    METRICS,
+    RESUME,
+    EarlierSource,
+    Run,
+    Writer,
+    as_run,
+    load,
+    same_source,
+    source_name,
+    writing,
+)
 from interp.sources import MarkovSource
 from interp.training.journal import Entry, Journal
 from interp.training.planning import Plan, make_plan
@@ -114,11 +125,23 @@ def _inherit(plan: Plan, trainer: Trainer, writer: Writer) -> None:
     """Start from the parent's weights, and copy its history so that the timeline is whole."""
     if plan.parent is None:
         return
+    if (earlier := _earlier_sources(plan, plan.parent)) is not None:
+        writer.save_earlier_sources(earlier)
     for step in plan.parent.steps[:-1]:
         writer.save_checkpoint(step, plan.parent.factory.weights(step))
     models.set_weights(
         trainer.model, plan.parent.factory.weights(plan.first_step), str(plan.parent.path)
     )
+
+
+def _earlier_sources(plan: Plan, parent: Run) -> tuple[EarlierSource, ...] | None:
+    """None if some of them are unknown."""
+    before = parent.training_source
+    if before is None or parent.earlier_sources is None:
+        return None
+    if same_source(before, plan.source, plan.blueprint.states):
+        return parent.earlier_sources
+    return *parent.earlier_sources, EarlierSource(until=plan.first_step, source=source_name(before))
 
 
 def _bayes_floor(plan: Plan) -> tuple[float | None, str]:

@@ -1,0 +1,82 @@
+"""With no source given, the model is the source: it generates what it was trained on."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from interp.sources.specs import source
+from probes import Batch, algorithm
+from probes.behaviour import AlgorithmResult, first_lags
+from probes.core import Note, iid_tokens
+from probes.models import Predictor
+
+_DECIMALS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class OwnSamples:
+    """A model's own sequences, after a uniform first token. Its predictions are their true law."""
+
+    model: Predictor = field(repr=False)
+    states: int
+
+    def sample(self, count: int, length: int = 100, seed: int = 0) -> Batch:
+        """With the noise fixed, every token is redrawn at once until none changes.
+
+        That is the sequence which sampling token by token gives, in far fewer passes.
+        """
+        rng = np.random.default_rng(seed)
+        tokens = torch.from_numpy(rng.integers(self.states, size=(count, length)))
+        noise = torch.from_numpy(rng.gumbel(size=(count, length - 1, self.states)))
+        unsettled = torch.arange(count)
+        for _ in range(length - 1):
+            drawn = (self.model.log_probs(tokens[unsettled])[:, :-1] + noise[unsettled]).argmax(-1)
+            changed = (drawn != tokens[unsettled, 1:]).any(1)
+            tokens[unsettled, 1:] = drawn
+            if not len(unsettled := unsettled[changed]):
+                break
+        return Batch(tokens, self.states, true_law=self.model.log_probs(tokens).exp())
+
+    def __str__(self) -> str:
+        return "the model's own samples"
+
+
+@dataclass(frozen=True)
+class Inferred:
+    source: object
+    note: Note
+
+
+def infer_source(model: Predictor, length: int) -> Inferred:
+    states = model.count_states(length)
+    found = algorithm(model, Batch(iid_tokens(states, 16, length, 0), states))
+    inferred: object
+    if found.kind == "counts":
+        inferred = _counted(found, states)
+        how = f"It counts in context, so it is probed on {inferred}; that alpha is assumed."
+    elif found.table is not None and found.certain:
+        inferred = source("chain", kernel=_rounded(np.array(list(found.table.values()))))
+        how = (
+            "It is a table, so it is probed on that chain, where its Bayes gap is near 0 by design."
+        )
+    else:
+        inferred = OwnSamples(model, states)
+        how = "It is not clearly a counter or a small table, so it is probed on its own samples."
+    text = f"No source was given, so one was inferred from the model (or set --source). {how}"
+    return Inferred(inferred, Note(text, "source"))
+
+
+def _counted(found: AlgorithmResult, states: int) -> object:
+    if not found.lags:
+        return source("iid", states=states)
+    if found.lags == first_lags(len(found.lags)):
+        return source("dirichlet", states=states, order=found.order)
+    return source("sparse", states=states, lags=found.lags)
+
+
+def _rounded(table: np.ndarray) -> np.ndarray:
+    """Short enough to read in a spec. No entry is 0, so the chain stays in one piece."""
+    units = (table * 10**_DECIMALS).round().clip(min=1)
+    units[np.arange(len(units)), units.argmax(1)] += 10**_DECIMALS - units.sum(1)
+    return units / 10**_DECIMALS
