@@ -121,12 +121,16 @@ def explore(
 @app.command()
 def calibrate(
     seed: Annotated[int, Option(metavar="N", min=0, help="Seeds the batches.")] = 1,
+    zoo: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Judges trained models instead, and keeps them in this folder."),
+    ] = None,
 ) -> None:
     """Run the probes on every construction and decoy. Exits with 1 if any answer is wrong."""
     with plain_errors():
-        from interp.calibration import print_calibration
+        from interp.calibration import print_calibration, print_zoo
 
-        if not print_calibration(seed):
+        if not (print_calibration(seed) if zoo is None else print_zoo(zoo, seed)):
             raise Exit(1)
 
 

@@ -19,8 +19,16 @@ class Case:
 
 _NO_INDUCTION: dict[str, Any] = {"matches": {}, "orders": {}, "mechanism": {}}
 _NO_HEAD_MATTERS: dict[str, Any] = {"needed alone": [], "circuit": []}
-_MEMORISED = {"strategy": "kernel", "is Bayes": True, "closed form": "prior", **_NO_INDUCTION}
+_MEMORISED = {
+    "algorithm": "table 1",
+    "carries": {},
+    "strategy": "kernel",
+    "is Bayes": True,
+    "closed form": "prior",
+    **_NO_INDUCTION,
+}
 _STUCK = {
+    "algorithm": "constant",
     "strategy": "stationary",
     "is Bayes": False,
     "reliance": ["neither"],
@@ -34,6 +42,8 @@ def _counts(name: str, order: int, head: str, circuit: list[str]) -> dict[str, A
     """An exact counter, in which `head` matches and every head of `circuit` is needed."""
     return {
         "strategy": name,
+        "algorithm": f"counts {order}",
+        "carries": {head: order},
         "is Bayes": True,
         "matches": {head: list(range(1, order + 1))},
         "orders": {head: order},
@@ -47,6 +57,7 @@ def _counts(name: str, order: int, head: str, circuit: list[str]) -> dict[str, A
 _BIGRAM = _counts("bigram", 1, "1.0", ["0.0", "1.0"]) | {
     "reliance": ["both", "attention"],
     "lag heads": {"0.0": 1},
+    "negative image": False,
     "edges": ["0.0 to k of layer 1"],
     "restores": ["1.0"],
     "readable": ["lag 0", "lag 1"],
@@ -63,6 +74,8 @@ CASES = (
         "unigram",
         _NO_INDUCTION
         | {
+            "algorithm": "counts 0",
+            "carries": {},
             "strategy": "unigram",
             "is Bayes": True,
             "reliance": ["attention"],
@@ -115,6 +128,7 @@ CASES = (
         "previous-token",
         _MEMORISED
         | {
+            "algorithm": "table 2",
             "reliance": ["attention"],
             "lag heads": {"0.0": 1},
             "needed alone": ["0.0"],
@@ -130,6 +144,7 @@ CASES = (
         "latest-match",
         {
             "is Bayes": False,
+            "algorithm": "unexplained",
             "orders": {"1.0": 1},
             "mechanism": {"1.0": "copies"},
             "circuit": ["0.0", "1.0"],
@@ -142,6 +157,8 @@ CASES = (
         "disconnected",
         _NO_HEAD_MATTERS
         | {
+            "algorithm": "constant",
+            "carries": {},
             "strategy": "uniform",
             "reliance": ["neither", "neither"],
             "orders": {"1.0": 1},
@@ -159,6 +176,7 @@ CASES = (
             "matches": {"1.0": [1], "1.1": [1]},
             "orders": {"1.0": 1, "1.1": 1},
             "mechanism": {"1.0": "counts", "1.1": "counts"},
+            "carries": {"1.0": 1, "1.1": 1},
             "needed alone": ["0.0"],
             "circuit": ["0.0", "1.0 or 1.1"],
             # The head that still reads the corrupt sequence is enough to spoil the answer.
@@ -169,6 +187,8 @@ CASES = (
     Case(
         "lags-1-3",
         {
+            "algorithm": "counts 3",
+            "carries": {"1.0": 3},
             "strategy": "sparse",
             "is Bayes": True,
             "matches": {"1.0": [1, 3]},
@@ -176,7 +196,19 @@ CASES = (
             "mechanism": {"1.0": "counts"},
             "circuit": ["0.0", "0.1", "0.2", "1.0"],
             "edges": ["0.0 to k of layer 1", "0.1 to q of layer 1", "0.2 to k of layer 1"],
-            "closed form": "no single term",
+            "closed form": "soft match at 1, 3",
+        },
+    ),
+    Case(
+        "negative-image",
+        _NO_INDUCTION
+        | {
+            "strategy": "bigram",
+            "algorithm": "counts 1",
+            "carries": {"1.0": 1},
+            "skips": {"0.0": [1]},
+            "negative image": True,
+            "needed alone": ["0.0", "1.0"],
         },
     ),
     Case("rotated", _BIGRAM, _THREE),

@@ -6,6 +6,7 @@ from typing import Any
 
 import probes
 from probes import Batch
+from probes.models import as_predictor
 
 EXACT = 1e-3
 """The KL, in nats, within which a construction counts as the predictor that it was built to be."""
@@ -16,9 +17,12 @@ READABLE = 0.95
 def ask(model: Any, batch: Batch) -> Callable[[str], Any]:
     """A function from the name of a question to the answer. Each probe runs at most once."""
 
+    # One predictor, so that the probes share their passes.
+    predictor = as_predictor(model, batch.length)
+
     @cache
     def run(probe: Callable[..., Any]) -> Any:
-        return probe(model, batch)
+        return probe(predictor, batch)
 
     return lambda question: QUESTIONS[question](run)
 
@@ -28,6 +32,17 @@ Run = Callable[[Callable[..., Any]], Any]
 
 def _name(head: Any) -> str:
     return "{}.{}".format(*head) if isinstance(head, tuple) else f"{head.layer}.{head.head}"
+
+
+def _algorithm(run: Run) -> str:
+    found = run(probes.algorithm)
+    order = "" if found.order is None else f" {found.order}"
+    return f"{found.kind}{order}{'' if found.certain else ' (uncertain)'}"
+
+
+def _negative_image(run: Run) -> bool:
+    image = run(probes.carriers).negative_image
+    return image is not None and image.confirmed
 
 
 def _circuit(run: Run) -> list[str]:
@@ -46,8 +61,11 @@ def _edges(run: Run) -> list[str]:
 
 def _formula(run: Run) -> str:
     found = run(probes.closed_form)
+    if found.best == "soft" and found.unexplained.value < EXACT < found.mixture_unexplained.value:
+        betas = enumerate(found.soft.betas, start=1)
+        return f"soft match at {', '.join(str(lag) for lag, beta in betas if beta.value > 1)}"
     name, weight = max(found.weights.items(), key=lambda item: item[1].value)
-    if found.unexplained.value > EXACT or weight.value < 0.98:
+    if found.mixture_unexplained.value > EXACT or weight.value < 0.98:
         return "no single term"
     if found.alpha is None:
         return name
@@ -69,6 +87,12 @@ def _readable(run: Run) -> list[str]:
 
 
 QUESTIONS: dict[str, Callable[[Run], Any]] = {
+    "algorithm": _algorithm,
+    "carries": lambda run: {
+        _name(h): run(probes.carriers).order for h in run(probes.carriers).heads
+    },
+    "skips": lambda run: {h.name: list(h.skips) for h in run(probes.induction) if h.skips},
+    "negative image": _negative_image,
     "strategy": lambda run: run(probes.strategy).closest,
     "is Bayes": lambda run: run(probes.strategy).bayes_gap.high < EXACT,
     "reliance": lambda run: [layer.verdict for layer in run(probes.reliance).layers],

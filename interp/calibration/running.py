@@ -36,12 +36,12 @@ def _shown(answer: Any) -> str:
 def print_calibration(seed: int = 1) -> bool:
     """True if every answer is right."""
     outcomes = []
-    print(f"{'':8}{'question':14}{'expected':36}found")
+    print(f"{'':8}{'question':16}{'expected':36}found")
     for case in CASES:
         print(f"\n{case}", flush=True)
         for each in run_case(case, seed):
             mark = "ok" if each.right else "WRONG"
-            print(f"  {mark:6}{each.question:14}{_shown(each.expected):34}  {_shown(each.found)}")
+            print(f"  {mark:6}{each.question:16}{_shown(each.expected):34}  {_shown(each.found)}")
             outcomes.append(each.right)
     print(f"\n{sum(outcomes)} of {len(outcomes)} answers are right, on {len(CASES)} models.")
     return all(outcomes)

@@ -1,7 +1,7 @@
 """Every hand-built model by name, with the source that it is built for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -118,6 +118,7 @@ CATALOGUE = {
     "duplicate-token": _first_order(decoys.duplicate_token),
     "latest-match": _first_order(decoys.latest_match),
     "disconnected": _first_order(decoys.disconnected),
+    "negative-image": replace(_first_order(decoys.negative_image), options=()),
     "redundant": _first_order(decoys.redundant),
     "padded": _first_order(decoys.padded),
     "lags-1-3": _Entry(_lags_1_3, ("states",)),

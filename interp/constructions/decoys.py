@@ -42,6 +42,19 @@ def latest_match(bench: Workbench) -> Features:
     return bench.head(1, bench.token, query=query, key=previous, by_lag=recency)
 
 
+def negative_image(bench: Workbench) -> Features:
+    """Counts bigrams of two states, roughly, with no previous-token head and no induction pattern.
+
+    The first head averages the last 16 tokens, except the previous one. The second avoids keys
+    whose average is like the query. The constants were fitted to the add-one counter, and rounded.
+    """
+    sign = bench.token @ np.array([[-1.0], [1.0]])
+    window = {lag: np.log(1 - lag / 16) for lag in range(16) if lag != 1}
+    average = bench.head(0, sign, by_lag=bench.at_lags(window))
+    found = bench.head(1, sign - 0.8 * average, query=-1.7 * sign, key=average)
+    return (11.5 * found + 1.25 * sign) @ np.array([[0.0, 1.0]])
+
+
 def disconnected(bench: Workbench) -> Features:
     """All of `counter`, except that nothing reads its output."""
     return 0 * counter(bench, [1])
