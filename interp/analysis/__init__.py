@@ -10,10 +10,11 @@ from interp.analysis.attention_records import (
 )
 from interp.analysis.effort import FEW_TOKENS, KEPT_HEADS, KEPT_WINDOW, held_out
 from interp.analysis.history import History
-from interp.analysis.insides import INSIDES
+from interp.analysis.insides import CARRIERS, INSIDES
 from interp.analysis.probing import Analysis, analyse
 
 __all__ = [
+    "CARRIERS",
     "FEW_TOKENS",
     "INSIDES",
     "KEPT_HEADS",

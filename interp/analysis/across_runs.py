@@ -11,7 +11,7 @@ import probes
 from interp.analysis.attention_records import AttentionRecord, windows_of
 from interp.analysis.effort import KEPT_HEADS, KEPT_SEQUENCES, for_checkpoints, held_out
 from interp.analysis.history import key_steps
-from interp.runs import CPU, InMemory, Run, as_run
+from interp.runs import CPU, InMemory, Run, as_run, same_source, source_name
 from probes import Batch, InputError, Result
 from probes.behaviour import StrategyResult
 from probes.core import as_tokens, columns
@@ -93,13 +93,16 @@ def compare(models: Mapping[str, Any], batch: Batch | None = None) -> Comparison
 def _common_batch(runs: list[Run], contexts: list[int | None]) -> Batch:
     if not runs:
         raise InputError("No run is given, so pass the batch to compare on.")
-    if len(found := sorted({str(run.source) for run in runs})) > 1:
-        raise InputError(
-            f"The runs have different sources ({'; '.join(found)}), so pass the batch to "
-            "compare on."
-        )
+    # An inferred source is a finding about one model, and no reason to refuse.
+    first, *others = [run for run in runs if not run.infers_source] or runs[:1]
+    for other in others:
+        if not same_source(first.source, other.source, first.states):
+            raise InputError(
+                f"The runs have different sources ({source_name(first.source)} in {first.path}; "
+                f"{source_name(other.source)} in {other.path}), so pass the batch to compare on."
+            )
     length = min([run.length for run in runs] + [each for each in contexts if each])
-    return held_out(runs[0].source, runs[0].states, length)
+    return held_out(first.source, first.states, length)
 
 
 def record_attention(

@@ -35,6 +35,7 @@ class Effort:
 
     is_large: bool = False
     sequences: int | None = None
+    for_algorithm: int | None = None
     for_patterns: int | None = None
     for_ablation: int | None = None
     for_reliance: int | None = None
@@ -46,7 +47,7 @@ class Effort:
         return Note(
             f"The model is large. All {heads} heads' patterns are scored, but only the top "
             f"{self.ablated_heads} candidates are ablated, on {self.for_ablation} sequences. "
-            f"Reliance is measured on {self.for_reliance}, and no circuit is sought."
+            f"Reliance is measured on {self.for_reliance}, and no carriers or circuit are sought."
         )
 
 
@@ -62,6 +63,7 @@ def effort_for(model: Predictor, length: int, sequences: int | None) -> Effort:
     return Effort(
         is_large=True,
         sequences=count,
+        for_algorithm=max(few, 16),
         for_patterns=max(few, 16),
         for_ablation=few,
         for_reliance=fewer,

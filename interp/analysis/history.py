@@ -1,15 +1,17 @@
 """What is measured at earlier checkpoints."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 import probes
 from interp.analysis.attention_records import Patterns, windows_of
-from interp.analysis.effort import FEW_TOKENS, KEPT_SEQUENCES, KEY_STEPS, for_checkpoints
-from probes import Batch
+from interp.analysis.effort import FEW_TOKENS, KEPT_SEQUENCES, KEY_STEPS, Effort, for_checkpoints
+from interp.analysis.setting import Setting
+from probes.behaviour import AlgorithmResult, Phase
+from probes.core import counter_order
 from probes.models import Model, inspectable_for
 from probes.timelines import Timeline
 
@@ -18,22 +20,32 @@ _EVENT_REACH = 4
 
 @dataclass(frozen=True)
 class History:
-    """The timeline covers every checkpoint; `reliance` and `patterns` only the key `steps`."""
+    """The timeline covers every checkpoint; `reliance` and `patterns` only the key `steps`.
+
+    `verdicts` has, for each phase that is named after a counter, the algorithm at its best.
+    """
 
     timeline: Timeline
+    verdicts: Mapping[Phase, AlgorithmResult]
     steps: list[int]
     reliance: pd.DataFrame | None
     sequences: int
     patterns: dict[int | None, Patterns]
 
+    def is_only_nearest(self, phase: Phase) -> bool:
+        """The phase is named after a counter, and the model does not count like it."""
+        return phase in self.verdicts and not self.verdicts[phase].counts_like(phase.strategy)
+
 
 def trace(
     model_at: Callable[[int], Model],
     steps: Sequence[int],
-    batch: Batch,
+    setting: Setting,
+    effort: Effort,
     heads: Sequence[tuple[int, int]],
     with_reliance: bool,
 ) -> History:
+    batch = setting.batch
     checkpoints = ((step, model_at(step)) for step in steps)
     timeline = probes.transitions(checkpoints, for_checkpoints(batch, len(steps)))
     chosen, few = key_steps(timeline), batch[: max(8, FEW_TOKENS // batch.length)]
@@ -45,7 +57,26 @@ def trace(
             frames.append(probes.reliance(model, few).to_frame().assign(step=step))
         if heads:
             patterns[step] = windows_of(model, batch[:KEPT_SEQUENCES], heads)
-    return History(timeline, chosen, pd.concat(frames) if frames else None, len(few), patterns)
+    verdicts = {
+        phase: probes.algorithm(
+            model_at(_best_step(timeline, phase)), setting.home, sequences=effort.for_algorithm
+        )
+        for phase in timeline.phases
+        if counter_order(phase.strategy) is not None
+    }
+    reliance = pd.concat(frames) if frames else None
+    return History(timeline, verdicts, chosen, reliance, len(few), patterns)
+
+
+def _best_step(timeline: Timeline, phase: Phase) -> int:
+    """Where the model is nearest to the phase's strategy; in the last phase, how it ends."""
+    if phase.end == timeline.steps[-1]:
+        return phase.end
+    steps = zip(timeline.steps, timeline.kl, strict=True)
+    inside = {
+        step: kl[phase.strategy].value for step, kl in steps if phase.start <= step <= phase.end
+    }
+    return min(inside, key=inside.__getitem__)
 
 
 def key_steps(timeline: Timeline, count: int = KEY_STEPS) -> list[int]:

@@ -7,9 +7,11 @@ from typing import TypeVar
 import probes
 from interp.analysis.attention_records import notable
 from interp.analysis.effort import LARGE_STATES, Effort
+from interp.analysis.setting import Setting
 from probes import Batch
 from probes.core import Note, OutOfScope, iid_tokens
 from probes.mechanism import (
+    CarriersResult,
     CircuitResult,
     CountingResult,
     InductionResult,
@@ -24,12 +26,15 @@ R = TypeVar("R")
 INSIDES = "insides"
 """The topic of the note that says why a model got the behavioural probes alone."""
 
+CARRIERS = "search for carriers"
+
 
 @dataclass(frozen=True)
 class Insides:
     """What the probes found inside the model. A note says why any of them is None."""
 
     induction: InductionResult | None = None
+    carriers: CarriersResult | None = None
     reliance: RelianceResult | None = None
     counting: CountingResult | None = None
     circuit: CircuitResult | None = None
@@ -46,7 +51,9 @@ def unless_refused(
         return None
 
 
-def look_inside(model: Inspectable, batch: Batch, effort: Effort, notes: list[Note]) -> Insides:
+def look_inside(model: Inspectable, setting: Setting, effort: Effort, notes: list[Note]) -> Insides:
+    batch = setting.batch
+
     def first(count: int | None) -> Batch:
         return batch if count is None else batch[:count]
 
@@ -54,6 +61,11 @@ def look_inside(model: Inspectable, batch: Batch, effort: Effort, notes: list[No
         if effort.is_large:
             raise OutOfScope("The model is too large for a report to search it.")
         return probes.circuit(model, batch)
+
+    def find_carriers() -> CarriersResult:
+        if effort.is_large:
+            raise OutOfScope("The model is too large for a report to patch every head.")
+        return probes.carriers(model, setting.home)
 
     if effort.is_large:
         notes.append(effort.note(len(model.heads)))
@@ -73,6 +85,7 @@ def look_inside(model: Inspectable, batch: Batch, effort: Effort, notes: list[No
     notes += reliance.notes if reliance else ()
     return Insides(
         induction=heads,
+        carriers=unless_refused(notes, CARRIERS, find_carriers, prominent=not effort.is_large),
         reliance=reliance,
         counting=unless_refused(
             notes, "test of counting", lambda: _counting(model, batch, heads, effort)

@@ -21,11 +21,12 @@ from interp.analysis.effort import (
 )
 from interp.analysis.history import History, trace
 from interp.analysis.insides import INSIDES, Insides, look_inside, unless_refused
+from interp.analysis.setting import Setting, setting_for
 from interp.models import checked_device
-from interp.runs import DEFAULT_LENGTH, InMemory, ModelFactory, Run, StoredSample, open_run
-from interp.sources import MarkovSource, as_source
+from interp.runs import DEFAULT_LENGTH, InMemory, ModelFactory, Run, open_run, source_name
+from interp.sources import MarkovSource, as_source, infer_source
 from probes import Batch, Estimate, InputError
-from probes.behaviour import ClosedForm, StrategyResult, losses_by_position
+from probes.behaviour import AlgorithmResult, ClosedForm, StrategyResult, losses_by_position
 from probes.core import LossGain, Note, OutOfScope
 from probes.mechanism import HeadCounting, HeadResult
 from probes.models import Inspectable, Predictor, as_predictor, check_states, predictor_for
@@ -43,8 +44,9 @@ class Analysis:
     step: int | None
     source: Any
     has_runs_source: bool
-    batch: Batch
+    setting: Setting
     notes: tuple[Note, ...]
+    algorithm: AlgorithmResult
     strategy: StrategyResult
     loss_gain: Estimate
     losses: pd.DataFrame
@@ -54,13 +56,20 @@ class Analysis:
     attention: AttentionRecord | None
 
     @property
+    def batch(self) -> Batch:
+        return self.setting.batch
+
+    @property
     def timeline(self) -> Timeline | None:
         return None if self.history is None else self.history.timeline
 
     @property
     def source_name(self) -> str:
-        is_named = isinstance(self.source, MarkovSource | StoredSample)
-        return str(self.source) if is_named else type(self.source).__name__
+        return "Batch" if isinstance(self.source, Batch) else source_name(self.source)
+
+    def carries(self, head: HeadResult) -> int | None:
+        found = self.insides.carriers
+        return None if found is None else found.carries(head.layer, head.head)
 
     @property
     def assumptions(self) -> list[str]:
@@ -91,12 +100,8 @@ def analyse(
     notes = _model_notes(run, factory, source, length)
     has_runs_source = run is not None and source is None
     if run is not None:
-        source = run.source if source is None else source
+        source = run.source if source is None and not run.infers_source else source
         length = run.length if length is None else length
-    if source is None:
-        raise InputError(
-            "A bare model needs a source to be probed on, such as 'binary:p=0.2,q=0.3'."
-        )
     if length is not None and length < 2:
         raise InputError(f"The length must be at least 2, not {length}.")
     model = as_predictor(factory.model(factory.steps[-1], place, length), length)
@@ -105,10 +110,15 @@ def analyse(
         notes.append(
             Note(f"The model is taken to have been trained at length {length} or more.", "length")
         )
-    model, batch, effort = _prepare(model, source, length, sequences, notes)
-    insides = (
-        look_inside(model, batch, effort, notes) if isinstance(model, Inspectable) else Insides()
-    )
+    if source is None:
+        inferred = infer_source(model, length)
+        source = inferred.source
+        notes = [inferred.note, *(note for note in notes if note.topic != "source")]
+    model, setting, effort = _prepare(model, run, source, length, sequences, notes)
+    batch, insides = setting.batch, Insides()
+    verdict = probes.algorithm(model, setting.home, sequences=effort.for_algorithm)
+    if isinstance(model, Inspectable):
+        insides = look_inside(model, setting, effort, notes)
     kept = notable(insides.induction, KEPT_HEADS) if insides.induction else []
     heads = [(head.layer, head.head) for head in kept]
     history = None
@@ -118,7 +128,8 @@ def analyse(
         history = trace(
             lambda step: model if step == last else earlier(step),
             factory.steps,
-            batch,
+            setting,
+            effort,
             heads,
             with_reliance,
         )
@@ -129,8 +140,9 @@ def analyse(
         step=factory.steps[-1] if factory.has_steps else None,
         source=source,
         has_runs_source=has_runs_source,
-        batch=batch,
+        setting=setting,
         notes=tuple(notes),
+        algorithm=verdict,
         strategy=probes.strategy(model, batch),
         loss_gain=insides.reliance.gain
         if insides.reliance
@@ -165,8 +177,13 @@ def _default_length(model: Predictor) -> int:
 
 
 def _prepare(
-    model: Predictor, source: Any, length: int, sequences: int | None, notes: list[Note]
-) -> tuple[Predictor, Batch, Effort]:
+    model: Predictor,
+    run: Run | None,
+    source: Any,
+    length: int,
+    sequences: int | None,
+    notes: list[Note],
+) -> tuple[Predictor, Setting, Effort]:
     """The model, with its insides if it has them; the held-out batch; and what it can afford."""
     if isinstance(source, MarkovSource):
         check_states(model, source.states, length)
@@ -178,21 +195,9 @@ def _prepare(
         notes.append(Note(f"{reason} Those sections are left out.", INSIDES))
     effort = effort_for(model, length, sequences)
     batch = held_out(source, states, length, effort.sequences)
-    notes += _source_notes(batch)
-    return predictor_for(model, batch), batch, effort
-
-
-def _source_notes(batch: Batch) -> list[Note]:
-    texts = []
-    if batch.order is None:
-        texts.append(
-            "The source does not give its order, so counters are tried only up to the trigram."
-        )
-    if batch.bayes_law is None:
-        texts.append("The source's Bayes law is unknown, so there is no Bayes gap or floor.")
-    elif not batch.bayes_exact:
-        texts.append("The source's Bayes law is approximate, and so are the Bayes gap and floor.")
-    return [Note(text) for text in texts]
+    model, setting = predictor_for(model, batch), setting_for(batch, source, run)
+    notes += setting.notes
+    return model, setting, effort
 
 
 def _attention(

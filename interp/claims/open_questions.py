@@ -29,7 +29,7 @@ def _judge(found: Evidence) -> Outcome:
             Check(what, discounts, high=0.99)
             if hazard
             else Check(what, discounts, low=0.995, reference="1", control=True),
-            Check(f"{name}: unexplained, nats", [form.unexplained.value for form in forms]),
+            Check(f"{name}: unexplained, nats", [form.mixture_unexplained.value for form in forms]),
         ]
     return Outcome(checks, {"sparse": figures.curves(found.tables["sparse"])})
 

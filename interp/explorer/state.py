@@ -13,7 +13,7 @@ from interp.sources import MarkovSource
 from interp.views import attention_data
 from interp.views.style import colour_of
 from probes import Batch, InputError
-from probes.core import divergence, draw, reference_laws, window
+from probes.core import BAYES, divergence, draw, reference_laws, window
 from probes.mechanism import Ablator
 from probes.models import Hook, Inspectable, Part, inspectable_for, parse_parts
 
@@ -91,7 +91,8 @@ def _predictors(model: Inspectable, batch: Batch, hooks: list[Hook]) -> list[dic
     laws = {"model": log_probs.exp()}
     if hooks:
         laws["uncut model"] = model.log_probs(batch.tokens).exp()
-    laws |= reference_laws(batch) | ({} if batch.bayes_law is None else {"Bayes": batch.bayes_law})
+    laws |= {name: law for name, law in reference_laws(batch).items() if name != BAYES}
+    laws |= {} if batch.bayes_law is None else {"Bayes": batch.bayes_law}
     starts, size = window_starts(batch.length), KEPT_WINDOW
     return [
         {

@@ -1,13 +1,21 @@
 """The findings as JSON. Keys are a public contract: add to them, never rename."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from interp.analysis import Analysis
+from interp.analysis import Analysis, History
 from probes import Estimate
-from probes.behaviour import ClosedForm
+from probes.behaviour import AlgorithmResult, ClosedForm, SoftForm
 from probes.core import window
-from probes.mechanism import AblationResult, CircuitResult, Formation, HeadCounting, HeadResult
+from probes.mechanism import (
+    AblationResult,
+    CarriersResult,
+    CircuitResult,
+    Formation,
+    HeadCounting,
+    HeadResult,
+)
 
 FORMAT = 1
 
@@ -28,11 +36,13 @@ def findings(analysis: Analysis) -> dict[str, Any]:
             "length": batch.length,
             "first_scored_position": window(batch.length).start,
         },
+        "algorithm": _algorithm(analysis.algorithm),
         "loss": _estimate(strategy.loss),
         "bayes_gap": _estimate(strategy.bayes_gap),
         "gain": _estimate(analysis.loss_gain),
         "strategy": {
             "closest": strategy.closest,
+            "explained": _estimate(strategy.explained),
             "rivals": list(strategy.rivals),
             "kl": {name: _estimate(kl) for name, kl in strategy.kl.items()},
         },
@@ -41,14 +51,17 @@ def findings(analysis: Analysis) -> dict[str, Any]:
         else [],
         "heads": [
             _head(head, formed.get((head.layer, head.head)), analysis.counting_of(head))
+            | {"carries": analysis.carries(head)}
             for head in induction or ()
         ],
         "matching_heads": {
             "ablation": _ablation(induction.together if induction else None),
             "control": _ablation(induction.control if induction else None),
         },
+        "carriers": None if insides.carriers is None else _carriers(insides.carriers),
         "circuit": None if insides.circuit is None else _circuit(insides.circuit),
         "closed_form": None if analysis.closed_form is None else _closed_form(analysis.closed_form),
+        "phases": [] if analysis.history is None else _phases(analysis.history),
         "transitions": [
             {
                 "from": each.before,
@@ -67,6 +80,52 @@ def _estimate(estimate: Estimate | None) -> dict[str, float] | None:
     return None if estimate is None else asdict(estimate)
 
 
+def _table(table: Mapping[tuple[str, ...], Sequence[float]], name: str) -> list[dict[str, Any]]:
+    return [{"context": list(context), name: list(row)} for context, row in table.items()]
+
+
+def _algorithm(found: AlgorithmResult) -> dict[str, Any]:
+    return {
+        "kind": found.kind,
+        "order": found.order,
+        "lags": None if found.lags is None else list(found.lags),
+        "certain": found.certain,
+        "doubts": list(map(str, found.notes)),
+        "nearest": found.nearest,
+        "explained": _estimate(found.explained),
+        "counting": _estimate(found.counting),
+        "slope": _estimate(found.slope),
+        "variation": _estimate(found.variation),
+        "candidates": {name: _estimate(share) for name, share in found.candidates.items()},
+        "table": None if found.table is None else _table(found.table, "law"),
+    }
+
+
+def _phases(history: History) -> list[dict[str, Any]]:
+    return [
+        asdict(phase)
+        | {"counts": not history.is_only_nearest(phase) if phase in history.verdicts else None}
+        for phase in history.timeline.phases
+    ]
+
+
+def _carriers(found: CarriersResult) -> dict[str, Any]:
+    image = found.negative_image
+    return {
+        "order": found.order,
+        "heads": list(map(_place, found.heads)),
+        "restored": _estimate(found.restored),
+        "ablation": _ablation(found.ablation),
+        "negative_image": None
+        if image is None
+        else asdict(image) | {"heads": list(map(_place, image.heads))},
+    }
+
+
+def _place(head: tuple[int, int]) -> dict[str, Any]:
+    return {"layer": head[0], "head": head[1]}
+
+
 def _head(
     head: HeadResult, formed: Formation | None, counting: HeadCounting | None
 ) -> dict[str, Any]:
@@ -79,6 +138,8 @@ def _head(
         "gains": [_estimate(gain) for gain in head.gains],
         "lags": list(head.lags.attention),
         "dominant_lag": head.lags.dominant,
+        "reads": list(head.reads),
+        "skips": list(head.skips),
         "lag_ratio": _estimate(head.lags.ratio),
         "lag_fit": head.lags.fit,
         "formed": None if formed is None else formed.step,
@@ -103,12 +164,9 @@ def _ablation(cut: AblationResult | None) -> dict[str, Any] | None:
 
 
 def _circuit(circuit: CircuitResult) -> dict[str, Any]:
-    def place(head: tuple[int, int]) -> dict[str, Any]:
-        return {"layer": head[0], "head": head[1]}
-
     return {
         "heads": [
-            place(head) | {"backups": [place(other) for other in circuit.backups.get(head, ())]}
+            _place(head) | {"backups": [_place(other) for other in circuit.backups.get(head, ())]}
             for head in circuit.heads
         ],
         "mlps": list(circuit.mlps),
@@ -135,4 +193,12 @@ def _closed_form(form: ClosedForm) -> dict[str, Any]:
         ],
         "unexplained": _estimate(form.unexplained),
         "null": _estimate(form.null),
+        "best": form.best,
+        "mixture_unexplained": _estimate(form.mixture_unexplained),
+        "soft": None if form.soft is None else _soft_form(form.soft),
     }
+
+
+def _soft_form(form: SoftForm) -> dict[str, Any]:
+    betas = list(map(_estimate, form.betas))
+    return asdict(form) | {"betas": betas, "table": _table(form.table, "logits")}

@@ -103,7 +103,8 @@ def build(
     Args:
         subject: A run or a path to one; any module or function from token ids to logits; or
             `{step: model}`, which gives the phases too.
-        source: A spec, a source or a `Batch` to probe on. A run has its own.
+        source: A spec, a source or a `Batch` to probe on. A run has its own, and any other
+            model's is inferred from its predictions.
         length: Of the held-out sequences. By default the training length, or else 100.
         sequences: How many; by default up to 256.
         device: Where a run's models are put: "cpu", "cuda", "cuda:N" or "mps". A model in memory

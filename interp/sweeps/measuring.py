@@ -54,6 +54,10 @@ def _measure(run: Run, source: Any) -> list[Row]:
     rows = list(_over_training(probes.transitions(checkpoints, batch)))
     strategy, reliance = probes.strategy(model, batch), probes.reliance(model, batch)
     heads = probes.induction(model, batch)
+    if source is run.source:
+        verdict = probes.algorithm(model, batch)
+        label = verdict.kind if verdict.certain else f"{verdict.kind} (uncertain)"
+        rows.append(_row(last, "algorithm", verdict.order, label))
     rows += [_row(last, "bayes gap", strategy.bayes_gap), _row(last, "gain", reliance.gain)]
     for layer in reliance.layers:
         name = f"layer {layer.layer}"

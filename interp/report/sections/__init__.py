@@ -11,7 +11,7 @@ def sections_of(analysis: Analysis) -> list[Section]:
     """Without the model's insides, a note at the top of the page says what is missing and why."""
     inside = _INSIDE if analysis.has_insides else ()
     first, last = (
-        (behaviour.phases, behaviour.strategy),
+        (behaviour.algorithm, behaviour.phases, behaviour.strategy),
         (behaviour.closed_form, provenance.provenance),
     )
     return [section(analysis) for section in (*first, *inside, *last)]

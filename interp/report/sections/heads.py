@@ -3,12 +3,13 @@
 from functools import partial
 from typing import Any
 
-from interp.analysis import Analysis, notable
+from interp.analysis import CARRIERS, Analysis, notable
 from interp.report.formats import NONE, fraction, nats
 from interp.report.layout import Figure, Item, Section, Table, chart, downloads
 from interp.views import head_plots
 from interp.views.attention_view import attention_iframe, attention_svg, attention_table
 from interp.views.caps import HEAD_PANELS, HEAD_ROWS, LAG_HISTORIES
+from probes.core import name_lags
 from probes.mechanism import MATCH_THRESHOLD, HeadResult, InductionResult
 
 _NO_HEADS = "The model has no attention heads."
@@ -18,7 +19,12 @@ def heads(analysis: Analysis) -> Section:
     result = analysis.insides.induction
     if result is None or not result.heads:
         return Section("heads", "Heads", [_NO_HEADS])
-    items = [*_tables(analysis, result), *_figures(result), _history(analysis, result)]
+    items = [
+        *_tables(analysis, result),
+        *_carriers(analysis),
+        *_figures(result),
+        _history(analysis, result),
+    ]
     return Section("heads", "Heads", items)
 
 
@@ -29,7 +35,8 @@ def _row(head: HeadResult) -> list[Any]:
         f"{head.order}{'' if head.certain else ' (uncertain)'}",
         ", ".join(map(str, head.matches)) or NONE,
         fraction(head.gains[0], "not measurable"),
-        NONE if lags.dominant is None else f"{lags.dominant} ({lags.peak.value:.0%})",
+        name_lags(head.reads) if head.reads else NONE,
+        name_lags(head.skips) if head.skips else NONE,
         NONE if lags.ratio is None else f"{lags.ratio.value:.2f} (R² {lags.fit:.2f})",
         *(["not ablated", NONE] if cut is None else [cut.closest, nats(cut.loss_increase)]),
     ]
@@ -39,7 +46,7 @@ def _tables(analysis: Analysis, result: InductionResult) -> list[Item]:
     counting = analysis.insides.counting
     listed = [h for h in result if len(result.heads) <= HEAD_ROWS or h.matches or h.ablation]
     rest = "" if len(listed) == len(result.heads) else " The heads left out match nothing."
-    header = ["head", "order", "matches", "gain at lag 1", "dominant lag", "ratio a lag"]
+    header = ["head", "order", "matches", "gain at lag 1", "reads", "skips", "ratio a lag"]
     groups = {"all that match": result.together, "control: as many others": result.control}
     tables = [
         Table(
@@ -72,6 +79,34 @@ def _tables(analysis: Analysis, result: InductionResult) -> list[Item]:
         ),
     ]
     return [table for table in tables if table.rows]
+
+
+def _carriers(analysis: Analysis) -> list[Item]:
+    if (found := analysis.insides.carriers) is None:
+        return [analysis.why_left_out(CARRIERS)]
+    items: list[Item] = []
+    if found.shares:
+        rows = [
+            ["{}.{}".format(*head), found.carries(*head) or NONE, fraction(share)]
+            for head, share in found.shares.items()
+        ]
+        caption = (
+            "Two fresh chains differ only in their counts of this order. The share is how much of "
+            "that difference comes back when this head's output at the last position is patched."
+        )
+        items.append(Table(["head", "carries counts of order", "share restored"], rows, caption))
+    if (image := found.negative_image) is not None:
+        edits = {"hole filled": image.filled, "control: a new hole": image.control}
+        items.append(
+            Table(
+                ["attention pattern", "lag", "closest then", "loss increase, nats"],
+                [[name, e.lag, e.closest, nats(e.loss_increase)] for name, e in edits.items()],
+                "In a negative-image circuit, filling the hole costs the counts, and a new hole "
+                f"elsewhere does not. Here that is {'' if image.confirmed else 'not '}confirmed.",
+            )
+        )
+    start = "" if found.heads else "No head is said to carry counts. "
+    return [*items, *(f"{start}{note}" for note in found.notes)]
 
 
 def _figures(result: InductionResult) -> list[Item]:

@@ -5,7 +5,7 @@ from functools import partial
 from interp.analysis import Analysis
 from interp.report.formats import nats
 from interp.report.layout import Item, Section, Table, chart
-from interp.report.sentences.mechanism import short_role
+from interp.report.sentences.heads import short_role
 from interp.views import table_plots
 from interp.views.circuit_diagram import circuit_diagram
 from probes.mechanism import TokenTables
@@ -22,7 +22,10 @@ def circuit(analysis: Analysis) -> Section:
     )
     if not found.without:
         return Section("circuit", "Circuit", [f"The circuit is empty. {summary}"])
-    roles = {f"head {head.name}": short_role(head) for head in analysis.insides.induction or ()}
+    roles = {
+        f"head {head.name}": short_role(head, analysis.carries(head))
+        for head in analysis.insides.induction or ()
+    }
     diagram = chart(
         "The circuit",
         partial(circuit_diagram, found, roles=roles),
@@ -44,9 +47,10 @@ def tables(analysis: Analysis) -> Section:
         return Section("tables", title, [analysis.why_left_out("table of tokens")])
     if not found:
         return Section("tables", title, ["The model has no attention heads."])
-    items = [
-        item for each in found for item in _of_head(each, short_role(heads[each.layer, each.head]))
-    ]
+    items: list[Item] = []
+    for each in found:
+        head = heads[each.layer, each.head]
+        items += _of_head(each, short_role(head, analysis.carries(head)))
     if len(found) < len(heads.heads):
         items.insert(0, f"These are for the {len(found)} head(s) of most effect.")
     return Section("tables", title, items)

@@ -1,14 +1,14 @@
 """The findings in plain sentences. Each claims only what was measured."""
 
 from interp.analysis import Analysis
-from interp.report.sentences import behaviour, mechanism
+from interp.report.sentences import algorithm, heads, paths, timing
 from interp.report.sentences.answer import Answer
 
 
 def answers(analysis: Analysis) -> list[Answer]:
     return [
-        behaviour.algorithm(analysis),
-        mechanism.heads(analysis),
-        mechanism.reliance(analysis),
-        behaviour.timing(analysis),
+        algorithm.algorithm(analysis),
+        heads.heads(analysis),
+        paths.reliance(analysis),
+        timing.timing(analysis),
     ]

@@ -15,7 +15,5 @@ class Answer:
     evidence: Mapping[str, str]
 
 
-def series(words: Sequence[object], last: str = "and") -> str:
-    """As in "a, b and c"."""
-    *others, final = map(str, words)
-    return f"{', '.join(others)} {last} {final}" if others else final
+def unexamined(question: str, reason: str) -> Answer:
+    return Answer(question, "That was not measured.", [reason], [], {})
