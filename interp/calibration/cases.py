@@ -144,7 +144,8 @@ CASES = (
         "latest-match",
         {
             "is Bayes": False,
-            "algorithm": "unexplained",
+            # Copying is none of the kinds, and the latest match is nearly always a recent token.
+            "algorithm": "uncertain",
             "orders": {"1.0": 1},
             "mechanism": {"1.0": "copies"},
             "circuit": ["0.0", "1.0"],

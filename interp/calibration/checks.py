@@ -37,7 +37,7 @@ def _name(head: Any) -> str:
 def _algorithm(run: Run) -> str:
     found = run(probes.algorithm)
     order = "" if found.order is None else f" {found.order}"
-    return f"{found.kind}{order}{'' if found.certain else ' (uncertain)'}"
+    return f"{found.kind}{order}" if found.certain else "uncertain"
 
 
 def _negative_image(run: Run) -> bool:

@@ -22,7 +22,7 @@ _REPEATS = 16
 class Lookup:
     """`explained` is held out, and is that of the trial on which the table does worst.
 
-    It `fades` if each lag matters less than the one before, and the next one still does.
+    It `fades` if the lag after its last still matters, by a tenth as much as the last.
     """
 
     order: int
@@ -39,7 +39,7 @@ def fit_lookup(trials: Sequence[Trial]) -> Lookup:
     parts = np.split(tables[order], np.cumsum([len(each.tokens) for each in trials])[:-1])
     shares = [trial.explained(part) for trial, part in zip(trials, parts, strict=True)]
     gains = -np.diff(left[: order + 2])
-    fades = 1 < order < len(gains) and (np.diff(gains) < 0).all() and gains[-1] > gains[-2] / 10
+    fades = 1 < order < len(gains) and gains[-1] > gains[-2] / 10
     return Lookup(order, min(filter(None, shares), key=float, default=None), bool(fades))
 
 

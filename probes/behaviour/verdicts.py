@@ -194,9 +194,9 @@ def _looks_up_or_infers(evidence: Evidence, strategy: Supplied | None) -> Verdic
             tie = f"{strategy.name} is nearly a table of order {lookup.order}"
             return _inference(strategy, f"Inference and a table cannot be told apart: {tie}.")
     doubts = TABLE_EXPLAINS.doubts("The share that its table explains", lookup.explained)
-    if lookup.fades and evidence.batch.bayes_law is None:
+    if lookup.fades and not any(each.is_table for each in evidence.supplied):
         doubts += (
-            "Its memory fades rather than ends, as in inference over a hidden chain. Without that "
-            "chain's Bayes law, the two cannot be told apart.",
+            "Its memory fades rather than ends, and it was given no fixed chain to match. Counting "
+            "that forgets, or inference over a hidden chain, looks the same.",
         )
     return Verdict("table", TABLE, lags, doubts)
