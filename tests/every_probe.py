@@ -7,6 +7,7 @@ import pandas as pd
 import probes
 
 BEHAVIOURAL = {
+    "algorithm": partial(probes.algorithm, sequences=16),
     "strategy": probes.strategy,
     "closed_form": probes.closed_form,
     "transitions": lambda model, batch: probes.transitions({0: model, 5: model}, batch),
@@ -14,6 +15,7 @@ BEHAVIOURAL = {
 MECHANISTIC = {
     "reliance": probes.reliance,
     "induction": probes.induction,
+    "carriers": probes.carriers,
     "counting": probes.counting,
     "attribution": probes.attribution,
     "logit_lens": probes.logit_lens,

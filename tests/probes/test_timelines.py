@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+import interp
 import probes
+from interp.constructions import assemble
 from probes.behaviour.phases import find_phases
 
 STEPS = np.arange(0, 1001, 20)
@@ -73,3 +75,11 @@ def test_a_model_that_never_changes_has_no_transition(bundled, batch):
 def test_checkpoints_out_of_order_are_refused(bundled, batch):
     with pytest.raises(probes.InputError, match="in order"):
         probes.transitions([(5, bundled.model()), (2, bundled.model())], batch[:4])
+
+
+def test_a_heads_order_is_not_capped():
+    model, source = assemble("counter", order=6, length=32)
+    blank = interp.build_model(2, 32, layers=2, heads=[6, 1], width=6)
+    unordered = probes.Batch.from_tokens(source.sample(16, 32, 0).tokens, 2)
+    timeline = probes.transitions({0: blank, 10: model}, unordered)
+    assert "order-6 induction" in {each.role for each in timeline.formations}

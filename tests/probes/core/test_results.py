@@ -4,7 +4,7 @@ import pytest
 from probes import InputError, bootstrap
 
 
-@pytest.mark.parametrize("count", [8, 128])
+@pytest.mark.parametrize("count", [3, 5, 8, 128])
 def test_the_interval_of_a_ratio_covers_the_truth_about_95_times_in_100(count):
     rng = np.random.default_rng(0)
     samples = rng.normal([[2.0], [4.0]], 0.5, size=(400, 2, count))

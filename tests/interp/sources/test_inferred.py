@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import torch
+
+import interp
+from interp.calibration.black_boxes import black_boxes
+from interp.sources import infer_source
+from interp.sources.inferred import OwnSamples
+from probes import Adapter
+from probes.models import as_predictor
+from tests.known import Recurrent
+
+BOXES = {box.name: box for box in black_boxes("tuning")}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("unigram counter", "iid:states=3"),
+        ("counter, little smoothing", "dirichlet:states=3,order=2"),
+        ("sparse counter", "sparse:lags=[1,3]"),
+    ],
+)
+def test_a_counter_is_probed_on_fresh_chains_of_its_order(name, expected):
+    found = infer_source(as_predictor(BOXES[name], 60), 60)
+    assert found.source == interp.source(expected)
+    assert "inferred from the model" in str(found.note)
+
+
+def test_a_table_is_probed_on_its_own_chain():
+    box = BOXES["table, on fresh chains"]
+    batch = infer_source(as_predictor(box, 30), 30).source.sample(8, 30, 0)
+    np.testing.assert_allclose(batch.true_law, box.law(batch.tokens), atol=2e-4)
+
+
+@pytest.mark.parametrize("name", ["parity", "hidden chain's filter", "pool's posterior"])
+def test_any_other_model_is_probed_on_its_own_samples(name):
+    source = infer_source(as_predictor(BOXES[name], 30), 30).source
+    assert isinstance(source, OwnSamples)
+    assert source.sample(4, 30, 0).bayes_law is None
+
+
+def test_own_samples_are_those_drawn_token_by_token():
+    adapter, rng = Adapter(Recurrent()), np.random.default_rng(5)
+    tokens = torch.from_numpy(rng.integers(3, size=(16, 12)))
+    noise = torch.from_numpy(rng.gumbel(size=(16, 11, 3)))
+    for place in range(11):
+        law = adapter.log_probs(tokens)[:, place]
+        tokens[:, place + 1] = (law + noise[:, place]).argmax(-1)
+    assert torch.equal(OwnSamples(as_predictor(adapter, 12), 3).sample(16, 12, 5).tokens, tokens)
