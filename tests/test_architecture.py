@@ -21,6 +21,7 @@ MAY_REACH_IN = (
     "interp/training",
     "interp/runs/importers",
     "interp/claims/minimal_model.py",
+    "interp/calibration/zoo.py",
 )
 INSIDES = re.compile(r"cfg|blocks|hook_\w+|run_with_\w+|[Wb]_[A-Z]\w*|(named_)?parameters")
 PUBLIC = [

@@ -63,7 +63,7 @@ def infer_source(model: Predictor, length: int) -> Inferred:
     else:
         inferred = OwnSamples(model, states)
         how = "It is not clearly a counter or a small table, so it is probed on its own samples."
-    text = f"No source was given, so one was inferred from the model (or set --source). {how}"
+    text = f"The source is unknown, so it was inferred from the model (or set --source). {how}"
     return Inferred(inferred, Note(text, "source"))
 
 

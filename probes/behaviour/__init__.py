@@ -2,7 +2,6 @@
 
 from probes.behaviour.algorithms import AlgorithmResult, algorithm
 from probes.behaviour.formulas import ClosedForm, closed_form
-from probes.behaviour.fresh_chains import first_lags, fresh_chains
 from probes.behaviour.phases import Phase, Transition, crossing, find_phases
 from probes.behaviour.soft_matching import SoftForm
 from probes.behaviour.strategies import (
@@ -15,6 +14,7 @@ from probes.behaviour.strategies import (
     score_strategies,
     strategy,
 )
+from probes.behaviour.unseen_chains import first_lags, fresh_chains
 from probes.behaviour.verdicts import COUNTING, TABLE
 
 __all__ = [

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from probes.behaviour.counters import nearest_counter
-from probes.behaviour.fresh_chains import Lags, first_lags, fresh_chains
 from probes.behaviour.lookups import fit_lookup, table_of
 from probes.behaviour.trials import Trial
+from probes.behaviour.unseen_chains import Lags, first_lags, fresh_chains
 from probes.behaviour.verdicts import Evidence, Kind, decide, supplied_strategies
 from probes.core import (
     MAX_LOOKUP_CELLS,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probes.behaviour.fresh_chains import Lags, first_lags
 from probes.behaviour.trials import Scored, Trial, products
+from probes.behaviour.unseen_chains import Lags, first_lags
 from probes.core import ROUNDING, Batch, Estimate, counter_name, name_lags
 
 _SMOOTHINGS = (1, 1 / 4, 1 / 16, 4)

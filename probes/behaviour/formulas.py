@@ -66,7 +66,7 @@ class ClosedForm(Result):
             after = f" after {' '.join(context)}" if context else ""
             rows |= {f"prior of {s}{after}": p for s, p in zip(self.labels, law, strict=True)}
         if self.soft is not None:
-            rows |= {f"soft: {name}": each for name, each in self.soft.parameters.items()}
+            rows |= {f"soft: {name}": each for name, each in self.soft.coefficients.items()}
             rows |= {"soft: unexplained": self.soft.unexplained}
         rows |= {"mixture: unexplained": self.mixture_unexplained}
         rows |= {"unexplained": self.unexplained, "null": self.null}

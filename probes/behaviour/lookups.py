@@ -7,8 +7,8 @@ from itertools import takewhile
 import numpy as np
 from jaxtyping import Float, Int
 
-from probes.behaviour.fresh_chains import first_lags
 from probes.behaviour.trials import Scored, Trial, group_sums
+from probes.behaviour.unseen_chains import first_lags
 from probes.core import MAX_LOOKUP_ORDER, Estimate
 
 ORDER_TOLERANCE = 0.02

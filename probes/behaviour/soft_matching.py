@@ -52,7 +52,7 @@ class SoftForm:
     unexplained: Estimate
 
     @property
-    def parameters(self) -> dict[str, Estimate]:
+    def coefficients(self) -> dict[str, Estimate]:
         betas = {f"beta at lag {lag}": beta for lag, beta in enumerate(self.betas, start=1)}
         names = ("alpha", "log_weight", "linear_weight", "unigram_weight", "squashing")
         return betas | {name.replace("_", " "): getattr(self, name) for name in names}

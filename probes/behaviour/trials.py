@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import entr
 
-from probes.behaviour.fresh_chains import Lags
+from probes.behaviour.unseen_chains import Lags
 from probes.core import (
     ROUNDING,
     Estimate,

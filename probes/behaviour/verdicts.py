@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from probes.behaviour.counters import Counter, nearest_smoothing
-from probes.behaviour.fresh_chains import Lags, first_lags
 from probes.behaviour.lookups import Lookup, is_table
 from probes.behaviour.trials import Scored, Trial, products, scored
+from probes.behaviour.unseen_chains import Lags, first_lags
 from probes.core import (
     MIN_LOSS_GAIN,
     Batch,

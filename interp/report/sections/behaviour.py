@@ -163,7 +163,7 @@ def closed_form(analysis: Analysis) -> Section:
 
 
 def _soft_form(form: SoftForm) -> list[Item]:
-    rows = [[name, fraction(value)] for name, value in form.parameters.items()]
+    rows = [[name, fraction(value)] for name, value in form.coefficients.items()]
     return [
         "One soft counter describes the model best. An earlier token counts exp(-beta) less for "
         "each lag at which its past differs from the present one, and f is those counts, smoothed "

@@ -65,7 +65,6 @@ def test_mistakes(series):
     for attempt, message in [
         (lambda: interp.timeline(series), "pass the batch"),
         (lambda: interp.compare({"gru": series[0]}), "pass the batch"),
-        (lambda: interp.report.build(series[0]), "needs a source"),
         (lambda: interp.report.build({"early": series[0]}, SOURCE), "step"),
         (lambda: interp.report.build({}, SOURCE), "checkpoint"),
         (lambda: interp.report.build(Recurrent(2, bidirectional=True), SOURCE), "sees the future"),

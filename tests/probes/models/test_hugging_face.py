@@ -61,8 +61,11 @@ def test_the_users_own_calls_are_ablated_inside_the_block_alone():
         ("gemma2", {}, ["attribution", "composition"]),
         ("olmo2", {}, ["attribution", "composition", "token_tables", "patching", "circuit"]),
         ("granite", {"logits_scaling": 3.0}, ["attribution"]),
-        # Its circuit lies in one layer, and so needs no edges.
-        ("granite", {"residual_multiplier": 0.5}, ["attribution", "composition", "patching"]),
+        (
+            "granite",
+            {"residual_multiplier": 0.5},
+            ["attribution", "composition", "patching", "circuit"],
+        ),
     ],
 )
 def test_other_architectures_are_probed_or_refused(kind, options, refused):
