@@ -120,7 +120,7 @@ def explore(
 
 @app.command()
 def calibrate(
-    seed: Annotated[int, Option(metavar="N", min=0, help="Seeds the batches.")] = 1,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Seeds the batches and judging set.")] = 1,
     zoo: Annotated[
         Path | None,
         Option(metavar="DIR", help="Judges trained models instead, and keeps them in this folder."),

@@ -44,9 +44,9 @@ def _changed(law: Strategy, change: Callable[[Any], Any]) -> Strategy:
     return lambda tokens: change(np.asarray(law(tokens)))
 
 
-def black_boxes(which: SetName) -> list[BlackBox]:
+def black_boxes(which: SetName, seed: int = 1) -> list[BlackBox]:
     is_tuning = which == "tuning"
-    states, length, seed = (3, 100, 0) if is_tuning else (4, 64, 7)
+    states, length, seed = (3, 100, 0) if is_tuning else (4, 64, 7 * seed)
     high, lags, deep = (10, (1, 3), 8) if is_tuning else (9, (2, 5), 7)
     hidden = Mess3(0.15, 0.6) if is_tuning else Mess3(0.05, 0.85)
     many, two = source("dirichlet", states=states), source("dirichlet")

@@ -9,10 +9,11 @@ from itertools import cycle, islice, permutations
 from typing import Any
 
 import numpy as np
+import torch
 from jaxtyping import Float
 
 from probes import Adapter
-from probes.core import as_tokens
+from probes.core import Law, Strategy, Tokens, as_tokens
 
 Motif = tuple[int, ...]
 
@@ -28,11 +29,24 @@ class Label:
     orders: Sequence[int | None] = (None,)
 
 
-def label(model: Any, states: int, length: int, has_hidden_state: bool) -> Label | None:
-    """None if the tests do not agree on a kind.
+def label(model: Any, states: int, length: int, hidden_law: Strategy | None = None) -> Label | None:
+    """None if the tests do not agree on a kind, or cannot tell the kinds apart.
 
-    `has_hidden_state`: the training source is a pool, a mixture or a hidden chain.
+    `hidden_law` is the Bayes law of a training source that is a pool, a mixture or a hidden chain.
+    It is the control: on these inputs a large pool's looks like a counter, and some like a table.
     """
+    if hidden_law is None:
+        return _label(model, states, length, has_hidden_state=False)
+
+    def exact(tokens: Tokens) -> Law:
+        return torch.as_tensor(hidden_law(tokens)).clamp(min=1e-12).log()
+
+    if _label(exact, states, length, has_hidden_state=True) != Label("inference"):
+        return None
+    return _label(model, states, length, has_hidden_state=True)
+
+
+def _label(model: Any, states: int, length: int, has_hidden_state: bool) -> Label | None:
     tester = _Tester(Adapter(model), states, length)
     by_ending, by_past = tester.spreads()
     if max(by_ending, by_past) < 0.04:
@@ -88,14 +102,18 @@ class _Tester:
         rows = np.array([self.repeated(motif) for motif in motifs])
         right = np.take_along_axis(self.laws(rows)[:, :-1], rows[:, 1:, None], -1)
         seen = max(0.75 * self.length / len(motifs[0]) - 0.5, 1)
-        gained = right[:, self.length // 2 :].mean() - 1 / self.states
-        return float(gained / ((seen + 1) / (seen + self.states) - 1 / self.states))
+        return self._towards_laplace(right[:, self.length // 2 :].mean(), seen)
+
+    def _towards_laplace(self, chance: float, seen: float) -> float:
+        uniform = 1 / self.states
+        return float((chance - uniform) / ((seen + 1) / (seen + self.states) - uniform))
 
     def counts_a_rare_context(self) -> bool:
         """In "aaaab aaaab", a counter expects a after b. What picks a sticky chain expects b."""
         pairs = list(permutations(range(self.states), 2))
         laws = self.laws([self.repeated((b, a, a, a, a))[::-1] for a, b in pairs])
-        return bool(laws[np.arange(len(pairs)), -1, [a for a, _ in pairs]].mean() > 0.6)
+        chance = laws[np.arange(len(pairs)), -1, [a for a, _ in pairs]].mean()
+        return self._towards_laplace(chance, (self.length - 1) // 5) > _IGNORES
 
     def counts_frequencies(self) -> bool:
         """Two more zeros in every ten raise the chance of zero each time. A pick levels off."""

@@ -40,7 +40,7 @@ class Judgement:
 
 def judge_specimen(specimen: Specimen, model: Any, seed: int = 1) -> Judgement:
     batch = draw(as_source(specimen.source), _SEQUENCES, specimen.length, seed)
-    truth = label(model, batch.states, batch.length, specimen.has_hidden_state)
+    truth = label(model, batch.states, batch.length, specimen.hidden_law)
     found = probes.algorithm(model, batch, seed=seed)
     if specimen.is_recurrent:
         return Judgement(specimen.name, truth, found)
@@ -54,9 +54,9 @@ def judge_box(box: BlackBox, seed: int = 1) -> Judgement:
 
 
 def _judgements(which: SetName, folder: Path, seed: int) -> Iterator[Judgement]:
-    for specimen, training_seed in specimens(which):
-        yield judge_specimen(specimen, specimen.trained(folder, training_seed), seed)
-    for box in black_boxes(which):
+    for specimen, training_seed in specimens(which, seed):
+        yield judge_specimen(specimen, specimen.trained(folder / which, training_seed), seed)
+    for box in black_boxes(which, seed):
         yield judge_box(box, seed)
 
 

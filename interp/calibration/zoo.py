@@ -18,12 +18,10 @@ from torch import Tensor, nn
 from interp.sources import as_source
 from interp.training import train
 from probes import Batch
-from probes.core import Law, Tokens, draw
+from probes.core import Law, Strategy, Tokens, draw
 
 SetName: TypeAlias = Literal["tuning", "judging"]
 Laws: TypeAlias = Float[np.ndarray, "sequence hidden"]
-
-_FIRST_SEEDS = {"tuning": 0, "judging": 1000}
 
 
 @dataclass(frozen=True)
@@ -69,8 +67,14 @@ class Specimen:
     is_recurrent: bool = False
 
     @property
-    def has_hidden_state(self) -> bool:
-        return isinstance(self.source, Mess3) or self.source.startswith(("pool", "mixture"))
+    def hidden_law(self) -> Strategy | None:
+        """The Bayes law, if the source has something to infer."""
+        if isinstance(self.source, Mess3):
+            return self.source.law
+        if not self.source.startswith(("pool", "mixture")):
+            return None
+        functions = draw(as_source(self.source), 2, self.length, 0).strategy_functions
+        return functions.get("pool") or functions["bayes"]
 
     def trained(self, folder: Path, seed: int) -> Any:
         """A transformer is kept in `folder`, and is not trained twice."""
@@ -88,14 +92,14 @@ class Specimen:
         return run.model(self.steps)
 
 
-def specimens(which: SetName) -> list[tuple[Specimen, int]]:
-    """Each model of a set, with its seed."""
+def specimens(which: SetName, seed: int = 1) -> list[tuple[Specimen, int]]:
+    """Each model of a set, with its training seed. Each `seed` gives another judging set."""
 
     def by_set(tuning: Any, judging: Any) -> Any:
         return tuning if which == "tuning" else judging
 
     length, short, width = by_set(100, 80), by_set(48, 40), by_set(16, 24)
-    chain, few, more = by_set(0, 7), by_set(3, 4), by_set(5, 6)
+    chain, few, more = by_set(0, 7 * seed), by_set(3, 4), by_set(5, 6)
     plain = {"width": width}
     with_mlp = {"width": width + 8, "mlp": True, "batch": 32}
     absolute = with_mlp | {"positions": "absolute"}
@@ -141,7 +145,7 @@ def specimens(which: SetName) -> list[tuple[Specimen, int]]:
         Specimen("untrained-absolute", f"{fixed}2", short, 0, absolute),
         Specimen("fair-coin", "binary:p=0.4,q=0.6", short, 300, absolute),
     ]
-    return [(each, _FIRST_SEEDS[which] + index) for index, each in enumerate(zoo)]
+    return [(each, by_set(0, 1000 * seed) + index) for index, each in enumerate(zoo)]
 
 
 class _Recurrent(nn.Module):

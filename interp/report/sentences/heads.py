@@ -122,11 +122,18 @@ def _by_function(
     told, image = [result[head] for head in carriers.heads], carriers.negative_image
     if image is not None and image.confirmed:
         return _carried(carriers), _negative_image(image, carriers)
-    gain = min(float(head.gains[0] or 0) for head in told)
-    pattern = f"It is no induction pattern: the gain at lag 1 is {gain:z.2f}."
-    if gain <= -MATCH_THRESHOLD:
-        pattern = f"Its attention avoids the matches (gain {gain:.2f}), which tells it as much."
-    return _carried(carriers), [pattern, *_others(analysis, result, told)]
+    return _carried(carriers), [_pattern_of(analysis, told), *_others(analysis, result, told)]
+
+
+def _pattern_of(analysis: Analysis, carriers: Sequence[HeadResult]) -> str:
+    if matching := [head for head in carriers if head.matches]:
+        return _head(matching[0], analysis.counting_of(matching[0]))
+    gains = [gain.value for head in carriers for gain in head.gains if gain is not None]
+    if not gains:
+        return "The pattern is not measurable: on random tokens, attention stays near the start."
+    if min(gains) <= -MATCH_THRESHOLD:
+        return f"Its attention avoids the matches (gain {min(gains):.2f}), which tells it as much."
+    return f"It is no induction pattern: the highest gain at any lag is {max(gains):z.2f}."
 
 
 def _negative_image(image: NegativeImage, carriers: CarriersResult) -> list[str]:

@@ -23,7 +23,8 @@ def timing(analysis: Analysis) -> Answer:
         only = _named(history, timeline.phases[0])
         headline = f"There is no transition: the only phase {span} is {only}."
     details += [
-        f"Head {each.layer}.{each.head} formed at step {each.step:.0f} [{each.low}, {each.high}]."
+        f"Head {each.layer}.{each.head} ({each.role}) formed at step {each.step:.0f} "
+        f"[{each.low}, {each.high}]."
         for each in timeline.formations[:DATED_HEADS]
     ]
     return Answer(question, headline, details, _doubts(analysis, history), evidence)

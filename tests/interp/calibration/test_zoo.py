@@ -42,8 +42,15 @@ def test_a_black_box_gets_its_label(name):
 )
 def test_the_labelling_inputs_name_a_black_box(name):
     box = BOXES[name]
-    found = label(box, box.source.states, box.length, has_hidden_state=True)
+    found = label(box, box.source.states, box.length, BOXES["pool's posterior"].law)
     assert (found.kind, list(found.orders)) == (box.label.kind, list(box.label.orders))
+
+
+def test_there_is_no_label_where_the_inputs_would_misname_the_bayes_law():
+    counter = BOXES["counter, on a pool"]
+    for name in ("pool-of-2", "pool-of-64"):
+        specimen = next(each for each, _ in specimens("judging") if each.name == name)
+        assert label(counter, 3, specimen.length, specimen.hidden_law) is None
 
 
 def test_mess3_samples_from_its_law():
@@ -56,7 +63,7 @@ def test_mess3_samples_from_its_law():
 @pytest.mark.parametrize(("order", "status", "mark"), [(0, 0, "1 ok"), (1, 1, "1 WRONG")])
 def test_the_command_fails_on_a_wrong_verdict(order, status, mark, monkeypatch, tmp_path):
     box = replace(BOXES["unigram counter"], label=Label("counts", [order]))
-    monkeypatch.setattr(verdicts, "specimens", lambda which: [])
-    monkeypatch.setattr(verdicts, "black_boxes", lambda which: [box])
+    monkeypatch.setattr(verdicts, "specimens", lambda which, seed: [])
+    monkeypatch.setattr(verdicts, "black_boxes", lambda which, seed: [box])
     result = CliRunner().invoke(app, ["calibrate", "--zoo", str(tmp_path)])
     assert (result.exit_code, mark in result.stdout) == (status, True)

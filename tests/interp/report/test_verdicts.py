@@ -80,6 +80,12 @@ def test_the_negative_image_is_explained():
     assert "disagree" not in summary
 
 
+def test_a_carrier_that_finds_no_match_in_random_tokens_is_not_given_a_gain_of_zero():
+    summary = interp.report.build(*built("constant-depth", count=16, length=128, order=10)).summary
+    assert "Head 2.0 carries the order-10 counts" in summary
+    assert "The pattern is not measurable" in summary
+
+
 def test_a_head_that_shares_lags_is_named_by_them_all():
     summary = interp.report.build(*built("log-depth", count=32, length=32, order=3)).summary
     assert "Head 1.0 reads lags 0 and 2 (100% of its attention) and skips lag 1" in summary
