@@ -6,6 +6,7 @@ Nothing here is shared with `probes.algorithm`: no random chain, no fitted table
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice, permutations
+from math import log
 from typing import Any
 
 import numpy as np
@@ -73,22 +74,24 @@ class _Tester:
     def repeated(self, motif: Motif, ending: Sequence[int] = ()) -> list[int]:
         return [*islice(cycle(motif), self.length - len(ending)), *ending]
 
-    @property
-    def endings(self) -> list[list[int]]:
-        """Stretches of a sequence that holds every short word once."""
-        words = _de_bruijn(self.states, 7 if self.states == 2 else 3) * 2
+    def endings(self, size: int) -> list[list[int]]:
+        """Stretches of a sequence that holds every word of this size once."""
+        words = _de_bruijn(self.states, size) * 2
         return [list(words[start : start + _ENDING]) for start in range(len(words) // 2)]
 
     def spreads(self) -> tuple[float, float]:
         """How far the prediction moves with the last 12 tokens, and with all that came before."""
         pasts = [*((state,) for state in range(self.states)), *_motifs(self.states, 1)]
-        rows = [self.repeated(past, ending) for past in pasts for ending in self.endings]
+        endings = self.endings(7 if self.states == 2 else 3)
+        rows = [self.repeated(past, ending) for past in pasts for ending in endings]
         laws = self.laws(rows)[:, -1].reshape(len(pasts), -1, self.states)
         return float(np.sqrt(laws.var(1).mean())), float(np.sqrt(laws.var(0).mean()))
 
     def reach(self) -> range:
         """From the last lag at which a changed token clearly matters, to the last with a trace."""
-        rows = np.array([self.repeated((0, 1), ending) for ending in self.endings])
+        # Long words, since a far lag may matter only in a context that training seldom showed.
+        endings = self.endings(int(log(1000, self.states)))
+        rows = np.array([self.repeated((0, 1), ending) for ending in endings])
         usual, effects = self.laws(rows)[:, -1], []
         for lag in range(1, _ENDING + 1):
             changed = rows.copy()
