@@ -35,9 +35,11 @@ def main(
     covered = []
     for seed in track(range(1, trials + 1), description="trials"):
         found = measure(model, run.source.sample(sequences, run.length, seed), seed)
-        covered.append({name: found[name].covers(each.value) for name, each in truth.items()})
+        # A small batch may not show a gain, and then there are no shares of it.
+        covered.append({name: each.covers(truth[name].value) for name, each in found.items()})
     values = {name: each.value for name, each in truth.items()}
-    print(pd.DataFrame({"value": values, "covered": pd.DataFrame(covered).mean()}).round(4))
+    hits = pd.DataFrame(covered, dtype=float)
+    print(pd.DataFrame({"value": values, "covered": hits.mean(), "of": hits.count()}).round(4))
 
 
 if __name__ == "__main__":

@@ -98,8 +98,9 @@ def _inference(analysis: Analysis) -> tuple[str, list[str]]:
 def _unexplained(analysis: Analysis) -> tuple[str, list[str]]:
     found = analysis.algorithm
     nearest = "a fixed table" if found.nearest == TABLE else found.nearest
+    where = "fresh chains" if found.nearest in (TABLE, found.counter) else "its source"
     details = [
-        f"It is nearest to {nearest}, which explains {_share(found.explained)} of it.",
+        f"On {where} it is nearest to {nearest}, which explains {_share(found.explained)} of it.",
         f"Its counting score on fresh chains is {float(found.counting or 0):.2f} of 1.",
     ]
     if analysis.setting.home.bayes_law is None:
@@ -136,7 +137,7 @@ def _nearest(analysis: Analysis) -> tuple[list[str], list[str]]:
     is_far = found.kind != "constant" and float(result.explained or 0) < FAR_SHARE
     if counter_order(name) is not None and not found.counts_like(name):
         details = [f"On this source it is nearest to {name}, {distance}."]
-        doubts.append(f"It is only nearest to {name}: on fresh chains it is not that counter.")
+        doubts.append(f"It is only nearest to {name} here: on fresh chains it is not that counter.")
     else:
         details = [
             f"On this source it is closest to {name} ({_meaning(analysis, name)}), {distance}."

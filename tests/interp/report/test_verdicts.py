@@ -64,6 +64,14 @@ def test_a_pick_between_two_chains_is_only_nearest_to_a_counter():
     assert "took over" not in report.summary
 
 
+def test_an_unexplained_model_is_told_on_which_data_it_is_nearest_to_what():
+    box = BOXES["parity"]
+    summary = interp.report.build(box, box.source, length=40, sequences=64).summary
+    assert "It is unexplained" in summary
+    assert "On fresh chains it is nearest to" in summary
+    assert "It is nearest to" not in summary
+
+
 def test_with_no_source_a_table_is_printed():
     chain = interp.source("binary:p=0.2,q=0.3")
     report = interp.report.build(
