@@ -14,12 +14,15 @@ from probes.behaviour import algorithm, fresh_chains
 from probes.core import Batch, Estimate, Note, OutOfScope, Result, add_alpha, columns, ratio
 from probes.mechanism.ablations import AblationResult, ablate_each
 from probes.mechanism.negative_images import NegativeImage, find_negative_image
-from probes.mechanism.pairs import Pairs, counterfactuals
+from probes.mechanism.pairs import Pairs, pairs_with_same_ending
 from probes.mechanism.patterns import default_sequences
 from probes.models import Hook, Inspectable, Model, Part, Site, check_edits_arrive, inspectable_for
 
 MIN_RESTORED = 0.75
 """The share of the counts' effect that the carriers must restore together."""
+
+_SHARED_ENDING = 8
+"""Both runs end alike, so a head that only reads recent tokens has nothing to restore."""
 
 _MIN_LAYER_SHARE = 0.25
 _TWIN_SHARE = 0.2
@@ -94,8 +97,9 @@ def _carriers(model: Inspectable, batch: Batch, seed: int) -> CarriersResult:
     if verdict.kind != "counts" or not (verdict.lags and verdict.order):
         return _none(CarriersResult(None), "The model does not count what follows a context.")
     fresh, found = _fresh_batch(batch, verdict.lags, seed), CarriersResult(verdict.order)
+    ending = max(1, min(_SHARED_ENDING, (batch.length - verdict.order) // 4))
     try:
-        pairs = counterfactuals(fresh, verdict.order, seed=seed)
+        pairs = pairs_with_same_ending(fresh, verdict.order, ending, seed)
     except OutOfScope as reason:
         return _none(found, str(reason))
     shares = dict(
@@ -104,7 +108,7 @@ def _carriers(model: Inspectable, batch: Batch, seed: int) -> CarriersResult:
     found = replace(found, shares=shares)
     heads, restored = _earliest(model, pairs, shares)
     if restored is None or restored.value < MIN_RESTORED:
-        return _none(found, "No set of heads restores the effect of the counts.")
+        return _none(found, "The effect of the counts is spread over too many heads to name any.")
     (cut,) = ablate_each(model, fresh, [[Part("head", *head) for head in heads]])
     if cut.loss_increase.low <= 0:
         return _none(found, "The heads that restore the counts can be cut with no clear loss.")

@@ -34,13 +34,17 @@ def counterfactuals(batch: Batch, order: int = 1, *, seed: int = 0) -> Pairs:
     Returns:
         `Pairs`, with `clean` and `corrupt` tokens of one shape.
     """
+    return pairs_with_same_ending(batch, order, ending=1, seed=seed)
+
+
+def pairs_with_same_ending(batch: Batch, order: int, ending: int, seed: int) -> Pairs:
+    """The last `ending` tokens are not shuffled, and the shuffle keeps the k - 1 before them."""
     if not 1 <= order <= batch.length - 2:
         raise OutOfScope(f"At length {batch.length}, order must be from 1 to {batch.length - 2}.")
     rng, clean, corrupt = np.random.default_rng(seed), [], []
     for row in batch.tokens.tolist():
-        versions = np.array(
-            [row, *([*_shuffle(row[:-1], order, rng), row[-1]] for _ in range(_TRIES))]
-        )
+        shuffles = (_shuffle(row[:-ending], order, rng) + row[-ending:] for _ in range(_TRIES))
+        versions = np.array([row, *shuffles])
         laws = add_alpha(versions, batch.states, range(1, order + 1), batch.alpha)[:, -1]
         change = np.abs(laws - laws[0]).sum(1)
         if change.max() > 0:

@@ -6,6 +6,8 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+import interp
+import probes
 from interp.calibration import verdicts
 from interp.calibration.black_boxes import black_boxes
 from interp.calibration.hand_tests import Label, label
@@ -44,6 +46,15 @@ def test_the_labelling_inputs_name_a_black_box(name):
     box = BOXES[name]
     found = label(box, box.source.states, box.length, BOXES["pool's posterior"].law)
     assert (found.kind, list(found.orders)) == (box.label.kind, list(box.label.orders))
+
+
+def test_a_head_that_only_reads_recent_tokens_carries_no_counts(tmp_path):
+    """Head 0.0 reads lags 2 and 3 here, and the logits depend on them beyond the counts."""
+    specimen, seed = next(each for each in specimens("tuning") if each[0].name == "order-2")
+    batch = interp.source(specimen.source).sample(64, specimen.length, seed=1)
+    found = probes.carriers(specimen.trained(tmp_path, seed), batch)
+    assert (found.order, found.heads) == (2, ((1, 0),))
+    assert abs(found.shares[0, 0].value) < 0.05
 
 
 def test_there_is_no_label_where_the_inputs_would_misname_the_bayes_law():
