@@ -69,7 +69,7 @@ def print_zoo(folder: Path, seed: int = 1) -> bool:
     marks: list[str] = []
     sets: tuple[SetName, ...] = ("tuning", "judging")
     for which in sets:
-        print(f"\n{which:40}{'by hand':20}{'found':16}counting  explained  carried", flush=True)
+        print(f"\n{which:40}{'label':20}{'found':16}counting  explained  carried", flush=True)
         first = len(marks)
         for each in _judgements(which, folder, seed):
             found, truth = each.found, each.label
