@@ -141,3 +141,8 @@ class Blueprint(Settings):
         inner = sum(heads * shape.d_head(heads) for heads in shape.heads_by_layer)
         count = shape.width * (4 * inner + 2 * shape.layers * shape.d_mlp + 2 * self.states)
         return count + self.length * (shape.width + 2 * inner * shape.relative)
+
+
+def short_name(weight: str) -> str:
+    """What a recipe may call a weight: `W_Q` for `blocks.0.attn.W_Q`."""
+    return weight.rpartition(".")[2]

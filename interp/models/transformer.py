@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from interp.models.architecture import Blueprint
+from interp.models.architecture import Blueprint, short_name
 from interp.models.clamps import ClampedAttention, ClampedRelativeAttention, set_clamps
 from interp.models.embeddings import BinaryEmbed, DerivedUnembed
 from interp.models.lens import (
@@ -74,7 +74,7 @@ class MarkovTransformer(HookedTransformer):
         self._fit_embeddings()
         if not blueprint.architecture.biases:
             for name, weight in self.named_parameters():
-                if _short(name).startswith("b") and not name.startswith("unembed"):
+                if short_name(name).startswith("b") and not name.startswith("unembed"):
                     weight.requires_grad_(False)
         self.setup()
         self._initialise(seed)
@@ -136,7 +136,7 @@ class MarkovTransformer(HookedTransformer):
     def _initialise(self, seed: int) -> None:
         shape = self.blueprint.architecture
         weights = {name: w for name, w in self.named_parameters() if w.requires_grad}
-        known = dict.fromkeys([*map(_short, weights), *weights])
+        known = dict.fromkeys([*map(short_name, weights), *weights])
         for name in shape.init_constants:
             if name not in known:
                 raise InputError(
@@ -144,17 +144,13 @@ class MarkovTransformer(HookedTransformer):
                 )
         generator = torch.Generator().manual_seed(seed)
         for name, weight in weights.items():
-            if _short(name).startswith("W_") or _short(name) in ("e", "a"):
-                is_scaled = shape.init_scaled and _short(name) in ("W_O", "W_out")
+            if short_name(name).startswith("W_") or short_name(name) in ("e", "a"):
+                is_scaled = shape.init_scaled and short_name(name) in ("W_O", "W_out")
                 std = shape.init_std / sqrt(2 * shape.layers) if is_scaled else shape.init_std
                 nn.init.normal_(weight, std=std, generator=generator)
-            constant = shape.init_constants.get(name, shape.init_constants.get(_short(name)))
+            constant = shape.init_constants.get(name, shape.init_constants.get(short_name(name)))
             if constant is not None:
                 nn.init.constant_(weight, constant)
         # A planted head ignores its queries. At zero, they show that to a probe that reads them.
         for layer, head in (clamp.place for clamp in shape.plant):
             self.blocks[layer].attn.W_Q.data[head] = 0
-
-
-def _short(name: str) -> str:
-    return name.rpartition(".")[2]

@@ -1,6 +1,7 @@
 """Checking a request to train, before anything is written."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -157,9 +158,11 @@ def _record(stage: StagePlan) -> StageRecord:
 
 def _describe_parent(parent: Run, blueprint: AnyBlueprint) -> Parent:
     stored, wanted = parent.config["model"], blueprint.model_dump(mode="json")
-    # How the weights would have started no longer matters.
-    changes = [line for line in differences(stored, wanted) if ".init_" not in line]
-    changes = [f"context{line[6:]}" if line.startswith("length ") else line for line in changes]
+    changes = [
+        re.sub("^length ", "context ", line)  # A blueprint's length is a recipe's context.
+        for line in differences(stored, wanted)
+        if ".init_" not in line  # How the weights would have started no longer matters.
+    ]
     if "tokens" in parent.config:
         changes.append("its tokens, which are not the states")
     if changes:

@@ -99,7 +99,7 @@ def read_recipe(
     table = deepcopy(dict(recipe)) if isinstance(recipe, Mapping) else _read_named(recipe)
     for key, value in (overrides or {}).items():
         _override(table, key, value)
-    _stage_tables(table)
+    _stage_tables(table)  # Its message is plainer than the schema's.
     for key in table:
         if section := _section_of(key):
             raise InputError(f"In a recipe, {key} belongs under [{section}].")
@@ -174,7 +174,9 @@ def _override(table: dict[str, Any], key: str, value: Any) -> None:
     for stage in stages:
         if in_stage[0] in stage:
             _set(stage, in_stage, value, key)
-    if not (stages and path[0] == "source" and "source" not in table and len(path) > 1):
+    is_source_setting = path[0] == "source" and len(path) > 1
+    only_stages_have_sources = bool(stages) and "source" not in table
+    if not (is_source_setting and only_stages_have_sources):
         _set(table, path, deepcopy(value) if path == ["stages"] else value, key)
 
 

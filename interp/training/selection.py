@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
+from interp.models.architecture import short_name
 from interp.training.recipes import Training
 from probes import InputError
 
@@ -47,7 +48,7 @@ def decaying(model: Any, training: Training) -> Selection:
     """The matrices are those of linear maps: no embedding, position table, gain or bias."""
     return {
         name: _all(
-            weight, training.weight_decay_on == "all" or bool(_MATRICES.fullmatch(_short(name)))
+            weight, training.weight_decay_on == "all" or bool(_MATRICES.fullmatch(short_name(name)))
         )
         for name, weight in model.named_parameters()
     }
@@ -80,7 +81,3 @@ def _of_head(selection: Selection, layer: int, head: int) -> list[Tensor]:
 
 def _all(weight: Tensor, value: bool) -> Bool[Tensor, "..."]:
     return torch.full(weight.shape, value)
-
-
-def _short(name: str) -> str:
-    return name.rpartition(".")[2]
