@@ -5,7 +5,7 @@ from typing import Any
 import probes
 from interp import sources
 from interp.analysis import held_out
-from interp.claims.claim import NEW_SEEDS, SEEDS, Check, Claim, Evidence, Outcome
+from interp.claims.claim import SEEDS, Check, Claim, Evidence, Outcome
 from interp.claims.in_context import attainment_of
 from interp.claims.protocols import FEW_NEW_SEEDS, markov_gpt
 from interp.runs import Run
@@ -74,14 +74,6 @@ def _learns_kernel(found: Evidence, reference: str = "") -> Check:
     return Check(f"{FIXED}: gap to the kernel", gaps, high=NEAR_KERNEL, reference=reference)
 
 
-def _climbs(found: Evidence) -> list[Check]:
-    ends = [attainment_of(run) for run in found.runs("curriculum")]
-    return [
-        Check("curriculum: succeeds in context", [each.success for each in ends]),
-        Check("curriculum: share of the Bayes gain", [each.share for each in ends]),
-    ]
-
-
 def passes_first_order_table(run: Run) -> bool:
     """On one kernel, that is what a bigram plateau would be."""
     batch = held_out(run.source, run.states, run.length, 64)
@@ -102,7 +94,6 @@ def _five_states(found: Evidence) -> Outcome:
         ),
         Check(f"{IN_CONTEXT}: Bayes gap", found.values("direct", "bayes gap", IN_CONTEXT)),
         *_what_it_is(found, IN_CONTEXT, 3),
-        *_climbs(found),
     ]
     return Outcome(checks, {"direct": figures.curves(found.tables["direct"])})
 
@@ -142,7 +133,6 @@ def _high_orders(found: Evidence) -> Outcome:
         Check(f"{IN_CONTEXT}: succeeds", successes, 1, 1, "yes"),
         Check(f"{IN_CONTEXT}: Bayes gap", found.values("direct", "bayes gap", IN_CONTEXT)),
         *_what_it_is(found, IN_CONTEXT, 8),
-        *_climbs(found),
         *(
             Check(f"least gap to the kernel in context, length {n}", [least_gap_in_context(8, n)])
             for n in (32, 128, 512, 2048)
@@ -169,10 +159,7 @@ CLAIMS = (
         PAPER,
         "With five states at order 3, there is a bigram plateau, and then the model gets past it.",
         25,
-        {
-            "direct": _both_tasks(states=5, order=3, steps=10_000, layers=2),
-            "curriculum": {"recipe": "climb-five-states", "seeds": FEW_NEW_SEEDS, "insides": False},
-        },
+        {"direct": _both_tasks(states=5, order=3, steps=10_000, layers=2)},
         _five_states,
     ),
     Claim(
@@ -189,10 +176,7 @@ CLAIMS = (
         PAPER,
         "Three layers with one head learn higher orders, up to 8.",
         45,
-        {
-            "direct": _both_tasks(states=2, order=8, steps=25_000, layers=3),
-            "curriculum": {"recipe": "climb-8", "seeds": NEW_SEEDS[:5], "insides": False},
-        },
+        {"direct": _both_tasks(states=2, order=8, steps=25_000, layers=3)},
         _high_orders,
     ),
 )

@@ -97,7 +97,7 @@ def both_tasks(sweep, variant, place, holds):
         "bayes gap": 0.02,
         "gain": 0.1,
         "algorithm": ("table" if is_fixed else "counts", 3),
-        "succeeds": holds or sweep == "curriculum",
+        "succeeds": holds,
     }
 
 
@@ -180,7 +180,7 @@ def make_up_measurements(patch, holds):
     patch(causes, "is_negative_image", lambda run: True)
     patch(constant_depth, "passes_first_order_table", lambda run: True)
     patch(constant_depth, "least_gap_in_context", lambda *_: 0.1)
-    patch(constant_depth, "attainment_of", lambda run: Made(success=run.facts["succeeds"], share=1))
+    patch(constant_depth, "attainment_of", lambda run: Made(success=run.facts["succeeds"]))
 
 
 @pytest.mark.parametrize("holds", [True, False])
