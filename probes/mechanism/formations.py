@@ -76,8 +76,12 @@ def _role(
     if not profile.reads:
         return None
     if profile.skips and len(profile.reads) > len(profile.skips) + 2:
-        depth = 1 - attention[:, profile.skips].mean(1) / attention[:, profile.reads].mean(1)
-        return f"skips {name_lags(profile.skips)}", depth, depth[-1] / 2
+        depths = 1 - attention[:, profile.skips] / attention[:, profile.reads].mean(1)[:, None]
+        return f"skips {name_lags(profile.skips)}", _least_progress(depths), 0.5
     role = f"lag-{profile.reads[0]}" if len(profile.reads) == 1 else name_lags(profile.reads)
-    strength = attention[:, profile.reads].mean(1)
-    return role, strength, (profile.null + strength[-1]) / 2
+    return role, _least_progress(attention[:, profile.reads] - profile.null), 0.5
+
+
+def _least_progress(by_lag: Float[np.ndarray, "checkpoint lag"]) -> Strength:
+    """Not the mean: a head that reads two of its final six lags already has their whole share."""
+    return (by_lag / by_lag[-1]).min(axis=1)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,8 @@ import interp
 import probes
 from interp.constructions import assemble
 from probes.behaviour.phases import find_phases
+from probes.mechanism import HeadTrace, find_formation
+from probes.mechanism.lag_profiles import lag_profile
 
 STEPS = np.arange(0, 1001, 20)
 
@@ -64,6 +68,25 @@ def test_the_trained_run_has_its_phases_and_its_heads_form_at_the_drop(bundled, 
     assert [phase.strategy for phase in timeline.phases] == ["uniform", "unigram", "bigram"]
     assert {each.role for each in timeline.formations} == {"lag-1", "order-1 induction"}
     assert all(abs(each.step - timeline.transitions[1].step) < 60 for each in timeline.formations)
+
+
+def spread_over(lags):
+    attention = np.isin(np.arange(64), lags) / len(lags)
+    profile = lag_profile(np.tile(attention, (8, 1)), null=1 / 64)
+    return SimpleNamespace(layer=0, head=0, matches=(), gains=(), lags=profile)
+
+
+@pytest.mark.parametrize(
+    ("early", "final", "role"),
+    [
+        ([1, 2], range(1, 7), "lags 1 to 6"),
+        ([0, *range(3, 16)], [0, *range(4, 16)], "skips lags 1 to 3"),
+    ],
+)
+def test_a_head_forms_when_the_last_of_its_lags_does(early, final, role):
+    heads = [spread_over(lags) for lags in (range(64), early, early, final)]
+    found = find_formation([0, 100, 200, 300], heads[-1], list(map(HeadTrace.of, heads)), None)
+    assert (found.role, found.low, found.high) == (role, 200, 300)
 
 
 def test_a_model_that_never_changes_has_no_transition(bundled, batch):
