@@ -13,8 +13,12 @@ NARROW = 290
 """With its axes, a figure this wide fits a phone unscaled, and two fit side by side on a page."""
 
 INK = "#222222"
-# Okabe and Ito's colour-blind-safe palette, then Paul Tol's muted one for the higher orders.
-_COUNTERS = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#332288", "#882255", "#999933", "#44AA99")
+# Okabe and Ito's colour-blind-safe palette, then Paul Tol's muted and dark ones, up to order 12.
+_COUNTERS = (
+    *("#E69F00", "#0072B2", "#009E73", "#CC79A7"),
+    *("#332288", "#882255", "#999933", "#44AA99", "#AA4499", "#CC6677"),
+    *("#225555", "#666633", "#222255"),
+)
 _OTHERS = {
     "uniform": "#8A8A8A",
     "stationary": "#56B4E9",

@@ -13,6 +13,8 @@ from interp.analysis.history import key_steps
 from interp.notebook import register_displays
 from interp.views.attention_data import describe_sequences
 from interp.views.charts import to_svg
+from interp.views.style import colour_of
+from probes.core import counter_name
 from tests.known import matching
 
 
@@ -59,3 +61,8 @@ def test_compare_shares_one_batch(bundled, tiny_run):
     assert ">start<" in to_svg(interp.plot(result))
     with pytest.raises(probes.InputError, match="different sources"):
         interp.compare({"a": bundled, "b": tiny_run})
+
+
+def test_no_two_strategies_share_a_colour_up_to_order_12():
+    names = ["uniform", "stationary", "kernel", *map(counter_name, range(13))]
+    assert len(set(map(colour_of, names))) == len(names)
