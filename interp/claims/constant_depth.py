@@ -1,6 +1,10 @@
 """Claims 13 to 16: Constant Depth Suffices (Rajaraman et al., 2024)."""
 
+from math import nan
 from typing import Any
+
+import numpy as np
+import torch
 
 import probes
 from interp import sources
@@ -10,7 +14,8 @@ from interp.claims.in_context import attainment_of
 from interp.claims.protocols import FEW_NEW_SEEDS, markov_gpt
 from interp.runs import Run
 from interp.sweeps import figures
-from probes.core import mean_divergence
+from probes.core import Batch, Law, context_ids, mean_divergence
+from probes.models import as_predictor
 
 PAPER = "Constant Depth"
 NEAR_BAYES, NEAR_KERNEL = 0.03, 0.05
@@ -81,11 +86,41 @@ def passes_first_order_table(run: Run) -> bool:
     return any((each.kind, each.order) == ("table", 1) for each in verdicts)
 
 
+def best_table(batch: Batch, order: int) -> Law:
+    """The mean of the true law after each context of the last `order` tokens."""
+    assert batch.true_law is not None
+    contexts = context_ids(batch.tokens.numpy(), batch.states, range(1, order + 1))[:, 1:]
+    # The first few slots have no full context, and share group 0.
+    groups = torch.from_numpy(contexts + 1)
+    sums = batch.true_law.new_zeros(batch.states**order + 1, batch.states)
+    sums = sums.index_put((groups,), batch.true_law, accumulate=True)[groups]
+    return sums / sums.sum(-1, keepdim=True)
+
+
+def end_of_plateau(run: Run) -> float:
+    """The last checkpoint that is nearer the best table of order 1 than that of any other order.
+
+    Unlike `probes.algorithm`, this sees a table however little it varies.
+    """
+    batch = run.source.sample(512, run.length, 1)
+    tables = [best_table(batch, order) for order in range(run.source.order + 1)]
+    end = nan
+    for step, model in run.checkpoints():
+        guess = as_predictor(model).log_probs(batch.tokens)
+        if np.argmin([mean_divergence(each, guess, "second-half").mean() for each in tables]) == 1:
+            end = step
+    return end
+
+
 def _five_states(found: Evidence) -> Outcome:
     phases = found.values("direct", "phases label", IN_CONTEXT)
     plateau = map(passes_first_order_table, found.runs("direct", FIXED))
     checks = [
         Check(f"{FIXED}: is for a time a table of order 1", plateau, 1, 1, "yes"),
+        Check(
+            f"{FIXED}: last checkpoint nearest the best table of order 1",
+            map(end_of_plateau, found.runs("direct", FIXED)),
+        ),
         _learns_kernel(found),
         *_what_it_is(found, FIXED, 3),
         Check(f"{IN_CONTEXT}: has a bigram phase", phases.str.contains("bigram"), 1, 1, "yes"),
@@ -158,7 +193,7 @@ CLAIMS = (
         14,
         PAPER,
         "With five states at order 3, there is a bigram plateau, and then the model gets past it.",
-        25,
+        8,
         {"direct": _both_tasks(states=5, order=3, steps=10_000, layers=2)},
         _five_states,
     ),

@@ -4,6 +4,7 @@ from types import SimpleNamespace as Made
 
 import pandas as pd
 import pytest
+import torch
 
 import interp
 import probes
@@ -179,6 +180,7 @@ def make_up_measurements(patch, holds):
     patch(induction, "train_minimal", minimal)
     patch(causes, "is_negative_image", lambda run: True)
     patch(constant_depth, "passes_first_order_table", lambda run: True)
+    patch(constant_depth, "end_of_plateau", lambda run: 1000)
     patch(constant_depth, "least_gap_in_context", lambda *_: 0.1)
     patch(constant_depth, "attainment_of", lambda run: Made(success=run.facts["succeeds"]))
 
@@ -206,3 +208,23 @@ def test_success_in_context_needs_the_sources_order_and_a_matching_head(built, s
 
 def test_the_least_gap_in_context_is_the_known_one():
     assert constant_depth.least_gap_in_context(8, 512) == pytest.approx(0.136, abs=0.005)
+
+
+def test_a_plateau_is_found_even_if_its_table_hardly_varies():
+    source = interp.source("chain", states=5, order=3)
+    batch = source.sample(2048, 64, 2)
+    law, tokens = batch.true_law[:, 3:], batch.tokens[:, 3:]
+    first = torch.stack([law[tokens == state].mean(0) for state in range(5)])
+
+    def table(rows):
+        return lambda tokens: rows.log()[tokens]
+
+    flat, skewed = table(first.mean(0).expand(5, 5)), table(first)
+    assert probes.algorithm(skewed, source.sample(64, 64, 3)).kind == "constant"
+
+    def end(*models):
+        run = Made(source=source, length=64, checkpoints=lambda: enumerate(models))
+        return constant_depth.end_of_plateau(run)
+
+    assert end(flat, skewed, skewed, flat) == 2
+    assert pd.isna(end(flat, flat))
