@@ -210,7 +210,7 @@ CLAIMS = (
         16,
         PAPER,
         "Three layers with one head learn higher orders, up to 8.",
-        45,
+        35,
         {"direct": _both_tasks(states=2, order=8, steps=25_000, layers=3)},
         _high_orders,
     ),
