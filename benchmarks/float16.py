@@ -1,9 +1,10 @@
-"""`python -m benchmarks.float16 8 "window 101"`: claims 4 and 8 in their authors' precision.
+"""`python -m benchmarks.float16 8 "window 101"`: a claim's runs in its authors' precision.
 
 Makkuva et al. train under float16 autocast, with no loss scaling. This rounds values and gradients
 to float16 where autocast would hold them in it. A CPU's own float16 is ten times slower.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,9 +27,11 @@ from interp.training.planning import make_plan
 from interp.training.recipes import Recipe
 from interp.training.schedules import learning_rate
 from interp.training.trainer import Trainer
-from probes.core import Tokens, mean_divergence
+from probes.core import Batch, Tokens, mean_divergence
 
 _QUERIES_AT_ONCE = 64
+_CLAIMS = (4, 6, 7, 8)
+_MEASUREMENTS = 5
 
 
 class _Round(torch.autograd.Function):
@@ -45,7 +48,7 @@ class _Round(torch.autograd.Function):
 
 
 class Float16Backend(AutogradBackend):
-    """For the authors' model alone: one head, layer norm, GELU, and no bias but the output's."""
+    """For the authors' model alone: one head, and no bias but the output's."""
 
     def __init__(self, weights: FlatWeights, loss_scale: float) -> None:
         super().__init__(weights)
@@ -59,8 +62,9 @@ class Float16Backend(AutogradBackend):
             maps = torch.cat([attn.W_Q[0], attn.W_K[0], attn.W_V[0]], dim=1)
             z = self._attend(*product(block.ln1(x), maps).chunk(3, dim=-1))
             x = x + product(z, attn.W_O[0])
-            x = x + product(F.gelu(product(block.ln2(x), mlp.W_in)), mlp.W_out)
-        return self._round(product(model.ln_final(x), model.W_U) + model.b_U)
+            x = x + product(mlp.act_fn(product(block.ln2(x), mlp.W_in)), mlp.W_out)
+        x = model.ln_final(x) if model.cfg.normalization_type else x
+        return self._round(product(x, model.W_U) + model.b_U)
 
     def _round(self, x: Float[Tensor, "..."]) -> Float[Tensor, "..."]:
         return _Round.apply(x, self._loss_scale)
@@ -69,9 +73,11 @@ class Float16Backend(AutogradBackend):
         return self._round(self._round(x) @ self._round(weight))
 
     def _attend(self, q: Stream, k: Stream, v: Stream) -> Stream:
-        """In bands, which skips most of what the mask hides."""
+        """A window is taken in bands. Without one, scores stay in float32: thrice as fast."""
         length, bands = q.shape[1], []
-        window = self._model.blueprint.architecture.window or length
+        if not (window := self._model.blueprint.architecture.window):
+            heads = (each[:, None] for each in (q, k, v))
+            return F.scaled_dot_product_attention(*heads, is_causal=True)[:, 0]
         for start in range(0, length, _QUERIES_AT_ONCE):
             end, first = min(start + _QUERIES_AT_ONCE, length), max(start - window + 1, 0)
             lags = torch.arange(start, end)[:, None] - torch.arange(first, end)
@@ -89,17 +95,8 @@ class Float16(Backend):
         return Float16Backend(weights, self.loss_scale)
 
 
-def train(recipe: Recipe, loss_scale: float) -> dict[str, float]:
-    """From the same weights and on the same batches as the claim's own run."""
-    plan = make_plan(recipe, None)
-    stage = replace(plan.stages[0], backend=Float16("autograd", loss_scale=loss_scale))
-    model = models.build(plan.blueprint, plan.seed)
-    trainer, idle = Trainer(model, plan.seed), 0
-    trainer.begin(stage)
-    for step in range(stage.training.steps):
-        trainer.step(step, learning_rate(stage.training, step))
-        idle += not model.blocks[0].attn.W_Q.grad.any()
-    batch = stage.source.sample(16, stage.length, 1)
+def fraction_learnt(model: Any, batch: Batch) -> float:
+    assert batch.bayes_law is not None
     with torch.no_grad():
         guess = model(batch.tokens).log_softmax(dim=-1)
     constant = batch.bayes_law.mean(dim=(0, 1)).log().expand_as(guess)
@@ -107,28 +104,48 @@ def train(recipe: Recipe, loss_scale: float) -> dict[str, float]:
         float(mean_divergence(batch.bayes_law, each, "second-half").mean())
         for each in (guess, constant)
     )
-    return {"learnt": 1 - gap / gain, "no_query_gradient": idle / stage.training.steps}
+    return 1 - gap / gain
+
+
+def train(recipe: Recipe, loss_scale: float, steps: int | None) -> Iterator[dict[str, float]]:
+    """From the same weights and on the same batches as the claim's own run."""
+    plan = make_plan(recipe, None)
+    stage = replace(plan.stages[0], backend=Float16("autograd", loss_scale=loss_scale))
+    model = models.build(plan.blueprint, plan.seed)
+    trainer, idle = Trainer(model, plan.seed), 0
+    trainer.begin(stage)
+    steps = min(steps or stage.training.steps, stage.training.steps)
+    batch = stage.source.sample(16, stage.length, 1)
+    for done in range(1, steps + 1):
+        trainer.step(done - 1, learning_rate(stage.training, done - 1))
+        idle += not model.blocks[0].attn.W_Q.grad.any()
+        if done == steps or done % (steps // _MEASUREMENTS) == 0:
+            learnt = fraction_learnt(model, batch)
+            yield {"step": done, "learnt": learnt, "steps_with_no_query_gradient": idle}
 
 
 def main(
-    claim: Annotated[int, typer.Argument(help="4 or 8.")],
+    claim: Annotated[int, typer.Argument(help="4, 6, 7 or 8.")],
     variants: Annotated[list[str], typer.Argument(help='Such as "1 layer" or "window 101".')],
     loss_scale: Annotated[float, typer.Option(min=1)] = 1,
     seeds: Annotated[int, typer.Option(min=1, max=len(NEW_SEEDS))] = 3,
+    steps: Annotated[int | None, typer.Option(min=_MEASUREMENTS, help="Stop early.")] = None,
     out: Path = Path("runs/claims"),
 ) -> None:
     """Trains on one core. The same command skips the runs that it has finished."""
     torch.set_num_threads(1)
-    sweep = CLAIMS[claim].sweeps["runs"] if claim in (4, 8) else {"variants": {}}
+    sweep = CLAIMS[claim].sweeps["runs"] if claim in _CLAIMS else {"variants": {}}
     if not set(variants) <= set(sweep["variants"]):
-        raise typer.BadParameter("Give claim 4 or 8, and variants as its table names them.")
-    path = out / "float16" / f"claim-{claim:02d}.csv"
+        raise typer.BadParameter("Give claim 4, 6, 7 or 8, and variants as its table names them.")
+    path = out / f"claim-{claim:02d}" / "float16.csv"
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
     for job in read_jobs({**sweep, "seeds": NEW_SEEDS[:seeds]}):
+        assert job.recipe is not None
         place = {**job.keys, "loss_scale": loss_scale, "seed": job.seed}
-        if job.keys["variant"] in variants and not any(place.items() <= r.items() for r in rows):
-            assert job.recipe is not None
-            rows.append(place | train(job.recipe, loss_scale))
+        end = place | {"step": min(steps or job.recipe.training.steps, job.recipe.training.steps)}
+        if job.keys["variant"] in variants and not any(end.items() <= r.items() for r in rows):
+            rows = [row for row in rows if not place.items() <= row.items()]
+            rows += [place | row for row in train(job.recipe, loss_scale, steps)]
             write_csv(path, pd.DataFrame(rows), float_format="%.5g")
     print(pd.DataFrame(rows).round(3).to_string())
 

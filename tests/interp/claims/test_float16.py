@@ -11,6 +11,8 @@ from interp.training.backends import FlatWeights
 from interp.training.backends.autograd import AutogradBackend
 from interp.training.planning import make_plan
 
+NO_NORM = {"layer_norm": False, "activation": "relu", "init_std": 0.2}
+
 
 def gradients(open_backend, length, batch, **settings):
     job, *_ = read_jobs(markov_gpt("binary:p=0.2,q=0.3", length, 50, width=32, **settings))
@@ -21,7 +23,7 @@ def gradients(open_backend, length, batch, **settings):
     return {name: w.grad.clone() for name, w in model.named_parameters() if w.requires_grad}
 
 
-@pytest.mark.parametrize("settings", [{"layers": 2}, {"window": 3}, {"window": 101}])
+@pytest.mark.parametrize("settings", [{"layers": 2}, {"window": 3}, {"window": 101}, NO_NORM])
 def test_with_loss_scaling_the_gradient_is_that_of_float32(settings):
     exact = gradients(AutogradBackend, 200, 2, **settings)
     rounded = gradients(lambda weights: Float16Backend(weights, 2**14), 200, 2, **settings)
