@@ -1,12 +1,15 @@
 """Models whose right answers are known, and other things that many tests need."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from huggingface_hub import snapshot_download
 
 import interp
-from interp.constructions import assemble
+from interp.constructions import assemble, counters
+from interp.constructions.workbench import Workbench
 from interp.models.lens import (
     HookedTransformer,
     HookedTransformerConfig,
@@ -105,6 +108,19 @@ def built(name, count=64, length=48, **options):
     """A construction, and a batch of its source."""
     model, source = assemble(name, length=length, **options)
     return model, source.sample(count, length, 1)
+
+
+def shifted_counter(shift, count=32, length=64):
+    """A bigram counter that attends `shift` places after the usual keys, and a batch."""
+    bench = Workbench(2, length)
+    successor, before = (
+        bench.head(0, bench.token, by_lag=bench.at_lags({lag: 0})) for lag in (shift, shift + 1)
+    )
+    sharp = counters.SHARPNESS
+    match = counters.matcher(bench, 0, sharp * bench.token, before, shift + 1, sharp)
+    match = replace(match, value=match.value - bench.token + successor)
+    model = bench.finish(counters.log_estimate(bench, 1, match.attend(bench, 1)))
+    return model, interp.source("dirichlet", states=2).sample(count, length, 1)
 
 
 def save_language_model(folder, kind="gpt2"):

@@ -110,7 +110,7 @@ def _phases(history: History) -> list[dict[str, Any]]:
 
 
 def _carriers(found: CarriersResult) -> dict[str, Any]:
-    image = found.negative_image
+    image, shifted = found.negative_image, found.shifted
     return {
         "order": found.order,
         "heads": list(map(_place, found.heads)),
@@ -119,6 +119,9 @@ def _carriers(found: CarriersResult) -> dict[str, Any]:
         "negative_image": None
         if image is None
         else asdict(image) | {"heads": list(map(_place, image.heads))},
+        "shifted": None
+        if shifted is None
+        else _place(shifted.head) | {"shift": shifted.shift, "gain": _estimate(shifted.gain)},
     }
 
 

@@ -22,6 +22,7 @@ from probes.mechanism.patterns import (
     score_patterns,
     score_until_unmatched,
 )
+from probes.mechanism.shifted_matches import ShiftedMatch
 from probes.mechanism.skip_paths import SHARE_THRESHOLD, LayerReliance, RelianceResult, reliance
 from probes.mechanism.tables import TokenTables, token_tables
 
@@ -43,6 +44,7 @@ __all__ = [
     "NegativeImage",
     "PatternEdit",
     "RelianceResult",
+    "ShiftedMatch",
     "TokenTables",
     "ablated",
     "ablation",

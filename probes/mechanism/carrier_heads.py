@@ -16,6 +16,7 @@ from probes.mechanism.ablations import AblationResult, ablate_each
 from probes.mechanism.negative_images import NegativeImage, find_negative_image
 from probes.mechanism.pairs import Pairs, pairs_with_same_ending
 from probes.mechanism.patterns import default_sequences
+from probes.mechanism.shifted_matches import ShiftedMatch, find_shifted_match
 from probes.models import Hook, Inspectable, Model, Part, Site, check_edits_arrive, inspectable_for
 
 MIN_RESTORED = 0.75
@@ -42,6 +43,7 @@ class CarriersResult(Result):
         restored: The same for the carriers together.
         ablation: The carriers cut together, on fresh chains.
         negative_image: The test of a head that skips the very lags that are counted, if one does.
+        shifted: A carrier that is an induction head but for a shift of its keys, if there is one.
     """
 
     order: int | None
@@ -51,6 +53,7 @@ class CarriersResult(Result):
     ablation: AblationResult | None = None
     negative_image: NegativeImage | None = None
     notes: tuple[Note, ...] = ()
+    shifted: ShiftedMatch | None = None
 
     def carries(self, layer: int, head: int) -> int | None:
         """Ask about one head.
@@ -112,7 +115,8 @@ def _carriers(model: Inspectable, batch: Batch, seed: int) -> CarriersResult:
     (cut,) = ablate_each(model, fresh, [[Part("head", *head) for head in heads]])
     if cut.loss_increase.low <= 0:
         return _none(found, "The heads that restore the counts can be cut with no clear loss.")
-    found = replace(found, heads=heads, restored=restored, ablation=cut)
+    shifted = find_shifted_match(model, fresh, verdict.lags, heads, seed)
+    found = replace(found, heads=heads, restored=restored, ablation=cut, shifted=shifted)
     try:
         image = find_negative_image(model, fresh, verdict.lags, heads, seed)
     except OutOfScope as reason:

@@ -81,12 +81,18 @@ def score_until_unmatched(model: Inspectable, tokens: Tokens, max_lag: int) -> l
     return patterns
 
 
-def score_patterns(model: Inspectable, tokens: Tokens, max_lag: int) -> list[HeadPattern]:
-    """Every head's gains at lags 1 to `max_lag`, and its lag profile, on i.i.d. `tokens`."""
-    return model.cached(("patterns", max_lag), partial(_score, model, tokens, max_lag), tokens)
+def score_patterns(
+    model: Inspectable, tokens: Tokens, max_lag: int, shift: int = 0
+) -> list[HeadPattern]:
+    """Every head's gains at lags 1 to `max_lag`, and its lag profile, on i.i.d. `tokens`.
+
+    With a `shift`, attention on a key is credited to the key that many places before it.
+    """
+    score = partial(_score, model, tokens, max_lag, shift)
+    return model.cached(("patterns", max_lag, shift), score, tokens)
 
 
-def _score(model: Inspectable, tokens: Tokens, max_lag: int) -> list[HeadPattern]:
+def _score(model: Inspectable, tokens: Tokens, max_lag: int, shift: int) -> list[HeadPattern]:
     count, length = tokens.shape
     if not 1 <= max_lag <= length // 2:
         raise InputError(f"At length {length}, max_order must be from 1 to {length // 2}.")
@@ -99,6 +105,8 @@ def _score(model: Inspectable, tokens: Tokens, max_lag: int) -> list[HeadPattern
     for chunk in model.chunks(tokens, sites):
         layers = [chunk.activations.pop(site)[:, :, length // 2 :] for site in sites]
         pattern = torch.cat(layers, dim=1).cpu().float()
+        if shift:
+            pattern = torch.nn.functional.pad(pattern[..., shift:], (0, shift))
         total += pattern.sum(0)
         matched[chunk.rows] = _on_matches(pattern, tokens[chunk.rows], max_lag)
         eligible[chunk.rows] = _on_eligible(pattern, max_lag)

@@ -16,6 +16,7 @@ from probes.mechanism import (
     HeadResult,
     InductionResult,
     NegativeImage,
+    ShiftedMatch,
 )
 from probes.models import Part
 
@@ -125,7 +126,16 @@ def _by_function(
     told, image = [result[head] for head in carriers.heads], carriers.negative_image
     if image is not None and image.confirmed:
         return _carried(carriers), _negative_image(image, carriers)
-    return _carried(carriers), [_pattern_of(analysis, told), *_others(analysis, result, told)]
+    pattern = _shifted(carriers.shifted) if carriers.shifted else _pattern_of(analysis, told)
+    return _carried(carriers), [pattern, *_others(analysis, result, told)]
+
+
+def _shifted(match: ShiftedMatch) -> str:
+    places = "one place" if match.shift == 1 else f"{match.shift} places"
+    return (
+        f"{_subject([match.head], 'is', 'are')} a shifted induction head: it attends {places} "
+        f"after the token that followed each match (gain {match.gain.value:.2f})."
+    )
 
 
 def _pattern_of(analysis: Analysis, carriers: Sequence[HeadResult]) -> str:

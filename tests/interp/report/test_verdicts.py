@@ -11,7 +11,7 @@ import interp
 from interp.calibration.black_boxes import black_boxes
 from interp.constructions import assemble
 from probes import InputError
-from tests.known import TINY, built
+from tests.known import TINY, built, shifted_counter
 
 BOXES = {box.name: box for box in black_boxes("tuning")}
 
@@ -87,6 +87,12 @@ def test_the_negative_image_is_explained():
     assert "Head 1.0 carries the order-1 counts" in summary
     assert "Head 0.0 averages the recent tokens, except the previous one." in summary
     assert "disagree" not in summary
+
+
+def test_a_shifted_induction_head_is_named_as_one():
+    report = interp.report.build(*shifted_counter(1, count=16))
+    assert "Head 1.0 is a shifted induction head: it attends one place after" in report.summary
+    assert report.findings["carriers"]["shifted"]["shift"] == 1
 
 
 def test_a_carrier_that_finds_no_match_in_random_tokens_is_not_given_a_gain_of_zero():

@@ -3,7 +3,7 @@ import torch
 
 import interp
 import probes
-from tests.known import built, lag_of, with_pattern
+from tests.known import built, lag_of, shifted_counter, with_pattern
 
 
 def test_a_negative_image_is_shown_by_an_edit_and_its_control():
@@ -13,6 +13,20 @@ def test_a_negative_image_is_shown_by_an_edit_and_its_control():
     assert (image.heads, image.confirmed) == (((0, 0),), True)
     assert (image.filled.lag, image.filled.closest) == (1, "unigram")
     assert (image.control.lag, image.control.closest) == (3, "bigram")
+    assert found.shifted is None
+
+
+@pytest.mark.parametrize("shift", [0, 1, 3])
+def test_a_shifted_induction_head_is_found_with_its_shift(shift):
+    model, batch = shifted_counter(shift)
+    found = probes.carriers(model, batch)
+    assert found.heads == ((1, 0),)
+    assert (
+        (probes.induction(model, batch).best is None) == (found.shifted is not None) == (shift > 0)
+    )
+    if shift:
+        assert (found.shifted.head, found.shifted.shift) == ((1, 0), shift)
+        assert found.shifted.gain.low > 0.95
 
 
 def test_the_usual_circuit_has_a_carrier_and_no_negative_image(bundled, batch):
