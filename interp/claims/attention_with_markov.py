@@ -8,6 +8,7 @@ import pandas as pd
 
 import probes
 from interp.claims.claim import NEW_SEEDS, SEEDS, Check, Claim, Evidence, Outcome
+from interp.claims.merged_states import merging
 from interp.claims.protocols import FEW_NEW_SEEDS, markov_gpt
 from interp.claims.three_scalar import descend
 from interp.constructions import assemble
@@ -200,9 +201,12 @@ def _skip_path(found: Evidence) -> Outcome:
 
 
 def _five_states(found: Evidence) -> Outcome:
+    groups, best = zip(*map(merging, found.runs("runs", "p=0.9, tied")), strict=True)
     return Outcome(
         [
             _stalls(found, "runs", "p=0.9, tied", theirs="0.23"),
+            Check("p=0.9, tied: groups of states told apart", groups),
+            Check("p=0.9, tied: most that those groups allow", best),
             _learns(found, "runs", "p=0.9, untied"),
             _learns(found, "runs", "p=0.1, tied", control=True),
         ],

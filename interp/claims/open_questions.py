@@ -4,6 +4,7 @@ from typing import Any
 
 import probes
 from interp.claims.claim import NEW_SEEDS, Check, Claim, Evidence, Outcome
+from interp.runs import Run
 from interp.sweeps import figures
 
 _LAGS = {"lag 2": [2], "lags 1 and 3": [1, 3]}
@@ -20,6 +21,10 @@ def _curriculum(lags: list[int]) -> dict[str, Any]:
     return {"source": f"sparse:lags={lags}", "stages": stages}
 
 
+def has_shifted_head(run: Run) -> bool:
+    return probes.carriers(run.model(), run.source.sample(128, run.length, 1)).shifted is not None
+
+
 def _judge(found: Evidence) -> Outcome:
     checks = []
     for name, lags in _LAGS.items():
@@ -28,6 +33,7 @@ def _judge(found: Evidence) -> Outcome:
             Check(
                 f"{name}: head 1.0 matches just those", matched == " ".join(map(str, lags)), 1, 1
             ),
+            Check(f"{name}: has a shifted head", map(has_shifted_head, found.runs("sparse", name))),
             Check(f"{name}: Bayes gap", found.values("sparse", "bayes gap", name)),
         ]
     for name, hazard in _HAZARDS.items():

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace as Made
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -9,7 +10,8 @@ import torch
 import interp
 import probes
 from interp.claims import attention_with_markov as markov
-from interp.claims import causes, constant_depth
+from interp.claims import causes, constant_depth, merged_states
+from interp.claims import open_questions as beyond
 from interp.claims import statistical_induction_heads as induction
 from interp.claims.claim import Evidence, verdict
 from interp.claims.in_context import attainment
@@ -176,6 +178,8 @@ def make_up_measurements(patch, holds):
     patch(probes, "closed_form", closed_form)
     patch(markov, "assemble", stationary)
     patch(markov, "descend", descend)
+    patch(markov, "merging", lambda run: (2, 0.24))
+    patch(beyond, "has_shifted_head", lambda run: False)
     patch(induction, "last_token_curve", curve)
     patch(induction, "train_minimal", minimal)
     patch(causes, "is_negative_image", lambda run: True)
@@ -208,6 +212,18 @@ def test_success_in_context_needs_the_sources_order_and_a_matching_head(built, s
 
 def test_the_least_gap_in_context_is_the_known_one():
     assert constant_depth.least_gap_in_context(8, 512) == pytest.approx(0.136, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("groups", "best"),
+    [([0, 0, 0, 0, 0], 0), ([0, 1, 1, 1, 1], 0.241), ([0, 1, 2, 3, 0], 0.732), (range(5), 1)],
+)
+def test_merged_states_are_found_with_the_most_that_they_allow(groups, best):
+    source, groups = interp.source("symmetric:states=5,p=0.9"), np.array(groups)
+    table = np.stack([source.matrix[groups == group].mean(0) for group in groups])
+    model = lambda tokens: torch.from_numpy(table).log()[tokens]  # noqa: E731
+    run = Made(source=source, states=5, length=64, model=lambda: model)
+    assert merged_states.merging(run) == (len(set(groups)), pytest.approx(best, abs=1e-3))
 
 
 def test_a_plateau_is_found_even_if_its_table_hardly_varies():
