@@ -139,7 +139,7 @@ def main(
         raise typer.BadParameter("Give claim 4, 6, 7 or 8, and variants as its table names them.")
     path = out / f"claim-{claim:02d}" / "float16.csv"
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
-    for job in read_jobs({**sweep, "seeds": NEW_SEEDS[:seeds]}):
+    for job in read_jobs({**sweep, "seeds": sweep["seeds"][:seeds]}):
         assert job.recipe is not None
         place = {**job.keys, "loss_scale": loss_scale, "seed": job.seed}
         end = place | {"step": min(steps or job.recipe.training.steps, job.recipe.training.steps)}

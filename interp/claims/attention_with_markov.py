@@ -269,7 +269,8 @@ _POINT = _sweep("trapped", _TIED_OR_NOT)
 _HARD = "binary:p=0.5,q=0.8"
 _LAG_2 = "chain:kernel=[[0.8,0.2],[0.3,0.7]],lags=[2]"
 _SIMPLE: dict[str, Any] = {"layer_norm": False, "activation": "relu"}
-_CONSTANTS = {"W_E": 0.5, "W_pos": -0.25, "W_in": 2, "W_out": -2}
+_ONE_LOGIT: dict[str, Any] = _SIMPLE | {"embedding": "binary"}
+_CONSTANTS = {"e": 0.5, "W_pos": -0.25, "W_in": 2, "W_out": -2}
 
 CLAIMS = (
     Claim(
@@ -355,9 +356,10 @@ CLAIMS = (
         5,
         {
             "runs": _FIXED_CHAIN
-            | markov_gpt(_HARD, 1024, 5000, learning_rate=1e-3, checkpoints=10, **_SIMPLE)
+            | markov_gpt(_HARD, 1024, 5000, learning_rate=1e-3, checkpoints=10, **_ONE_LOGIT)
             | {
-                "seeds": FEW_NEW_SEEDS,
+                # Seeds 10 to 12 were used on the model with two logits.
+                "seeds": NEW_SEEDS[3:6],
                 "variants": {
                     "Gaussian start": {},
                     "constant start": {"init_constants": _CONSTANTS, "init_scaled": False},
