@@ -334,7 +334,7 @@ CLAIMS = (
         6,
         PAPER,
         "With five states, tying stalls a model part of the way.",
-        8,
+        19,
         {
             "runs": _FIXED_CHAIN
             | markov_gpt("symmetric:states=5,p=0.9", 1024, 5000, checkpoints=10, **_SIMPLE)

@@ -57,7 +57,7 @@ CLAIMS = (
         17,
         "Beyond the papers",
         "Heads match just a sparse source's lags; on a switching one, old counts are discounted.",
-        14,
+        30,
         {
             "sparse": {
                 "recipe": "order-3",
