@@ -20,7 +20,7 @@ from interp.limits import (
 )
 from interp.settings import Settings
 from probes import Batch, InputError
-from probes.core import BAYES, Law, Note, Strategy, Tokens, as_tokens
+from probes.core import BAYES, Beliefs, Law, Note, Strategy, Tokens, as_tokens
 
 States: TypeAlias = Annotated[int, Field(ge=2, le=MAX_STATES)]
 Order: TypeAlias = Annotated[int, Field(ge=1, le=MAX_ORDER)]
@@ -31,6 +31,9 @@ Seed: TypeAlias = Annotated[int, Field(ge=0, lt=2**63)]
 TokenArray: TypeAlias = Int[np.ndarray, "sequence position"]
 SlotLaw: TypeAlias = Float[np.ndarray, "sequence slot state"]
 """The law of token i given those before it, for i from 0 to the length: one more than tokens."""
+
+SlotBeliefs: TypeAlias = Float[np.ndarray, "sequence slot hidden"]
+"""The posterior over what is hidden, at the same slots."""
 
 
 def check_table(states: int, order: int) -> None:
@@ -44,7 +47,10 @@ def pick(law: SlotLaw, tokens: TokenArray) -> Float[np.ndarray, "sequence positi
 
 
 class MarkovSource(Settings):
-    """A source that knows its own laws. Each kind also has `states`, `order` and `alpha`."""
+    """A source that knows its own laws. Each kind also has `states` and `order`.
+
+    The order is None if no number of recent tokens decides the next one's true law.
+    """
 
     kind: str
 
@@ -54,7 +60,7 @@ class MarkovSource(Settings):
         def states(self) -> int: ...
 
         @property
-        def order(self) -> int: ...
+        def order(self) -> int | None: ...
 
     @abstractmethod
     def _generate(
@@ -63,6 +69,9 @@ class MarkovSource(Settings):
         """Tokens and, if asked, their true law. Asking must not change the tokens."""
 
     def _bayes(self, tokens: TokenArray) -> SlotLaw | None:
+        return None
+
+    def _beliefs(self, tokens: TokenArray) -> SlotBeliefs | None:
         return None
 
     @property
@@ -86,10 +95,44 @@ class MarkovSource(Settings):
     def strategies(self) -> dict[str, Strategy]:
         """The predictors that go with this source, besides the counters, as functions of tokens."""
         laws: dict[str, Callable[[TokenArray], Any]] = dict(self._simpler_laws())
-        is_known = self._bayes(np.zeros((1, self.order + 2), dtype=np.int64)) is not None
-        if is_known and self._bayes_name is not None:
+        if self._knows(self._bayes) and self._bayes_name is not None:
             laws[self._bayes_name] = self._bayes
         return {name: partial(_on_tokens, law) for name, law in laws.items()}
+
+    def _knows(self, law: Callable[[TokenArray], Any]) -> bool:
+        return law(np.zeros((1, (self.order or 0) + 2), dtype=np.int64)) is not None
+
+    def bayes_law(self, tokens: Any) -> Law:
+        """The best prediction of each next token, for sequences from anywhere.
+
+        Args:
+            tokens: States, as [sequence, position] or one sequence.
+
+        Returns:
+            Probabilities as [sequence, position, state], aligned with a model's logits.
+        """
+        if (law := self._bayes(self._own(tokens))) is None:
+            raise InputError(f"The Bayes law of this {self.kind} source is unknown.")
+        return _aligned(law)
+
+    def beliefs(self, tokens: Any) -> Beliefs:
+        """The posterior over the hidden state, the pool's kernel or the mixture's part.
+
+        Args:
+            tokens: States, as [sequence, position] or one sequence.
+
+        Returns:
+            Probabilities as [sequence, position, hidden], after the token at each position.
+        """
+        if (beliefs := self._beliefs(self._own(tokens))) is None:
+            raise InputError(
+                f"This {self.kind} source has no beliefs. Hidden chains and pools have, and so do "
+                "mixtures whose parts' Bayes laws are known."
+            )
+        return _aligned(beliefs)
+
+    def _own(self, tokens: Any) -> TokenArray:
+        return Batch.from_tokens(tokens, self.states).tokens.numpy()
 
     def _kernel_cells(self, length: int) -> int:
         """How many table entries are drawn for one sequence."""
@@ -144,6 +187,7 @@ class MarkovSource(Settings):
             alpha=getattr(self, "alpha", 1.0),
             strategies={name: _aligned(law) for name, law in laws.items()},
             strategy_functions=self.strategies,
+            belief_function=self.beliefs if self._knows(self._beliefs) else None,
         )
 
     def __str__(self) -> str:
@@ -152,7 +196,7 @@ class MarkovSource(Settings):
         written = (
             f"{key}={write_value(value)}" for key, value in options.items() if value is not None
         )
-        return f"{self.kind}:{','.join(written)}"
+        return f"{self.kind}:{','.join(written)}".removesuffix(":")
 
 
 def _on_tokens(law: Callable[[TokenArray], SlotLaw], tokens: Tokens) -> Law:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -32,6 +32,11 @@ class FixedSource(TableSource):
     """Its Bayes law is its true law, and it adds the strategies `stationary` and `kernel`."""
 
     _JOIN: ClassVar[str] = "Give the moves between them a small probability."
+
+    if TYPE_CHECKING:
+
+        @property
+        def order(self) -> int: ...
 
     @abstractmethod
     def _kernel(self) -> Kernel: ...

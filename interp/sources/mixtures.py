@@ -1,6 +1,5 @@
-"""Sources that pick one of several processes for each sequence."""
+"""A source that picks one of several others for each sequence."""
 
-from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -8,60 +7,9 @@ from jaxtyping import Float
 from pydantic import Field, SerializeAsAny, model_validator
 from scipy.special import softmax
 
-from interp.limits import MAX_TABLE_CELLS, check_limit
-from interp.sources.base import Alpha, MarkovSource, Order, Seed, SlotLaw, States, TokenArray, pick
-from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
+from interp.sources.base import MarkovSource, SlotBeliefs, SlotLaw, TokenArray, pick
 from probes import InputError
-from probes.core import Note, context_ids
-
-
-class Pool(TableSource):
-    """Each sequence follows one of `size` Dirichlet kernels, fixed by `seed`; uniform start."""
-
-    kind: Literal["pool"] = "pool"
-    states: States = 2
-    order: Order = 1
-    size: int = Field(default=8, ge=1)
-    alpha: Alpha = 1.0
-    seed: Seed = 0
-
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        cells = self.size * self.states ** (self.order + 1)
-        fix = "Lower the size, the states or the order."
-        check_limit(cells, MAX_TABLE_CELLS, "The entries in the pool's tables", fix)
-        return self
-
-    def _tables(self, rng: np.random.Generator, count: int, length: int) -> Tables:
-        which = rng.integers(self.size, size=(count, 1))
-        return Tables(_pool_kernels(self), first_lags(self.order), which)
-
-    def _bayes(self, tokens: TokenArray) -> SlotLaw:
-        kernels = _pool_kernels(self)
-        contexts = context_ids(tokens, self.states, first_lags(self.order))
-        law = np.full((*contexts.shape, self.states), 1 / self.states)
-        # One slot at a time: a large pool at every slot at once would not fit.
-        evidence = np.zeros((self.size, len(tokens)))
-        for slot in range(self.order, contexts.shape[1]):
-            rows = kernels[:, contexts[:, slot]]
-            law[:, slot] = np.einsum("kb,kbx->bx", softmax(evidence, axis=0), rows)
-            if slot < tokens.shape[1]:
-                likelihood = rows[:, np.arange(len(tokens)), tokens[:, slot]]
-                evidence += np.log(likelihood.clip(min=1e-300))
-        return law
-
-    def _kernel_cells(self, length: int) -> int:
-        return self.size * self.states
-
-    @property
-    def _bayes_name(self) -> str:
-        return "pool"
-
-
-@lru_cache(maxsize=16)
-def _pool_kernels(pool: Pool) -> Float[np.ndarray, "kernel context state"]:
-    rng = np.random.default_rng(pool.seed)
-    return dirichlet_kernels(rng, pool.size, pool.states, pool.order, pool.alpha)
+from probes.core import Note
 
 
 class Mixture(MarkovSource):
@@ -95,8 +43,9 @@ class Mixture(MarkovSource):
         return tuple(note for part in self.parts for note in part.notes)
 
     @property
-    def order(self) -> int:
-        return max(part.order for part in self.parts)
+    def order(self) -> int | None:
+        orders = [part.order for part in self.parts if part.order is not None]
+        return max(orders) if len(orders) == len(self.parts) else None
 
     @property
     def alpha(self) -> float:
@@ -124,14 +73,25 @@ class Mixture(MarkovSource):
                 law[rows] = part_law
         return tokens, law
 
-    def _bayes(self, tokens: TokenArray) -> SlotLaw | None:
+    def _laws(self, tokens: TokenArray) -> list[SlotLaw] | None:
         laws = [law for part in self.parts if (law := part._bayes(tokens)) is not None]
-        if len(laws) < len(self.parts):
-            return None
+        return laws if len(laws) == len(self.parts) else None
+
+    def _posterior(
+        self, laws: list[SlotLaw], tokens: TokenArray
+    ) -> Float[np.ndarray, "part sequence slot"]:
         likelihoods = np.stack([pick(law, tokens) for law in laws]).clip(min=1e-300)
         evidence = np.pad(np.log(likelihoods).cumsum(-1), ((0, 0), (0, 0), (1, 0)))
-        posterior = softmax(evidence + np.log(self._prior)[:, None, None], axis=0)
-        return np.einsum("pbs,pbsx->bsx", posterior, np.stack(laws))
+        return softmax(evidence + np.log(self._prior)[:, None, None], axis=0)
+
+    def _bayes(self, tokens: TokenArray) -> SlotLaw | None:
+        if (laws := self._laws(tokens)) is None:
+            return None
+        return np.einsum("pbs,pbsx->bsx", self._posterior(laws, tokens), np.stack(laws))
+
+    def _beliefs(self, tokens: TokenArray) -> SlotBeliefs | None:
+        laws = self._laws(tokens)
+        return None if laws is None else self._posterior(laws, tokens).transpose(1, 2, 0)
 
     @property
     def _bayes_exact(self) -> bool:

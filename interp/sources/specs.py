@@ -3,14 +3,18 @@
 import re
 from collections.abc import Mapping
 from os import PathLike, fspath
+from pathlib import Path
 from typing import Any
 
 from interp.settings import suggestion
 from interp.sources.base import MarkovSource
 from interp.sources.fixed import Binary, Chain, Symmetric
 from interp.sources.from_files import FromFile, MatrixFile, TextFile
+from interp.sources.hidden import HMM, RRXOR, Even, Mess3
 from interp.sources.in_context import IID, Dirichlet, DoublyStochastic, Sparse
-from interp.sources.mixtures import Mixture, Pool
+from interp.sources.mixtures import Mixture
+from interp.sources.pools import Pool
+from interp.sources.reading.hidden_matrices import FILE_KEYS
 from interp.sources.switching import Switching
 from probes import InputError
 
@@ -27,6 +31,10 @@ KINDS: dict[str, type[MarkovSource]] = {
         Pool,
         Sparse,
         Switching,
+        HMM,
+        Mess3,
+        RRXOR,
+        Even,
         MatrixFile,
         TextFile,
     )
@@ -82,6 +90,22 @@ def as_table(spec: Any) -> dict[str, Any]:
             raise InputError(f"The source {spec!r} sets {key} twice.")
         table[key] = _read(value, ";" if key == "parts" else ",")
     return table
+
+
+def with_files_beside(spec: Any, folder: Path) -> Any:
+    """The source, with each of its files taken from `folder` if it is there."""
+
+    def located(value: Any) -> Any:
+        if isinstance(value, list) and all(isinstance(each, str) for each in value):
+            return list(map(located, value))
+        is_beside = isinstance(value, str) and (folder / value).exists()
+        return str(folder / value) if is_beside else value
+
+    kind = spec.get("kind") if isinstance(spec, dict) else str(spec).partition(":")[0]
+    if kind not in (*FROM_FILES, "hmm"):
+        return spec
+    paths = ("path", *FILE_KEYS)
+    return {key: located(value) if key in paths else value for key, value in as_table(spec).items()}
 
 
 def _read(value: str, separator: str) -> Any:

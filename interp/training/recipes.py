@@ -14,7 +14,7 @@ from interp.limits import MAX_LENGTH
 from interp.models import Architecture
 from interp.settings import Settings, optional, read_toml, suggestion
 from interp.sources.base import Seed
-from interp.sources.specs import FROM_FILES, as_table
+from interp.sources.specs import as_table, with_files_beside
 from probes import InputError
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -116,11 +116,8 @@ def _read_named(name: str | PathLike[str]) -> dict[str, Any]:
         )
     table = read_toml(path)
     for part in (table, *_stage_tables(table)):
-        source = part.get("source")
-        kind = source.get("kind") if isinstance(source, dict) else str(source).partition(":")[0]
-        if kind in FROM_FILES and "path" in (named := as_table(source)):
-            beside = path.parent / str(named["path"])
-            part["source"] = named | {"path": str(beside)} if beside.exists() else named
+        if "source" in part:
+            part["source"] = with_files_beside(part["source"], path.parent)
     return table
 
 

@@ -2,6 +2,7 @@
 
 from probes.core.batch import (
     Batch,
+    Beliefs,
     Law,
     Source,
     Strategy,
@@ -21,7 +22,16 @@ from probes.core.limits import (
     MAX_TABLE_STATES,
 )
 from probes.core.messages import InputError, Note, OutOfScope
-from probes.core.names import BAYES, counter_name, counter_order, name_lags, name_numbers, series
+from probes.core.names import (
+    BAYES,
+    POOL,
+    UNIGRAM_RETRIEVAL,
+    counter_name,
+    counter_order,
+    name_lags,
+    name_numbers,
+    series,
+)
 from probes.core.references import (
     add_alpha,
     context_ids,
@@ -64,9 +74,12 @@ __all__ = [
     "MAX_PRIOR_CELLS",
     "MAX_TABLE_STATES",
     "MIN_LOSS_GAIN",
+    "POOL",
     "RELIABLE_SEQUENCES",
     "ROUNDING",
+    "UNIGRAM_RETRIEVAL",
     "Batch",
+    "Beliefs",
     "Estimate",
     "InputError",
     "Law",

@@ -15,6 +15,7 @@ from probes.core.names import counter_order
 
 Tokens: TypeAlias = Int[Tensor, "sequence position"]
 Law: TypeAlias = Float[Tensor, "sequence position state"]
+Beliefs: TypeAlias = Float[Tensor, "sequence position hidden"]
 Strategy: TypeAlias = Callable[[Tokens], Any]
 """A predictor as a function from tokens to their `Law`, so that it can be scored on any data."""
 
@@ -38,6 +39,8 @@ class Batch:
         strategies: Further reference laws by name, such as "kernel"; the simplest first.
         strategy_functions: Those of them, and "bayes", that are known as functions of any tokens.
             Sources and `with_strategies` fill it in.
+        belief_function: From tokens to the posterior over what the source hides, after each of
+            them, as [sequence, position, hidden]. It is what `probes.beliefs` decodes.
     """
 
     tokens: Tokens
@@ -50,6 +53,7 @@ class Batch:
     alpha: float = 1.0
     strategies: Mapping[str, Law] = field(default_factory=dict)
     strategy_functions: Mapping[str, Strategy] = field(default_factory=dict)
+    belief_function: Callable[[Tokens], Any] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tokens", as_tokens(self.tokens))

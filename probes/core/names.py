@@ -6,6 +6,9 @@ from itertools import groupby
 BAYES = "bayes"
 """A source's Bayes law, where that is none of the strategies that have a name of their own."""
 
+POOL, UNIGRAM_RETRIEVAL = "pool", "unigram retrieval"
+"""Recognising a pool's kernel from the sequence's transitions, and from its frequencies alone."""
+
 _NAMES = ("unigram", "bigram", "trigram")
 
 

@@ -1,5 +1,6 @@
 """From a file to a checked transition matrix."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from interp.limits import MAX_MATRIX_BYTES
 from interp.sources.reading.arrays import read_json, read_npy
 from interp.sources.reading.cells import read_rows
 from interp.sources.reading.contexts import row_order, state_labels
-from interp.sources.reading.tables import Table, as_table, check_shape, check_size
+from interp.sources.reading.tables import Table, as_table, check_shape, check_size, order_of
 from probes import InputError
 
 _EXACT = 1e-6
@@ -30,16 +31,23 @@ class Reading:
     notes: list[str]
 
 
-def read_matrix(path: Path, transpose: bool | None, normalise: bool) -> Reading:
+def read_table(path: Path, fits: Callable[[int, int], object]) -> Table:
+    """`fits` says whether so many rows and columns of numbers make sense."""
     check_file(path, MAX_MATRIX_BYTES)
     text = None if path.suffix.lower() == ".npy" else read_text(path, MAX_MATRIX_BYTES)
     try:
         if text is None:
-            table = read_npy(path)
-        elif path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[[", "[\n")):
-            table = read_json(text)
-        else:
-            table = as_table(read_rows(text))
+            return read_npy(path)
+        if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[[", "[\n")):
+            return read_json(text)
+        return as_table(read_rows(text), fits)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_matrix(path: Path, transpose: bool | None, normalise: bool) -> Reading:
+    table = read_table(path, order_of)
+    try:
         return _checked(_transposed(table) if transpose else table, transpose, normalise)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -54,7 +62,7 @@ def _transposed(table: Table) -> Table:
     )
 
 
-def _checked(table: Table, transpose: bool | None, normalise: bool) -> Reading:
+def check_entries(table: Table) -> None:
     values = table.values
     check_size(*values.shape)
     for wrong, cause in ((~np.isfinite(values), "missing or infinite"), (values < 0, "negative")):
@@ -64,6 +72,11 @@ def _checked(table: Table, transpose: bool | None, normalise: bool) -> Reading:
                 f"{table.places[row]} has a {cause} entry, {values[row, column]:g}, as its "
                 f"number {column + 1}. Entries must be probabilities."
             )
+
+
+def _checked(table: Table, transpose: bool | None, normalise: bool) -> Reading:
+    check_entries(table)
+    values = table.values
     order = check_shape(*values.shape)
     labels = state_labels(table, order)
     if len(empty := np.flatnonzero(values.sum(1) == 0)):

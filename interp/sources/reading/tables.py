@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,13 +46,16 @@ def check_shape(rows: int, columns: int) -> int:
     return order
 
 
-def as_table(rows: list[Row]) -> Table:
-    """Labels can be numbers, so the shape decides which cells are labels. The fewest are taken."""
+def as_table(rows: list[Row], fits: Callable[[int, int], object]) -> Table:
+    """Labels can be numbers, so the shape decides which cells are labels.
+
+    The fewest are taken that leave a count of rows and columns that `fits`.
+    """
     rows = _words_first(_rectangular(_without_r_indices(rows)))
     width = len(rows[0].cells)
     check_size(max(len(rows) - 1, 1), max(width - MAX_ORDER - 1, 1))
     readings = _readings(rows)
-    shaped = [(top, left) for top, left in readings if order_of(len(rows) - top, width - left)]
+    shaped = [(top, left) for top, left in readings if fits(len(rows) - top, width - left)]
     top, left = (shaped or readings)[0]
     body = rows[top:]
     names = [row.cells[:left] for row in body]

@@ -8,7 +8,6 @@ from scipy.special import betaln, entr, xlogy
 from scipy.stats import chi2, kstest
 
 import interp
-from interp.sources.mixtures import _pool_kernels
 from probes.core.references import reference_laws
 
 EXACT = [
@@ -24,6 +23,11 @@ EXACT = [
     "doubly-stochastic:states=2",
     "iid:states=3,alpha=0.5",
     "pool:states=2,order=2,size=3",
+    "mess3:x=0.15,a=0.6",
+    "rrxor",
+    "even",
+    "hmm:transition=[[0.9,0.1],[0.3,0.7]],emission=[[0.7,0.3,0],[0.1,0.2,0.7]]",
+    "mixture:parts=[even;rrxor;binary:p=0.2,q=0.3]",
     "sparse:states=2,lags=[1,3]",
     "switching:states=2,order=1,hazard=0.3",
     "switching:states=2,order=2,hazard=0.1,alpha=0.4",
@@ -141,7 +145,7 @@ def test_switching_equals_the_sum_over_every_set_of_switches():
 
 def test_pools_and_mixtures_average_their_parts():
     rows, pool = every_sequence(3, 4), interp.source("pool:states=3,size=4")
-    each = _pool_kernels(pool)[:, rows[:, :-1], rows[:, 1:]].prod(-1) / 3
+    each = pool.kernels[:, rows[:, :-1], rows[:, 1:]].prod(-1) / 3
     np.testing.assert_allclose(probabilities(pool, rows), each.mean(0))
     iid = interp.source("iid:states=3")
     mixture = interp.source("mixture", parts=[pool, iid], weights=[3, 1])

@@ -1,0 +1,256 @@
+"""Hidden Markov sources: an unseen state moves, and emits one token at each move."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+import numba
+import numpy as np
+from jaxtyping import Float, Int
+from pydantic import Field, model_validator
+
+from interp.limits import MAX_HIDDEN_CELLS, MAX_HIDDEN_STATES, MAX_STATES, check_limit
+from interp.sources.base import MarkovSource, Probability, SlotBeliefs, SlotLaw, TokenArray
+from interp.sources.reading.hidden_matrices import with_files_read
+from interp.sources.stationary import unique_stationary
+from probes import InputError
+
+SymbolMatrices: TypeAlias = Float[np.ndarray, "state hidden hidden"]
+Rows: TypeAlias = tuple[tuple[Probability, ...], ...]
+
+_SUM_TOLERANCE = 1e-6
+
+
+class HiddenSource(MarkovSource):
+    """It starts from its stationary law. Its true law is its Bayes law."""
+
+    @abstractmethod
+    def _symbol_matrices(self) -> SymbolMatrices: ...
+
+    @model_validator(mode="after")
+    def _has_one_stationary_law(self) -> Self:
+        _solved(self)
+        return self
+
+    @property
+    def symbol_matrices(self) -> SymbolMatrices:
+        """[s, i, j] is the chance of moving from hidden state i to j and emitting s."""
+        return _solved(self)[0].copy()
+
+    @property
+    def states(self) -> int:
+        return len(_solved(self)[0])
+
+    @property
+    def order(self) -> None:
+        return None
+
+    @property
+    def hidden_states(self) -> int:
+        return len(_solved(self)[1])
+
+    @property
+    def stationary(self) -> Float[np.ndarray, " state"]:
+        """The long-run frequency of each token."""
+        matrices, start = _solved(self)
+        return matrices.sum(-1) @ start
+
+    def _kernel_cells(self, length: int) -> int:
+        return length * self.hidden_states
+
+    def _generate(
+        self, rng: np.random.Generator, count: int, length: int, with_law: bool
+    ) -> tuple[TokenArray, SlotLaw | None]:
+        matrices, start = _solved(self)
+        moves = matrices.transpose(1, 0, 2).reshape(len(start), -1).cumsum(1)
+        first = rng.choice(len(start), size=count, p=start)
+        tokens = _emit(moves, first, rng.random((count, length)))
+        return tokens, self._bayes(tokens) if with_law else None
+
+    def _beliefs(self, tokens: TokenArray) -> SlotBeliefs:
+        """A token that cannot follow those before it is taken as the start of a new sequence."""
+        matrices, start = _solved(self)
+        afresh = _normalised(start @ matrices, start)
+        beliefs = np.empty((len(tokens), tokens.shape[1] + 1, len(start)))
+        beliefs[:, 0] = start
+        for slot, column in enumerate(tokens.T):
+            for token in np.unique(column):
+                rows = column == token
+                moved = beliefs[rows, slot] @ matrices[token]
+                beliefs[rows, slot + 1] = _normalised(moved, afresh[token])
+        return beliefs
+
+    def _bayes(self, tokens: TokenArray) -> SlotLaw:
+        return self._beliefs(tokens) @ _solved(self)[0].sum(-1).T
+
+    def _simpler_laws(self) -> dict[str, Callable[[TokenArray], SlotLaw]]:
+        return {"stationary": self._stationary_law}
+
+    def _stationary_law(self, tokens: TokenArray) -> SlotLaw:
+        return np.broadcast_to(self.stationary, (len(tokens), tokens.shape[1] + 1, self.states))
+
+
+@lru_cache(maxsize=16)
+def _solved(source: HiddenSource) -> tuple[SymbolMatrices, Float[np.ndarray, " hidden"]]:
+    matrices = source._symbol_matrices()
+    names = [f"hidden state {index}" for index in range(matrices.shape[1])]
+    fix = "Give the moves between them a small probability."
+    return matrices, unique_stationary(matrices.sum(0), names, fix)
+
+
+def _normalised(
+    weights: Float[np.ndarray, "row hidden"], if_zero: Float[np.ndarray, " hidden"]
+) -> Float[np.ndarray, "row hidden"]:
+    weights = np.where(weights.any(-1, keepdims=True), weights, if_zero)
+    return weights / weights.sum(-1, keepdims=True)
+
+
+@numba.njit(cache=True, nogil=True)
+def _emit(
+    moves: Float[np.ndarray, "hidden move"],
+    first: Int[np.ndarray, " sequence"],
+    uniforms: Float[np.ndarray, "sequence position"],
+) -> TokenArray:
+    """`moves` has each hidden state's cumulative law over (token, next hidden state)."""
+    tokens = np.empty(uniforms.shape, dtype=np.int64)
+    for row in range(len(tokens)):
+        hidden = first[row]
+        for slot in range(tokens.shape[1]):
+            law = moves[hidden]
+            move = np.searchsorted(law, uniforms[row, slot] * law[-1], side="right")
+            tokens[row, slot], hidden = divmod(move, len(moves))
+    return tokens
+
+
+def _move_then_emit(
+    transition: Float[np.ndarray, "hidden hidden"], emission: Float[np.ndarray, "hidden state"]
+) -> SymbolMatrices:
+    return np.einsum("ij,js->sij", transition, emission)
+
+
+class Mess3(HiddenSource):
+    """Three hidden states with fractal beliefs (Marzen and Crutchfield, 2017; Shai et al., 2024).
+
+    It moves to each other state with probability x, and emits the new state's name with a.
+    """
+
+    kind: Literal["mess3"] = "mess3"
+    x: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    a: Probability = 0.85
+
+    def _symbol_matrices(self) -> SymbolMatrices:
+        transition = np.where(np.eye(3), 1 - 2 * self.x, self.x)
+        return _move_then_emit(transition, np.where(np.eye(3), self.a, (1 - self.a) / 2))
+
+
+class RRXOR(HiddenSource):
+    """Two fair bits and then their XOR, over and over.
+
+    Hidden state 0 is before the first bit; 1 and 2 hold it; 3 and 4 hold the XOR.
+    """
+
+    kind: Literal["rrxor"] = "rrxor"
+
+    def _symbol_matrices(self) -> SymbolMatrices:
+        matrices = np.zeros((2, 5, 5))
+        for bit in (0, 1):
+            matrices[bit, 0, 1 + bit] = 0.5
+            matrices[bit, [1, 2], [3 + bit, 4 - bit]] = 0.5
+            matrices[bit, 3 + bit, 0] = 1
+        return matrices
+
+
+class Even(HiddenSource):
+    """Ones come in blocks of even length. Hidden state 1 is inside a pair of them."""
+
+    kind: Literal["even"] = "even"
+
+    def _symbol_matrices(self) -> SymbolMatrices:
+        return np.array([[[0.5, 0], [0, 0]], [[0, 0.5], [1, 0]]])
+
+
+class HMM(HiddenSource):
+    """Any hidden chain: `transition` and `emission`, or one of `matrices` for each symbol.
+
+    It holds the numbers of any files that it was given, so a stored run needs no file.
+    """
+
+    kind: Literal["hmm"] = "hmm"
+    transition: Rows | None = None
+    emission: Rows | None = None
+    matrices: tuple[Rows, ...] | None = None
+    symbols: tuple[str, ...] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_lists(cls, values: Any) -> Any:
+        values = with_files_read(values)
+        axes = {"transition": 2, "emission": 2, "matrices": 3}
+        given = {key: values[key] for key in axes if values.get(key) is not None}
+        return values | {key: _array(key, each, axes[key]).tolist() for key, each in given.items()}
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.symbols or ()
+
+    def _symbol_matrices(self) -> SymbolMatrices:
+        if self.transition and self.emission and not self.matrices:
+            matrices = _from_pair(np.array(self.transition), np.array(self.emission))
+        elif self.matrices and not (self.transition or self.emission):
+            matrices = _from_each_symbol(np.array(self.matrices))
+        else:
+            raise InputError("Give transition and emission, or else matrices: one for each symbol.")
+        if self.symbols and not len(self.symbols) == len(set(self.symbols)) == len(matrices):
+            raise InputError(f"symbols must be {len(matrices)} different names.")
+        return matrices / matrices.sum((0, 2), keepdims=True)
+
+
+def _array(key: str, value: Any, axes: int) -> Float[np.ndarray, "..."]:
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        array = np.empty(0)
+    if array.ndim != axes or not array.size:
+        what = "rows of numbers" if axes == 2 else "a matrix of numbers for each symbol"
+        raise InputError(f"{key} must be {what}, all of one size; or the name of a file.")
+    return array
+
+
+def _from_pair(
+    transition: Float[np.ndarray, "hidden hidden"], emission: Float[np.ndarray, "hidden state"]
+) -> SymbolMatrices:
+    _check_shape("transition", *transition.shape, symbols=emission.shape[1])
+    if len(emission) != len(transition):
+        raise InputError(
+            f"emission has {len(emission)} rows, but needs one for each of the {len(transition)} "
+            "hidden states, with a column for each symbol."
+        )
+    for key, rows in (("transition", transition), ("emission", emission)):
+        by_columns = np.allclose(rows.sum(0), 1)
+        _check_sums(key, rows.sum(1), " Its columns do: transpose it." if by_columns else "")
+    return _move_then_emit(transition, emission)
+
+
+def _from_each_symbol(matrices: SymbolMatrices) -> SymbolMatrices:
+    _check_shape("Each of the matrices", *matrices.shape[1:], symbols=len(matrices))
+    meaning = " Entry [s, i, j] is the chance of moving from i to j and emitting s."
+    _check_sums("all the matrices together", matrices.sum((0, 2)), meaning)
+    return matrices
+
+
+def _check_shape(what: str, rows: int, columns: int, symbols: int) -> None:
+    if rows != columns:
+        raise InputError(f"{what} must be square, but is {rows} by {columns}.")
+    if symbols < 2:
+        raise InputError("A hidden chain needs at least 2 symbols.")
+    check_limit(rows, MAX_HIDDEN_STATES, "The hidden states", "Use a smaller chain.")
+    check_limit(symbols, MAX_STATES, "The symbols", "Use a smaller chain.")
+    cells = "Symbols times the square of the hidden states"
+    check_limit(symbols * rows**2, MAX_HIDDEN_CELLS, cells, "Use a smaller chain.")
+
+
+def _check_sums(what: str, totals: Float[np.ndarray, " hidden"], hint: str) -> None:
+    if len(wrong := np.flatnonzero(np.abs(totals - 1) > _SUM_TOLERANCE)):
+        row = wrong[0]
+        raise InputError(f"Row {row + 1} of {what} sums to {totals[row]:.7g}, not 1.{hint}")
