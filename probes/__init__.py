@@ -3,12 +3,13 @@
 The public interface is what `__all__` lists; submodules are internal.
 """
 
-from probes.behaviour import algorithm, closed_form, strategy
+from probes.behaviour import algorithm, blend, closed_form, strategy
 from probes.core import Batch, Estimate, InputError, Result, Source, bootstrap
 from probes.mechanism import (
     ablated,
     ablation,
     attribution,
+    beliefs,
     carriers,
     circuit,
     composition,
@@ -36,6 +37,8 @@ __all__ = [
     "ablation",
     "algorithm",
     "attribution",
+    "beliefs",
+    "blend",
     "bootstrap",
     "carriers",
     "circuit",

@@ -11,6 +11,7 @@ from interp.analysis.attention_records import (
 from interp.analysis.effort import FEW_TOKENS, KEPT_HEADS, KEPT_WINDOW, held_out
 from interp.analysis.history import History
 from interp.analysis.insides import CARRIERS, INSIDES
+from interp.analysis.latents import batch_for_beliefs, is_from_a_pool
 from interp.analysis.probing import Analysis, analyse
 
 __all__ = [
@@ -25,8 +26,10 @@ __all__ = [
     "History",
     "Patterns",
     "analyse",
+    "batch_for_beliefs",
     "compare",
     "held_out",
+    "is_from_a_pool",
     "notable",
     "record_attention",
     "timeline",

@@ -19,6 +19,8 @@ LARGE_STATES = 8
 FEW_TOKENS = 3200
 """For what is run many times: reliance at each key step, and the explorer's means."""
 
+BELIEF_TOKENS, BELIEF_STEPS = 20_000, 5
+
 KEY_STEPS = 12
 KEPT_HEADS, KEPT_SEQUENCES, KEPT_WINDOW = 8, 3, 64
 """How much attention is kept for the viewer."""

@@ -21,6 +21,7 @@ from interp.analysis.effort import (
 )
 from interp.analysis.history import History, trace
 from interp.analysis.insides import INSIDES, Insides, look_inside, unless_refused
+from interp.analysis.latents import Latents, look_for_latents
 from interp.analysis.setting import Setting, setting_for
 from interp.models import checked_device
 from interp.runs import DEFAULT_LENGTH, InMemory, ModelFactory, Run, open_run, source_name
@@ -29,7 +30,7 @@ from probes import Batch, Estimate, InputError
 from probes.behaviour import AlgorithmResult, ClosedForm, StrategyResult, losses_by_position
 from probes.core import LossGain, Note, OutOfScope
 from probes.mechanism import HeadCounting, HeadResult
-from probes.models import Inspectable, Predictor, as_predictor, check_states, predictor_for
+from probes.models import Inspectable, Model, Predictor, as_predictor, check_states, predictor_for
 from probes.timelines import Timeline
 
 
@@ -52,6 +53,7 @@ class Analysis:
     losses: pd.DataFrame
     closed_form: ClosedForm | None
     insides: Insides
+    latents: Latents
     history: History | None
     attention: AttentionRecord | None
 
@@ -121,19 +123,15 @@ def analyse(
         insides = look_inside(model, setting, effort, notes)
     kept = notable(insides.induction, KEPT_HEADS) if insides.induction else []
     heads = [(head.layer, head.head) for head in kept]
-    history = None
+    earlier, history = factory.one_at_a_time(place, length), None
+
+    def model_at(step: int) -> Model:
+        return model if step == factory.steps[-1] else earlier(step)
+
     if len(factory.steps) > 1:
-        earlier, last = factory.one_at_a_time(place, length), factory.steps[-1]
         with_reliance = insides.reliance is not None and not effort.is_large
-        history = trace(
-            lambda step: model if step == last else earlier(step),
-            factory.steps,
-            setting,
-            effort,
-            heads,
-            with_reliance,
-            run,
-        )
+        history = trace(model_at, factory.steps, setting, effort, heads, with_reliance, run)
+    latents = look_for_latents(model, model_at, factory.steps, batch, source, effort, notes)
     log_probs = model.log_probs(batch.tokens)
     closed_form = unless_refused(notes, "closed form", lambda: probes.closed_form(model, batch))
     return Analysis(
@@ -151,6 +149,7 @@ def analyse(
         losses=losses_by_position(batch, log_probs),
         closed_form=closed_form,
         insides=insides,
+        latents=latents,
         history=history,
         attention=_attention(model, batch, heads, history),
     )

@@ -78,7 +78,8 @@ def _batch_notes(batch: Batch) -> tuple[Note, ...]:
             f"With only {len(batch)} sequences the intervals are unreliable: they are widened, but "
             f"still cover less than 95% of the time. Use at least {RELIABLE_SEQUENCES}."
         )
-    if batch.order is None:
+    # A source with beliefs and no order is a hidden chain, which has none to give.
+    if batch.order is None and batch.belief_function is None:
         texts.append(
             "The source does not give its order, so the reference counters stop at the trigram."
         )

@@ -6,10 +6,11 @@ from typing import Any
 
 from interp.analysis import Analysis, History
 from probes import Estimate
-from probes.behaviour import AlgorithmResult, ClosedForm, SoftForm
+from probes.behaviour import AlgorithmResult, BlendResult, ClosedForm, SoftForm
 from probes.core import window
 from probes.mechanism import (
     AblationResult,
+    BeliefsResult,
     CarriersResult,
     CircuitResult,
     Formation,
@@ -61,6 +62,8 @@ def findings(analysis: Analysis) -> dict[str, Any]:
         "carriers": None if insides.carriers is None else _carriers(insides.carriers),
         "circuit": None if insides.circuit is None else _circuit(insides.circuit),
         "closed_form": None if analysis.closed_form is None else _closed_form(analysis.closed_form),
+        "beliefs": _beliefs(analysis.latents.last_beliefs),
+        "blend": _blend(analysis.latents.last_blend),
         "phases": [] if analysis.history is None else _phases(analysis.history),
         "transitions": [
             {
@@ -99,6 +102,26 @@ def _algorithm(found: AlgorithmResult) -> dict[str, Any]:
         "candidates": {name: _estimate(share) for name, share in found.candidates.items()},
         "table": None if found.table is None else _table(found.table, "law"),
     }
+
+
+def _beliefs(found: BeliefsResult | None) -> dict[str, Any] | None:
+    if found is None:
+        return None
+    return {
+        "verdict": found.verdict,
+        "certain": found.certain,
+        "doubts": list(map(str, found.notes)),
+        "r2": _estimate(found.r2),
+        "null": _estimate(found.null),
+        "layers": list(map(_estimate, found.layers)),
+        "nulls": {name: _estimate(r2) for name, r2 in found.nulls.items()},
+        "together": _estimate(found.together),
+        "excess": _estimate(found.excess),
+    }
+
+
+def _blend(found: BlendResult | None) -> dict[str, Any] | None:
+    return None if found is None else asdict(found)
 
 
 def _phases(history: History) -> list[dict[str, Any]]:

@@ -6,22 +6,9 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from interp.sweeps.tables import grid_keys
 from interp.views.caps import SWEEP_PANELS
+from interp.views.grid_keys import setting, varying_keys
 from interp.views.style import INK, WIDTH, step_axis, strategy_scale, styled
-
-
-def varying_keys(table: pd.DataFrame) -> list[str]:
-    return [key for key in grid_keys(table) if table[key].nunique() > 1]
-
-
-def setting(frame: pd.DataFrame, keys: Sequence[str]) -> pd.Series:
-    """A short name for each row's values of `keys`."""
-    prefixes = ["" if key == "variant" else f"{key.rpartition('.')[2]}=" for key in keys]
-    names = (
-        ", ".join(map("{}{}".format, prefixes, row)) for row in frame[list(keys)].to_numpy(object)
-    )
-    return pd.Series([name or "all runs" for name in names], frame.index, dtype=str)
 
 
 def bands(frame: pd.DataFrame, title: str, scale: alt.Scale) -> Any:

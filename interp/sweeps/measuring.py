@@ -10,13 +10,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 import probes
-from interp.analysis import held_out
+from interp.analysis import batch_for_beliefs, held_out, is_from_a_pool
 from interp.runs import Run
 from interp.sweeps.grid import Job
 from interp.training import train
 from interp.training.loop import Callback
 from probes import Batch, Estimate
-from probes.core import LossGain, Tokens, columns
+from probes.behaviour import BlendResult
+from probes.core import LossGain, OutOfScope, Tokens, columns
 from probes.models import Predictor, as_predictor
 from probes.timelines import Timeline
 
@@ -71,11 +72,35 @@ def _measure(run: Run, source: Any, insides: bool) -> list[Row]:
         verdict = probes.algorithm(model, batch)
         label = verdict.kind if verdict.certain else f"{verdict.kind} (uncertain)"
         rows.append(_row(last, "algorithm", verdict.order, label))
+        if is_from_a_pool(batch):
+            for step in run.steps:
+                rows += _weights(step, probes.blend(model_at(step), batch))
+        if insides and batch.belief_function is not None:
+            rows += _beliefs(model, batch_for_beliefs(batch, source), last)
     rows += [
         _row(last, "bayes gap", probes.strategy(model, batch).bayes_gap),
         _row(last, "gain", LossGain(batch, model.log_probs(batch.tokens)).estimate),
     ]
     return rows + _insides(model, batch, last) if insides else rows
+
+
+def _weights(step: int, found: BlendResult) -> Iterator[Row]:
+    for chains, fit in (("source", found.source), ("fresh", found.fresh)):
+        if fit is not None:
+            yield from (_row(step, f"{chains} weight", w, name) for name, w in fit.weights.items())
+            yield _row(step, f"{chains} unexplained", fit.unexplained, fit.leader)
+
+
+def _beliefs(model: Predictor, batch: Batch, last: int) -> list[Row]:
+    try:
+        found = probes.beliefs(model, batch)
+    except OutOfScope as reason:
+        return [_row(last, "beliefs", None, f"left out: {reason}")]
+    return [
+        _row(last, "beliefs", found.r2, found.verdict + " (uncertain)" * (not found.certain)),
+        _row(last, "beliefs null", found.null),
+        _row(last, "beliefs all nulls", found.together),
+    ]
 
 
 def _logits(model: Any, tokens: Tokens) -> Float[Tensor, "sequence position state"]:

@@ -15,8 +15,10 @@ from interp.sweeps.measuring import OWN_SOURCE
 from interp.sweeps.running import run_jobs
 from interp.sweeps.tables import by_run
 from interp.training.loop import Callback
+from interp.views.blend_plots import has_weights
 from interp.views.caps import SWEEP_PANELS
-from interp.views.charts import to_svg
+from interp.views.charts import plot, to_svg
+from interp.views.grid_keys import setting, varying_keys
 from probes import InputError
 
 TABLE, PAGE = "results.csv", "report.html"
@@ -68,15 +70,16 @@ def sweep(
 
 
 def _sections(table: pd.DataFrame) -> Iterator[Section]:
-    keys, errors = figures.varying_keys(table), table[table["measure"] == "error"]
+    keys, errors = varying_keys(table), table[table["measure"] == "error"]
     if len(errors):
-        rows = zip(figures.setting(errors, keys), errors["seed"], errors["label"], strict=True)
+        rows = zip(setting(errors, keys), errors["seed"], errors["label"], strict=True)
         yield Section("failures", "Failed runs", [Table(["setting", "seed", "error"], list(rows))])
     for index, (source, own) in enumerate(table.groupby("probed_on", sort=False)):
         title = "On the training source" if source == OWN_SOURCE else f"On {source}"
         runs = by_run(own, source)
         items = [
             _endings(runs, keys),
+            *_phase_diagram(own),
             *_heat_map(runs, keys),
             _curves(own, keys),
             *_transitions(own, keys),
@@ -105,10 +108,18 @@ def _endings(runs: pd.DataFrame, keys: list[str]) -> Table:
             _spread(own["bayes gap"], ".4f"),
             _tally(own["induction order"].dropna().astype(int)),
         ]
-        for name, own in runs.groupby(figures.setting(runs, keys), sort=False)
+        for name, own in runs.groupby(setting(runs, keys), sort=False)
     ]
     header = ["setting", "closest (seeds)", "loss, nats", "Bayes gap, nats", "head order (seeds)"]
     return Table(header, rows, "Where the runs ended.")
+
+
+def _phase_diagram(table: pd.DataFrame) -> list[Figure]:
+    caption = (
+        "The heaviest algorithm, by its mean weight over the seeds; paler is a smaller weight. "
+        "Pool and unigram retrieval pick among memorised chains, and the counters work in context."
+    )
+    return [Figure(to_svg(plot(table)), caption)] if has_weights(table) else []
 
 
 def _heat_map(runs: pd.DataFrame, keys: list[str]) -> list[Figure]:

@@ -3,10 +3,7 @@
 import pandas as pd
 
 from interp.sweeps.measuring import OWN_SOURCE
-
-
-def grid_keys(table: pd.DataFrame) -> list[str]:
-    return list(table.columns[1 : table.columns.get_loc("seed")])
+from interp.views.grid_keys import grid_keys
 
 
 def final_rows(table: pd.DataFrame) -> pd.DataFrame:
@@ -25,6 +22,8 @@ def by_run(table: pd.DataFrame, probed_on: str = OWN_SOURCE) -> pd.DataFrame:
             name = each.measure
             if name == "transition":
                 row[f"step to {each.label.rpartition(' > ')[2]}"] = each.value
+            elif name in ("source weight", "fresh weight"):
+                row[f"{name} {each.label}"] = each.value
             else:
                 row |= {name: each.value, f"{name} label": each.label}
         rows.append(row)

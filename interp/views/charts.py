@@ -1,7 +1,7 @@
 """From a result to its figure, and from a figure to an image."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import altair as alt
@@ -10,14 +10,27 @@ import vl_convert
 from altair.utils.schemapi import debug_mode
 
 from interp.analysis import Comparison
-from interp.views import head_plots, reliance_plots, strategy_plots, table_plots
+from interp.views import (
+    belief_plots,
+    blend_plots,
+    head_plots,
+    reliance_plots,
+    strategy_plots,
+    table_plots,
+)
 from interp.views.caps import HEAD_PANELS
 from interp.views.circuit_diagram import circuit_diagram
 from interp.views.phase_plot import phase_plot
 from interp.views.style import WIDTH, styled
 from probes import InputError, Result
-from probes.behaviour import ClosedForm, StrategyResult
-from probes.mechanism import CircuitResult, InductionResult, RelianceResult, TokenTables
+from probes.behaviour import BlendResult, ClosedForm, StrategyResult
+from probes.mechanism import (
+    BeliefsResult,
+    CircuitResult,
+    InductionResult,
+    RelianceResult,
+    TokenTables,
+)
 from probes.timelines import Timeline
 
 
@@ -28,6 +41,14 @@ def _heads_plot(result: InductionResult, width: int) -> Any:
     return gains | head_plots.lags_plot(result, width // 2) if result.heads else gains
 
 
+def _beliefs_plot(result: BeliefsResult, width: int) -> Any:
+    return belief_plots.simplex_plot(result, width) & belief_plots.readouts_plot(result, width)
+
+
+def _are_beliefs(results: Any) -> bool:
+    return isinstance(results, Mapping) and {*map(type, results.values())} == {BeliefsResult}
+
+
 _FIGURES: dict[type, Callable[[Any, int], Any]] = {
     Timeline: phase_plot,
     StrategyResult: strategy_plots.strategy_plot,
@@ -36,6 +57,8 @@ _FIGURES: dict[type, Callable[[Any, int], Any]] = {
     RelianceResult: reliance_plots.reliance_plot,
     InductionResult: _heads_plot,
     CircuitResult: circuit_diagram,
+    BeliefsResult: _beliefs_plot,
+    BlendResult: blend_plots.blend_plot,
     TokenTables: table_plots.tables_plot,
 }
 
@@ -49,13 +72,19 @@ def plot(result: Result | Any) -> Any:
 
     Args:
         result: What `timeline`, `compare`, `strategy`, `reliance`, `induction`, `circuit`,
-            `token_tables` or `closed_form` returned; or an Altair chart of your own.
+            `token_tables`, `closed_form`, `beliefs` or `blend` returned. Or `{step: beliefs}`, for
+            a strip over training; `run.map(probes.blend, batch)`; the table of a sweep on pools,
+            for its phase diagram; or an Altair chart of your own.
 
     Returns:
         An Altair chart. `.save` writes PDF, SVG or PNG without a browser.
     """
     if has_figure(result):
         result = _FIGURES[type(result)](result, WIDTH)
+    elif _are_beliefs(result):
+        result = belief_plots.simplex_strip(result, WIDTH)
+    elif isinstance(result, pd.DataFrame):
+        result = blend_plots.weights_figure(result, WIDTH)
     elif not isinstance(result, alt.TopLevelMixin):
         hint = " Plot interp.timeline(run)." if hasattr(result, "checkpoints") else ""
         raise InputError(f"There is no figure for a {type(result).__name__}.{hint}")

@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from probes.core import counter_order
+from probes.core import UNIGRAM_RETRIEVAL, counter_order
 
 WIDTH = 620
 NARROW = 290
@@ -23,9 +23,12 @@ _OTHERS = {
     "uniform": "#8A8A8A",
     "stationary": "#56B4E9",
     "kernel": "#D55E00",
+    UNIGRAM_RETRIEVAL: "#EE6677",
+    "unexplained": "#DDDDDD",
     "model": INK,
     "Bayes": INK,
 }
+CATEGORIES = ("#D55E00", "#009E73", "#0072B2", "#E69F00", "#CC79A7", "#56B4E9", "#332288")
 PATHS = {"attention": "#6B4C9A", "skip": "#117733", "MLP": "#DDCC77"}
 ATTENTION = ["#FFFFFF", PATHS["attention"]]
 SIGNED = ["#A6611A", "#FFFFFF", PATHS["attention"]]
@@ -77,10 +80,10 @@ def rule_at(**position: float) -> Any:
     return rule.encode(**{axis: alt.datum(value) for axis, value in position.items()})
 
 
-def step_axis(first: int, last: int, ticks: int = 7) -> alt.X:
+def step_axis(first: int, last: int, ticks: int = 7, field: str = "step") -> alt.X:
     """A square-root scale: checkpoints are dense early on, and so are phases."""
     rounded = {int(float(f"{last * (index / ticks) ** 2:.1g}")) for index in range(ticks + 1)}
     shown = sorted(tick for tick in rounded if first <= tick <= last)
     axis = alt.Axis(values=shown if len(shown) > 1 else [int(first), int(last)], format="d")
     scale = alt.Scale(type="sqrt", domain=[int(first), int(last)], nice=False)
-    return alt.X("step:Q", scale=scale, axis=axis, title="training step (square-root scale)")
+    return alt.X(f"{field}:Q", scale=scale, axis=axis, title="training step (square-root scale)")

@@ -1,6 +1,7 @@
 """Probes of what a model predicts. They need only a `Predictor`."""
 
 from probes.behaviour.algorithms import AlgorithmResult, algorithm
+from probes.behaviour.blends import POOR_FIT, Blend, BlendResult, blend
 from probes.behaviour.formulas import ClosedForm, closed_form
 from probes.behaviour.phases import Phase, Transition, crossing, find_phases
 from probes.behaviour.soft_matching import SoftForm
@@ -19,8 +20,11 @@ from probes.behaviour.verdicts import COUNTING, TABLE
 
 __all__ = [
     "COUNTING",
+    "POOR_FIT",
     "TABLE",
     "AlgorithmResult",
+    "Blend",
+    "BlendResult",
     "ClosedForm",
     "Distances",
     "Phase",
@@ -28,6 +32,7 @@ __all__ = [
     "StrategyResult",
     "Transition",
     "algorithm",
+    "blend",
     "closed_form",
     "closest",
     "crossing",

@@ -14,6 +14,7 @@ from probes.core.batch import (
 )
 from probes.core.limits import (
     MAX_ATTENTION_CELLS,
+    MAX_BELIEF_FEATURES,
     MAX_EDGES,
     MAX_LANDSCAPE_WEIGHTS,
     MAX_LOOKUP_CELLS,
@@ -67,6 +68,7 @@ from probes.core.scoring import (
 __all__ = [
     "BAYES",
     "MAX_ATTENTION_CELLS",
+    "MAX_BELIEF_FEATURES",
     "MAX_EDGES",
     "MAX_LANDSCAPE_WEIGHTS",
     "MAX_LOOKUP_CELLS",

@@ -2,6 +2,14 @@
 
 from probes.mechanism.ablations import AblationResult, ablation
 from probes.mechanism.attributions import attribution, logit_lens
+from probes.mechanism.belief_states import (
+    NEXT_TOKEN,
+    NOTHING_LEFT,
+    PAST_TOKENS,
+    SHUFFLED,
+    BeliefsResult,
+    beliefs,
+)
 from probes.mechanism.carrier_heads import CarriersResult, carriers
 from probes.mechanism.circuits import CircuitResult, circuit
 from probes.mechanism.compositions import composition
@@ -28,9 +36,14 @@ from probes.mechanism.tables import TokenTables, token_tables
 
 __all__ = [
     "MATCH_THRESHOLD",
+    "NEXT_TOKEN",
+    "NOTHING_LEFT",
+    "PAST_TOKENS",
     "SHARE_THRESHOLD",
+    "SHUFFLED",
     "AblationResult",
     "Ablator",
+    "BeliefsResult",
     "CarriersResult",
     "CircuitResult",
     "CountingResult",
@@ -49,6 +62,7 @@ __all__ = [
     "ablated",
     "ablation",
     "attribution",
+    "beliefs",
     "carriers",
     "circuit",
     "classify",

@@ -1,21 +1,25 @@
 """What can be read linearly from the residual stream?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
-from probes.core import Batch, Estimate, InputError, Result, Tokens, bootstrap, columns, iid_tokens
+from probes.core import Batch, Estimate, InputError, Result, Tokens, columns, iid_tokens
+from probes.mechanism.linear_maps import (
+    FEATURE_CELLS,
+    Table,
+    as_targets,
+    r_squared,
+    read_out,
+    squared_errors,
+    standardised,
+    varies,
+)
 from probes.mechanism.patterns import default_lags
 from probes.models import Inspectable, Model, inspectable_for
-
-_FEATURE_CELLS = 2**25
-_RIDGE = 1e-6
-
-Table = Float[Tensor, "sequence position column"]
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,17 @@ class DecodingResult(Result):
 
 
 def decoding(
-    model: Model, batch: Batch, *, max_lag: int | None = None, seed: int = 0
+    model: Model,
+    batch: Batch,
+    *,
+    max_lag: int | None = None,
+    seed: int = 0,
+    targets: Mapping[str, Any] | None = None,
 ) -> DecodingResult:
-    """Test whether earlier tokens, or the Bayes law, can be read linearly from the residual stream.
+    """Test whether earlier tokens, the Bayes law or your own targets are linear in the stream.
 
-    Fits least squares on half of the sequences and scores the rest, after the embedding and after
-    each layer. Readable does not mean used.
+    Fits least squares on half of the sequences and scores the rest, at the second half of the
+    positions, after the embedding and after each layer. Readable does not mean used.
 
     Args:
         model: A TransformerLens or transformers model.
@@ -63,19 +72,24 @@ def decoding(
             i.i.d. sequences of its size, since on a chain one token gives away its neighbours.
         max_lag: The furthest token to decode; by default one past the order, and at least 4.
         seed: Seeds the i.i.d. tokens.
+        targets: To decode these on the batch instead. By name, [sequence, position] numbers, with
+            one more axis for several at a position; or a function from tokens to them.
 
     Returns:
         A `DecodingResult`. `result["layer 0", "lag 1"]` has the held-out R^2 as `score`, and as
         its null `control`: the same fit with each sequence given another's targets.
     """
     model = inspectable_for(model, batch)
+    half, cells = batch.length // 2, batch.length * model.width * len(model.stages)
+    count = max(8, FEATURE_CELLS // cells)
+    batch.halves()
+    if targets is not None:
+        own = _own_targets(targets, batch, count)
+        return DecodingResult(tuple(_readouts(model, batch.tokens[:count], own)))
     max_lag = default_lags(batch) if max_lag is None else max_lag
-    half = batch.length // 2
     if not 0 <= max_lag <= half:
         raise InputError(f"At length {batch.length}, max_lag must be from 0 to {half}.")
-    cells = batch.length * model.width * len(model.stages)
-    batch = batch[: max(8, _FEATURE_CELLS // cells)]
-    batch.halves()
+    batch = batch[:count]
     tokens = iid_tokens(batch.states, len(batch), batch.length, seed)
     one_hot = torch.nn.functional.one_hot(tokens, batch.states).double()
     lagged = {f"lag {lag}": one_hot.roll(lag, 1)[:, half:] for lag in range(max_lag + 1)}
@@ -85,11 +99,23 @@ def decoding(
     return DecodingResult(tuple(readouts))
 
 
+def _own_targets(targets: Mapping[str, Any], batch: Batch, count: int) -> dict[str, Table]:
+    if not (isinstance(targets, Mapping) and targets):
+        raise InputError('Give targets by name, as in targets={"parity": values}.')
+    tables = {}
+    for name, values in targets.items():
+        what = f"The target {name!r}"
+        tables[name] = as_targets(what, values, batch.tokens)[:count, batch.length // 2 :]
+        if not varies(tables[name]):
+            raise InputError(f"{what} is constant in the second half, so it has no R^2.")
+    return tables
+
+
 def _readouts(model: Inspectable, tokens: Tokens, targets: dict[str, Table]) -> Iterator[Readout]:
     stages, half = model.stages, tokens.shape[1] // 2
     chunks = [chunk.activations for chunk in model.chunks(tokens, list(stages.values()))]
     for stage, name in stages.items():
-        features = _standardised(torch.cat([each[name][:, half:] for each in chunks]).cpu())
+        features = standardised(torch.cat([each[name][:, half:] for each in chunks]).cpu())
         for label, target in targets.items():
             # Rolling by two keeps the training and held-out targets apart.
             yield Readout(
@@ -97,21 +123,5 @@ def _readouts(model: Inspectable, tokens: Tokens, targets: dict[str, Table]) -> 
             )
 
 
-def _standardised(raw: Table) -> Table:
-    """Dimensions can differ hugely in size; those that vary only by rounding are dropped."""
-    features = raw.double()
-    training = features[0::2].flatten(0, 1)
-    centre, spread = training.mean(0), training.std(0)
-    # In half precision, 64 roundings would be a good part of the value itself.
-    roundings = 64 if raw.element_size() > 2 else 1
-    varies = spread > roundings * torch.finfo(raw.dtype).eps * centre.abs()
-    return ((features - centre) / spread)[..., varies]
-
-
 def _score(features: Table, target: Table) -> Estimate:
-    target = target - target[0::2].mean((0, 1))
-    inputs, outputs = features[0::2].flatten(0, 1), target[0::2].flatten(0, 1)
-    gram = inputs.T @ inputs + _RIDGE * len(inputs) * torch.eye(inputs.shape[1])
-    errors = features[1::2] @ torch.linalg.solve(gram, inputs.T @ outputs) - target[1::2]
-    squares = (each.square().sum((1, 2)).numpy() for each in (errors, target[1::2]))
-    return bootstrap(lambda error, total: 1 - error / total, *squares)
+    return r_squared(squared_errors(read_out(features, target), target), target)

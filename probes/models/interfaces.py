@@ -178,6 +178,13 @@ class Inspectable(Predictor):
         """Take off the user's hooks for the length of a `with` block."""
 
     @abstractmethod
+    def shuffled(self, seed: int) -> AbstractContextManager[None]:
+        """Shuffle the entries within each weight, for the length of a `with` block.
+
+        That keeps their sizes, and loses what was learnt. Only `chunks` sees the change.
+        """
+
+    @abstractmethod
     def check_read_out(self, length: int) -> None:
         """`OutOfScope` unless the final residual stream decides the logits."""
 

@@ -172,6 +172,21 @@ class LensModel(CallableModel, Inspectable):
     def without_hooks(self) -> AbstractContextManager[None]:
         return self._points.emptied()
 
+    @contextmanager
+    def shuffled(self, seed: int) -> Iterator[None]:
+        # A copy of a bridge or of a hooked model may not work, so the data are swapped instead.
+        generator = torch.Generator().manual_seed(seed)
+        own = [(weight, weight.data) for weight in self._model.parameters()]
+        try:
+            for weight, data in own:
+                order = torch.randperm(data.numel(), generator=generator).to(data.device)
+                with torch.inference_mode(data.is_inference()):
+                    weight.data = data.flatten()[order].view(data.shape)
+            yield
+        finally:
+            for weight, data in own:
+                weight.data = data
+
     def check_read_out(self, length: int) -> None:
         def follows() -> bool:
             final, logits = self._sample_ending(length)

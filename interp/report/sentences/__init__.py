@@ -1,7 +1,7 @@
 """The findings in plain sentences. Each claims only what was measured."""
 
 from interp.analysis import Analysis
-from interp.report.sentences import algorithm, heads, paths, timing
+from interp.report.sentences import algorithm, heads, latents, paths, timing
 from interp.report.sentences.answer import Answer
 
 
@@ -11,4 +11,5 @@ def answers(analysis: Analysis) -> list[Answer]:
         heads.heads(analysis),
         paths.reliance(analysis),
         timing.timing(analysis),
+        *latents.beliefs(analysis),
     ]

@@ -3,10 +3,11 @@
 from interp.analysis import Analysis
 from interp.report.formats import nats
 from interp.report.sentences.answer import Answer
+from interp.report.sentences.latents import blend_details
 from interp.views.caps import SPOKEN_TABLE_CELLS
 from probes import Estimate
 from probes.behaviour import COUNTING, TABLE, AlgorithmResult, ClosedForm, first_lags
-from probes.core import BAYES, counter_order, name_lags, series
+from probes.core import BAYES, POOL, UNIGRAM_RETRIEVAL, counter_order, name_lags, series
 
 FAR_SHARE = 0.7
 """A predictor that explains less than this share is a poor description of the model."""
@@ -23,7 +24,8 @@ _OF_SOURCE = {
     "stationary": "the long-run frequencies of {}",
     "kernel": "the transition table of {}",
     "sparse": "counting what has followed the tokens at the lags of {}",
-    "pool": "recognising which kernel of {} is running",
+    POOL: "recognising which kernel of {} is running",
+    UNIGRAM_RETRIEVAL: "recognising a kernel of {} by how often each state occurs",
     BAYES: "the Bayes law of {}",
 }
 
@@ -36,7 +38,7 @@ def algorithm(analysis: Analysis) -> Answer:
     return Answer(
         "Which algorithm does this model run?",
         headline if found.certain else f"Uncertain: {headline[0].lower()}{headline[1:]}",
-        [*details, *nearest, *formula],
+        [*details, *nearest, *blend_details(analysis), *formula],
         [*map(str, found.notes), *doubts, *formula_doubts],
         {"algorithm": "algorithm", "strategy": "strategy", "closed-form": "closed form"},
     )
