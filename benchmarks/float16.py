@@ -76,8 +76,8 @@ class Float16Backend(AutogradBackend):
         """A window is taken in bands. Without one, scores stay in float32: thrice as fast."""
         length, bands = q.shape[1], []
         if not (window := self._model.blueprint.architecture.window):
-            heads = (each[:, None] for each in (q, k, v))
-            return F.scaled_dot_product_attention(*heads, is_causal=True)[:, 0]
+            q, k, v = (each[:, None] for each in (q, k, v))
+            return F.scaled_dot_product_attention(q, k, v, is_causal=True)[:, 0]
         for start in range(0, length, _QUERIES_AT_ONCE):
             end, first = min(start + _QUERIES_AT_ONCE, length), max(start - window + 1, 0)
             lags = torch.arange(start, end)[:, None] - torch.arange(first, end)

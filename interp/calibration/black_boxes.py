@@ -10,7 +10,7 @@ import torch
 from interp.calibration.hand_tests import Label
 from interp.calibration.zoo import Mess3, SetName
 from interp.sources import source
-from probes.core import Law, Strategy, Tokens, add_alpha
+from probes.core import UNIGRAM_RETRIEVAL, Law, Strategy, Tokens, add_alpha
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ def black_boxes(which: SetName, seed: int = 1) -> list[BlackBox]:
     pool = source("pool", states=states, size=states, seed=seed)
     slow, fast = (0.2, 0.8) if is_tuning else (0.1, 0.6)
     mixture = source("mixture", parts=[source("binary", p=p, q=p) for p in (slow, fast)])
+    rrxor, even = source("rrxor"), source("even")
     bigram, inference, none = _counter(states, [1]), Label("inference"), Label("unexplained")
 
     def counts(order: int) -> Label:
@@ -81,6 +82,9 @@ def black_boxes(which: SetName, seed: int = 1) -> list[BlackBox]:
         box("mixture's posterior", mixture.strategies["bayes"], mixture, inference),
         box("pool's posterior", pool.strategies["pool"], pool, inference),
         box("hidden chain's filter", hidden.law, hidden, inference),
+        box("unigram retrieval", pool.strategies[UNIGRAM_RETRIEVAL], pool, inference),
+        box("RRXOR's filter", rrxor.bayes_law, rrxor, inference),
+        box("even process's filter", even.bayes_law, even, inference),
         box("position alone", _by_position, two, Label("constant")),
         box("parity", _parity, two, none),
         box("counter, reversed", _changed(_counter(2, [1]), lambda p: 1 - p), two, none),

@@ -21,9 +21,9 @@ class Outcome:
         return bool(self.found == self.expected)
 
 
-def run_case(case: Case, seed: int = 1) -> list[Outcome]:
+def run_case(case: Case, seed: int = 1, sequences: int = SEQUENCES) -> list[Outcome]:
     model, source = assemble(case.construction, length=LENGTH, **case.options)
-    answer = ask(model, source.sample(SEQUENCES, LENGTH, seed))
+    answer = ask(model, source.sample(sequences, LENGTH, seed))
     return [Outcome(question, right, answer(question)) for question, right in case.expected.items()]
 
 

@@ -71,7 +71,7 @@ class Specimen:
         """The Bayes law, if the source has something to infer."""
         if isinstance(self.source, Mess3):
             return self.source.law
-        if not self.source.startswith(("pool", "mixture")):
+        if not self.source.startswith(("pool", "mixture", "mess3", "rrxor", "even")):
             return None
         functions = draw(as_source(self.source), 2, self.length, 0).strategy_functions
         return functions.get("pool") or functions["bayes"]
@@ -144,6 +144,9 @@ def specimens(which: SetName, seed: int = 1) -> list[tuple[Specimen, int]]:
         Specimen("untrained", f"dirichlet:states={few}", length, 0, plain),
         Specimen("untrained-absolute", f"{fixed}2", short, 0, absolute),
         Specimen("fair-coin", "binary:p=0.4,q=0.6", short, 300, absolute),
+        Specimen("mess3", "mess3:x=0.05,a=0.85", 24, 1500, absolute | {"heads": 2}),
+        Specimen("rrxor", "rrxor", 16, 4000, absolute | {"heads": 4}),
+        Specimen("even", "even", 24, 1500, absolute),
     ]
     return [(each, by_set(0, 1000 * seed) + index) for index, each in enumerate(zoo)]
 

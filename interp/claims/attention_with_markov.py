@@ -20,6 +20,7 @@ PAPER = "Attention with Markov"
 NEAR, TRAPPED, STALLED, LEARNT = 0.005, 0.1, 0.5, 0.9
 
 _TIED_OR_NOT = {"tied": {"tied": True}, "untied": {"tied": False}}
+_FIGURE_STEPS = 600
 _RATES = [0.1, 0.3, 0.6, 0.8]
 
 
@@ -214,6 +215,14 @@ def _five_states(found: Evidence) -> Outcome:
     )
 
 
+def _where_their_figure_ends(found: Evidence, variant: str) -> Check:
+    table = found.tables["runs"]
+    is_early = (table["measure"] == "kl kernel") & (table["step"] <= _FIGURE_STEPS)
+    gaps = table[is_early & (table["variant"] == variant)].groupby("seed")["value"].last()
+    whole = found.values("runs", "gain", variant) + found.values("runs", "bayes gap", variant)
+    return Check(f"{variant}: the same, just before step {_FIGURE_STEPS}", 1 - gaps / whole)
+
+
 def _starts(found: Evidence) -> Outcome:
     hard, easy = Binary(p=0.5, q=0.8), Binary(p=0.2, q=0.3)
 
@@ -244,7 +253,9 @@ def _starts(found: Evidence) -> Outcome:
             reference="1",
         ),
         _sticks(found, "runs", "Gaussian start"),
+        _where_their_figure_ends(found, "Gaussian start"),
         _learns(found, "runs", "constant start"),
+        _where_their_figure_ends(found, "constant start"),
     ]
     return Outcome(
         checks,
@@ -353,7 +364,7 @@ CLAIMS = (
         7,
         PAPER,
         "The start decides: a small one lies in the bad basin, and a chosen constant one escapes.",
-        5,
+        16,
         {
             "runs": _FIXED_CHAIN
             | markov_gpt(_HARD, 1024, 5000, learning_rate=1e-3, checkpoints=10, **_ONE_LOGIT)

@@ -9,6 +9,7 @@ from interp.claims import (
     attention_with_markov,
     causes,
     constant_depth,
+    hidden_sources,
     open_questions,
     statistical_induction_heads,
 )
@@ -28,6 +29,7 @@ CLAIMS = {
         constant_depth,
         open_questions,
         causes,
+        hidden_sources,
     )
     for claim in paper.CLAIMS
 }

@@ -116,7 +116,7 @@ def _emit(
     tokens = np.empty(uniforms.shape, dtype=np.int64)
     for row in range(len(tokens)):
         hidden = first[row]
-        for slot in range(tokens.shape[1]):
+        for slot in range(uniforms.shape[1]):
             law = moves[hidden]
             move = np.searchsorted(law, uniforms[row, slot] * law[-1], side="right")
             tokens[row, slot], hidden = divmod(move, len(moves))
@@ -220,7 +220,7 @@ def _array(key: str, value: Any, axes: int) -> Float[np.ndarray, "..."]:
 def _from_pair(
     transition: Float[np.ndarray, "hidden hidden"], emission: Float[np.ndarray, "hidden state"]
 ) -> SymbolMatrices:
-    _check_shape("transition", *transition.shape, symbols=emission.shape[1])
+    _check_shape("transition", transition.shape, emission.shape[1])
     if len(emission) != len(transition):
         raise InputError(
             f"emission has {len(emission)} rows, but needs one for each of the {len(transition)} "
@@ -233,13 +233,14 @@ def _from_pair(
 
 
 def _from_each_symbol(matrices: SymbolMatrices) -> SymbolMatrices:
-    _check_shape("Each of the matrices", *matrices.shape[1:], symbols=len(matrices))
+    _check_shape("Each of the matrices", matrices.shape[1:], len(matrices))
     meaning = " Entry [s, i, j] is the chance of moving from i to j and emitting s."
     _check_sums("all the matrices together", matrices.sum((0, 2)), meaning)
     return matrices
 
 
-def _check_shape(what: str, rows: int, columns: int, symbols: int) -> None:
+def _check_shape(what: str, shape: tuple[int, ...], symbols: int) -> None:
+    rows, columns = shape
     if rows != columns:
         raise InputError(f"{what} must be square, but is {rows} by {columns}.")
     if symbols < 2:

@@ -22,9 +22,8 @@ Beliefs = Float[np.ndarray, "sequence position hidden"]
 Points = Float[np.ndarray, "point 2"]
 
 _PIXELS = 640
-_MARGIN = 0.14
+_MARGIN = 0.11
 _TRIANGLE = np.array([[0, 0], [1, 0], [0.5, np.sqrt(0.75)]])
-_FEW_POINTS = 200
 
 
 @dataclass(frozen=True)
@@ -66,8 +65,9 @@ def _image(plane: _Plane, beliefs: Beliefs, true: Beliefs) -> str:
     palette = np.resize([ImageColor.getrgb(each) for each in CATEGORIES], (flat.shape[1], 3))
     # Few colours keep the file small; few distinct beliefs need larger dots to be seen.
     colours = ((flat @ palette) // 8 * 8).astype(int).tolist()
-    is_sparse = len(np.unique(beliefs.reshape(flat.shape).round(2), axis=0)) < _FEW_POINTS
-    radius = 5 if is_sparse else 1.3
+    radius = np.clip(
+        70 / len(np.unique(beliefs.reshape(flat.shape).round(4), axis=0)) ** 0.5, 1.3, 5
+    )
     image = Image.new("RGB", (_PIXELS, _PIXELS), "white")
     pen = ImageDraw.Draw(image)
     if len(plane.corners) == 3:
@@ -96,7 +96,7 @@ def simplex_plot(result: BeliefsResult, width: int) -> Any:
     plane, size = _Plane.of(result.true), width // 2
     return alt.hconcat(
         _panel("true beliefs", plane, result.true, result.true, size),
-        _panel(f"decoded, R² {result.r2.value:.3f}", plane, result.decoded, result.true, size),
+        _panel(f"decoded, R² {result.r2.value:.4f}", plane, result.decoded, result.true, size),
         spacing=4,
     )
 
@@ -112,7 +112,7 @@ def simplex_strip(results: Mapping[Any, BeliefsResult], width: int) -> Any:
     for step, each in results.items():
         title = f"step {step:,}" if isinstance(step, int) else str(step)
         gap = "\n" if width <= NARROW else ", "
-        lines: Any = f"{title}{gap}R² {each.r2.value:.3f}".splitlines()
+        lines: Any = f"{title}{gap}R² {each.r2.value:.4f}".splitlines()
         panels.append(_panel(lines, plane, each.decoded, each.true, size))
     return alt.concat(*panels, columns=columns, spacing=4)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import altair as alt
 import pandas as pd
@@ -45,7 +45,7 @@ def _beliefs_plot(result: BeliefsResult, width: int) -> Any:
     return belief_plots.simplex_plot(result, width) & belief_plots.readouts_plot(result, width)
 
 
-def _are_beliefs(results: Any) -> bool:
+def _are_beliefs(results: Any) -> TypeGuard[Mapping[Any, BeliefsResult]]:
     return isinstance(results, Mapping) and {*map(type, results.values())} == {BeliefsResult}
 
 

@@ -10,9 +10,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from probes.behaviour.unseen_chains import first_lags, fresh_chains
+from probes.behaviour.verdicts import FAINT_VARIATION
 from probes.core import (
     BAYES,
-    MIN_LOSS_GAIN,
     Batch,
     Estimate,
     InputError,
@@ -149,8 +149,8 @@ def _fit(model: Predictor, batch: Batch, names: list[str]) -> Blend:
     weights = dict(zip(names, bootstrap_each(_best_weights, products), strict=True))
 
     def unexplained(means: np.ndarray, whole: np.ndarray) -> np.ndarray:
-        # The floor is how far from uniform a model is that gains MIN_LOSS_GAIN.
-        return _error(means, _best_weights(means)) / whole.clip(2 * MIN_LOSS_GAIN / batch.states)
+        # Untrained weights stray this far from uniform, which is no sign of another algorithm.
+        return _error(means, _best_weights(means)) / whole.clip(2 * FAINT_VARIATION / batch.states)
 
     left = bootstrap(unexplained, products, spread)
     first, second = sorted(names, key=lambda name: -weights[name].value)[:2]

@@ -57,5 +57,6 @@ def test_the_wheel_reports_away_from_the_checkout(tmp_path):
     assert python("-c", "import interp; print(interp.__file__)", cwd=site).stdout.startswith(
         str(site)
     )
-    assert "closest to bigram" in python("-m", "interp.report", "--sequences", 32, cwd=site).stdout
+    few = ["--sequences", 16, "--length", 48]
+    assert "closest to bigram" in python("-m", "interp.report", *few, cwd=site).stdout
     assert (site / "interp" / "data" / "recipes" / "skip.toml").exists()

@@ -13,7 +13,7 @@ def beliefs(analysis: Analysis) -> list[Answer]:
         return []
     nulls = {name: f"{r2.value:z.3f}" for name, r2 in found.nulls.items()}
     details = [
-        f"From all layers, the held-out R² is {found.r2:z.3f}.",
+        f"From all layers, the held-out R² is {found.r2:z.4f}.",
         f"From the next-token law alone it is {nulls[NEXT_TOKEN]}, from the past tokens "
         f"{nulls[PAST_TOKENS]}, and from this model with its weights shuffled {nulls[SHUFFLED]}.",
     ]

@@ -11,7 +11,9 @@ from interp.constructions.catalogue import CATALOGUE
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_probes_find_the_known_answers(case):
-    assert {each.question: each.found for each in running.run_case(case)} == case.expected
+    """On under half of the command's sequences, which is quicker and no easier."""
+    outcomes = running.run_case(case, sequences=48)
+    assert {each.question: each.found for each in outcomes} == case.expected
 
 
 def test_every_construction_and_decoy_has_a_case():

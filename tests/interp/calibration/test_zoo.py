@@ -64,8 +64,9 @@ def test_there_is_no_label_where_the_inputs_would_misname_the_bayes_law():
         assert label(counter, 3, specimen.length, specimen.hidden_law) is None
 
 
-def test_mess3_samples_from_its_law():
+def test_mess3_samples_from_its_law_which_is_the_built_in_ones():
     batch = Mess3(0.05, 0.85).sample(2000, 20, 0)
+    torch.testing.assert_close(interp.source("mess3").bayes_law(batch.tokens), batch.bayes_law)
     seen = torch.nn.functional.one_hot(batch.tokens[:, 1:]).double()
     law = batch.true_law[:, :-1]
     assert abs(((seen - law) * law).sum(-1).mean()) < 0.01

@@ -10,7 +10,7 @@ import torch
 import interp
 import probes
 from interp.claims import attention_with_markov as markov
-from interp.claims import causes, constant_depth, merged_states
+from interp.claims import causes, constant_depth, hidden_sources, merged_states
 from interp.claims import open_questions as beyond
 from interp.claims import statistical_induction_heads as induction
 from interp.claims.claim import Evidence, verdict
@@ -46,6 +46,11 @@ def rows_of(facts):
     for measure, value in {"kl uniform": 0.1, **facts}.items():
         if measure.startswith("step to "):
             yield {"measure": "transition", "value": value, "label": f"x > {measure[8:]}"}
+        elif " weight " in measure:
+            chains, _, strategy = measure.partition(" weight ")
+            yield {"measure": f"{chains} weight", "value": value, "label": strategy}
+        elif measure == "leaders":
+            yield from ({"measure": "source unexplained", "value": 0, "label": v} for v in value)
         elif isinstance(value, str):
             yield {"measure": measure, "value": None, "label": value}
         elif isinstance(value, tuple):
@@ -115,6 +120,16 @@ def cause(sweep, variant, place, holds):
     return counts(1) | {"step to bigram": 60 if sweep == "planted" else 200}
 
 
+def competition(sweep, variant, place, holds):
+    retrieval = {"4": 0.9, "16": 0.6, "64": 0.3, "256": 0.1 if holds else 0.7}[variant.split()[0]]
+    weights = {"pool": retrieval, "unigram retrieval": 0, "bigram": 1 - retrieval}
+    return {"leaders": ["unigram retrieval", "pool"]} | {
+        f"{chains} weight {name}": weight
+        for chains in ("source", "fresh")
+        for name, weight in weights.items()
+    }
+
+
 WORLDS = {
     1: lambda s, v, p, holds: {"bayes gap": 0 if holds or v == "tied" else 0.1, "gain": 0.1},
     2: trap,
@@ -148,6 +163,8 @@ WORLDS = {
     16: both_tasks,
     17: open_questions,
     18: cause,
+    19: lambda s, v, p, holds: learnt(1) | {"verdict": "more" if holds else "nothing more"},
+    20: competition,
 }
 
 
@@ -174,6 +191,12 @@ def make_up_measurements(patch, holds):
     def closed_form(model, batch):
         return Made(discount=Made(value=model["discount"]), mixture_unexplained=Made(value=0))
 
+    def beliefs(run):
+        nulls = dict.fromkeys(["next-token law", "past tokens"], null := Made(value=0.9))
+        r2, verdict = Made(value=0.999), run.facts["verdict"]
+        return [Made(verdict=verdict, r2=r2, layers=[0.8], nulls=nulls, together=null)] * 2
+
+    patch(hidden_sources, "first_and_last_beliefs", beliefs)
     patch(probes, "landscape", landscape)
     patch(probes, "closed_form", closed_form)
     patch(markov, "assemble", stationary)
