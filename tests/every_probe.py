@@ -4,11 +4,22 @@ from functools import partial
 
 import pandas as pd
 
+import interp
 import probes
+from probes.core import iid_tokens
+
+
+def with_beliefs(batch):
+    """As if its tokens were a pool's, and enough of them."""
+    return interp.source("pool", states=batch.states).batch_of(
+        iid_tokens(batch.states, 32, batch.length, 0).numpy()
+    )
+
 
 BEHAVIOURAL = {
     "algorithm": partial(probes.algorithm, sequences=16),
     "strategy": probes.strategy,
+    "blend": probes.blend,
     "closed_form": probes.closed_form,
     "transitions": lambda model, batch: probes.transitions({0: model, 5: model}, batch),
 }
@@ -20,6 +31,7 @@ MECHANISTIC = {
     "attribution": probes.attribution,
     "logit_lens": probes.logit_lens,
     "decoding": probes.decoding,
+    "beliefs": lambda model, batch: probes.beliefs(model, with_beliefs(batch)),
     "patching": probes.patching,
     "circuit": probes.circuit,
     "composition": lambda model, batch: probes.composition(model),

@@ -20,6 +20,8 @@ SAYS = {
         "other heads: bigram",
     ],
     "6-a-new-probe": ["unigram: 0.000", "sensitivity by step 2"],
+    "7-belief-states": ["algorithm: inference", "verdict: nothing more"],
+    "8-retrieval-or-counting": ["pool of 3: inference", "pool of 300: counts"],
 }
 
 

@@ -13,11 +13,12 @@ from interp.limits import MAX_SAMPLE_CELLS, MAX_TABLE_CELLS, check_limit
 from interp.sources.base import Alpha, Order, Seed, SlotBeliefs, SlotLaw, States, TokenArray
 from interp.sources.stationary import solve_stationary
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
-from probes.core import POOL, UNIGRAM_RETRIEVAL, context_ids
+from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, context_ids
 
 Kernels: TypeAlias = Float[np.ndarray, "kernel context state"]
 Posterior: TypeAlias = Float[np.ndarray, "kernel sequence"]
 
+_UNSEEN = 1024
 _LEAK = 1e-9
 """A small alpha gives exact zeros, and so several stationary laws. This joins them."""
 
@@ -85,11 +86,16 @@ class Pool(TableSource):
         return self._retrieved(tokens, self._from_frequencies(tokens))
 
     def _simpler_laws(self) -> dict[str, Callable[[TokenArray], SlotLaw]]:
+        most = MAX_TABLE_CELLS // self.states ** (2 * self.order)
         # With one kernel there is nothing to retrieve; with too many contexts, no time to solve.
-        is_offered = (
-            self.size > 1 and self.size * self.states ** (2 * self.order) <= MAX_TABLE_CELLS
-        )
-        return {UNIGRAM_RETRIEVAL: self._unigram_retrieval} if is_offered else {}
+        if not 1 < self.size <= most:
+            return {}
+        # Over a large pool, retrieval is nearly Bayes under the prior, which takes no memory.
+        unseen = self.model_copy(update={"size": min(_UNSEEN, most), "seed": self.seed ^ 2**62})
+        return {
+            FREQUENCY_INFERENCE: unseen._unigram_retrieval,
+            UNIGRAM_RETRIEVAL: self._unigram_retrieval,
+        }
 
     def _beliefs(self, tokens: TokenArray) -> SlotBeliefs:
         what, fix = "The numbers in these beliefs", "Use fewer sequences."
@@ -97,7 +103,7 @@ class Pool(TableSource):
         return np.stack(list(self._from_transitions(tokens))).transpose(2, 0, 1)
 
     def _kernel_cells(self, length: int) -> int:
-        return self.size * self.states
+        return max(self.size, _UNSEEN) * self.states
 
     @property
     def _bayes_name(self) -> str:

@@ -24,7 +24,7 @@ def _panel_width(width: int) -> int:
 
 
 def _colour(frame: pd.DataFrame, width: int) -> alt.Color:
-    columns = 2 if width <= NARROW else 6
+    columns = 2 if width <= NARROW else 3
     legend = alt.Legend(orient="top", columns=columns, title=None, symbolOpacity=1)
     return alt.Color("strategy:N", scale=strategy_scale(frame["strategy"]), legend=legend)
 

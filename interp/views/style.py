@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from probes.core import UNIGRAM_RETRIEVAL, counter_order
+from probes.core import FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, counter_order
 
 WIDTH = 620
 NARROW = 290
@@ -23,6 +23,7 @@ _OTHERS = {
     "uniform": "#8A8A8A",
     "stationary": "#56B4E9",
     "kernel": "#D55E00",
+    FREQUENCY_INFERENCE: "#DDCC77",
     UNIGRAM_RETRIEVAL: "#EE6677",
     "unexplained": "#DDDDDD",
     "model": INK,

@@ -85,7 +85,8 @@ def blend(
     """Write the model's predictions as a weighted average of strategies, after Park et al. (2024).
 
     The weights minimise the squared error over every position. On a pool, the strategies are the
-    paper's four algorithms, and `uniform` as the null: a model that has learnt nothing is all that.
+    paper's four algorithms and two nulls: `uniform`, and `frequency inference`, which looks like
+    retrieval from a large pool and needs no memory of it.
 
     Args:
         model: Any model from token ids to logits.

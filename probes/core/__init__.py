@@ -25,6 +25,7 @@ from probes.core.limits import (
 from probes.core.messages import InputError, Note, OutOfScope
 from probes.core.names import (
     BAYES,
+    FREQUENCY_INFERENCE,
     POOL,
     UNIGRAM_RETRIEVAL,
     counter_name,
@@ -67,6 +68,7 @@ from probes.core.scoring import (
 
 __all__ = [
     "BAYES",
+    "FREQUENCY_INFERENCE",
     "MAX_ATTENTION_CELLS",
     "MAX_BELIEF_FEATURES",
     "MAX_EDGES",

@@ -9,6 +9,9 @@ BAYES = "bayes"
 POOL, UNIGRAM_RETRIEVAL = "pool", "unigram retrieval"
 """Recognising a pool's kernel from the sequence's transitions, and from its frequencies alone."""
 
+FREQUENCY_INFERENCE = "frequency inference"
+"""The null of unigram retrieval: the same over many kernels that are not the pool's."""
+
 _NAMES = ("unigram", "bigram", "trigram")
 
 

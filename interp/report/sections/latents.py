@@ -66,7 +66,7 @@ def blends(analysis: Analysis) -> list[Section]:
         else partial(blend_plots.blend_plot, last),
         frame,
         "Pool and unigram retrieval pick among memorised chains; unigram and bigram count in "
-        "context. They differ most on fresh chains. Uniform is the null.",
+        "context. They differ most on fresh chains. Uniform and frequency inference are nulls.",
         is_half=False,
     )
     fits = {"on the pool's chains": last.source, "on fresh chains": last.fresh}

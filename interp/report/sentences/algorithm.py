@@ -7,7 +7,15 @@ from interp.report.sentences.latents import blend_details
 from interp.views.caps import SPOKEN_TABLE_CELLS
 from probes import Estimate
 from probes.behaviour import COUNTING, TABLE, AlgorithmResult, ClosedForm, first_lags
-from probes.core import BAYES, POOL, UNIGRAM_RETRIEVAL, counter_order, name_lags, series
+from probes.core import (
+    BAYES,
+    FREQUENCY_INFERENCE,
+    POOL,
+    UNIGRAM_RETRIEVAL,
+    counter_order,
+    name_lags,
+    series,
+)
 
 FAR_SHARE = 0.7
 """A predictor that explains less than this share is a poor description of the model."""
@@ -25,6 +33,7 @@ _OF_SOURCE = {
     "kernel": "the transition table of {}",
     "sparse": "counting what has followed the tokens at the lags of {}",
     POOL: "recognising which kernel of {} is running",
+    FREQUENCY_INFERENCE: "guessing a kernel from how often each state occurs, with no memory of {}",
     UNIGRAM_RETRIEVAL: "recognising a kernel of {} by how often each state occurs",
     BAYES: "the Bayes law of {}",
 }

@@ -30,6 +30,7 @@ def test_the_fixed_chain_recipes_end_as_the_theory_says(recipe, closest, verdict
         ("skip", "kernel", 0),
         ("trapped", "stationary", 0),
         ("order-4", "5-gram", 4),
+        ("mess3", "bayes", 0),
     ],
 )
 def test_a_bundled_run_is_its_recipe_and_has_its_answer(name, closest, order):

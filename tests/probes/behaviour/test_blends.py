@@ -44,6 +44,16 @@ def test_an_untrained_model_is_uniform_and_another_pools_retrieval_has_no_leader
     assert (found.source.leader, found.fresh.leader, found.fresh.certain) == (None, None, False)
 
 
+def test_retrieval_over_a_large_pool_is_not_credited_to_a_model_that_never_saw_it():
+    seen, other = (interp.source("pool:states=3,size=300", seed=seed) for seed in (0, 1))
+    retrieve, batch = other.strategies["unigram retrieval"], seen.sample(64, 48, 1)
+    model = lambda tokens: retrieve(tokens).log()  # noqa: E731
+    assert probes.blend(model, batch).source.leader == "frequency inference"
+    assert probes.algorithm(model, batch).nearest == "frequency inference"
+    four = ["unigram retrieval", "pool", "unigram", "bigram"]
+    assert probes.blend(model, batch, strategies=four).source.leader == "unigram retrieval"
+
+
 def test_a_tie_is_not_certain():
     assert not probes.blend(mixed({"pool": 0.5, "bigram": 0.5}), BATCH).source.certain
 
@@ -65,7 +75,9 @@ def test_strategies_can_be_chosen_and_one_with_no_function_has_no_fresh_fit():
         "pool",
     ]
     assert probes.blend(model, replace(BATCH, strategy_functions={})).fresh is None
-    with pytest.raises(probes.InputError, match="different names from uniform, unigram retrieval"):
+    with pytest.raises(
+        probes.InputError, match="different names from uniform, frequency inference"
+    ):
         probes.blend(model, BATCH, strategies=["pool", "retrieval"])
 
 
