@@ -42,5 +42,14 @@ MECHANISTIC = {
 PROBES = BEHAVIOURAL | MECHANISTIC
 
 
+def comparable(result):
+    """A shuffle depends on how the weights are laid out, so it must only have had an effect."""
+    frame = result.to_frame()
+    if not hasattr(result, "nulls"):
+        return frame
+    assert result.nulls["shuffled weights"] != result.r2
+    return frame[~frame["from"].isin(["shuffled weights", "all nulls"])]
+
+
 def assert_same_frames(one, other, tolerance=2e-3):
-    pd.testing.assert_frame_equal(one.to_frame(), other.to_frame(), atol=tolerance, rtol=tolerance)
+    pd.testing.assert_frame_equal(*map(comparable, (one, other)), atol=tolerance, rtol=tolerance)

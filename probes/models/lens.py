@@ -174,18 +174,19 @@ class LensModel(CallableModel, Inspectable):
 
     @contextmanager
     def shuffled(self, seed: int) -> Iterator[None]:
-        # A copy of a bridge or of a hooked model may not work, so the data are swapped instead.
+        # A copy of a bridge or of a hooked model may not work, so the weights change in place.
         generator = torch.Generator().manual_seed(seed)
-        own = [(weight, weight.data) for weight in self._model.parameters()]
+        own = [(weight.data, weight.data.clone()) for weight in self._model.parameters()]
         try:
-            for weight, data in own:
-                order = torch.randperm(data.numel(), generator=generator).to(data.device)
-                with torch.inference_mode(data.is_inference()):
-                    weight.data = data.flatten()[order].view(data.shape)
+            with torch.inference_mode():
+                for data, kept in own:
+                    order = torch.randperm(kept.numel(), generator=generator).to(kept.device)
+                    data.copy_(kept.flatten()[order].view(kept.shape))
             yield
         finally:
-            for weight, data in own:
-                weight.data = data
+            with torch.inference_mode():
+                for data, kept in own:
+                    data.copy_(kept)
 
     def check_read_out(self, length: int) -> None:
         def follows() -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,27 +17,45 @@ from probes import InputError
 
 FILE_KEYS = ("transition", "emission", "matrices")
 
-Matrix: TypeAlias = Float[np.ndarray, "row column"]
 Names: TypeAlias = list[str] | None
+
+
+@dataclass(frozen=True)
+class _Read:
+    """`names` are those of its hidden states, if any. `is_moved` says that they reordered it."""
+
+    values: Any
+    names: Names = None
+    is_moved: bool = False
 
 
 def with_files_read(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options of an `hmm`, with numbers where they named files."""
-    found, names = dict(options), None
+    found = dict(options)
     transition, emission, matrices = map(options.get, FILE_KEYS)
-    if is_path(transition):
-        found["transition"], names = _square(transition, None)
-    if is_path(emission):
-        rows = found.get("transition")
-        hidden = len(rows) if isinstance(rows, list | tuple | np.ndarray) else None
-        found["emission"], symbols = _emission(emission, hidden, names)
+    if is_path(transition) or is_path(emission):
+        moves = _square(transition, None) if is_path(transition) else _Read(transition)
+        emits, symbols = (
+            _emission(emission, moves) if is_path(emission) else (_Read(emission), None)
+        )
+        _check_one_order([moves, emits])
+        found |= {"transition": moves.values, "emission": emits.values}
         found["symbols"] = options.get("symbols") or symbols
     if is_path(matrices):
         found["matrices"] = _stacked(matrices)
     elif isinstance(matrices, list | tuple) and matrices and all(map(is_path, matrices)):
-        names = _square(matrices[0], None)[1]
-        found["matrices"] = [_square(path, names)[0] for path in matrices]
+        names = next(filter(None, (_square(path, None).names for path in matrices)), None)
+        _check_one_order(each := [_square(path, names) for path in matrices])
+        found["matrices"] = [one.values for one in each]
     return found
+
+
+def _check_one_order(matrices: list[_Read]) -> None:
+    if any(each.is_moved for each in matrices) and not all(each.names for each in matrices):
+        raise InputError(
+            "The hidden states are listed in two orders, and one matrix does not name them. Name "
+            "its rows, or use one order throughout."
+        )
 
 
 def is_path(value: Any) -> bool:
@@ -53,26 +72,31 @@ def _table_in(path: Any, fits: Callable[[int, int], bool]) -> Iterator[Table]:
         raise InputError(f"{path}: {error}") from None
 
 
-def _square(path: Any, wanted: Names) -> tuple[Matrix, Names]:
-    """The matrix and its states' names, if it has any; in the order `wanted`, if that is given."""
+def _square(path: Any, wanted: Names) -> _Read:
+    """In the order of `wanted`, if that is given and the file has names."""
     with _table_in(path, lambda rows, columns: rows == columns) as table:
         rows, columns = table.values.shape
         if rows != columns:
             raise InputError(f"It must be square, but has {rows} row(s) of {columns} number(s).")
         if table.rows is None and table.columns is None:
-            return table.values, None
+            return _Read(table.values)
         own = state_labels(table, 1)
         names = wanted or own
         if sorted(names) != sorted(own):
             raise InputError("Its hidden states are not named as those of the first matrix are.")
-        return table.values[row_order(table, names, 1)][:, [*map(own.index, names)]], names
+        order = [*map(own.index, names)]
+        values = table.values[row_order(table, own, 1)][np.ix_(order, order)]
+        return _Read(values, names, is_moved=not np.array_equal(values, table.values))
 
 
-def _emission(path: Any, hidden: int | None, names: Names) -> tuple[Matrix, Names]:
+def _emission(path: Any, transition: _Read) -> tuple[_Read, Names]:
+    """The matrix, and the names of the symbols."""
+    moves, names = transition.values, transition.names
+    hidden = len(moves) if isinstance(moves, list | tuple | np.ndarray) else None
     with _table_in(path, lambda rows, _: rows == hidden) as table:
-        is_named = names is not None and len(names) == len(table.values)
-        rows = row_order(table, names, 1) if names and is_named else slice(None)
-        return table.values[rows], table.columns
+        if names is None or table.rows is None or len(names) != len(table.values):
+            return _Read(table.values), table.columns
+        return _Read(table.values[row_order(table, names, 1)], names), table.columns
 
 
 def _stacked(path: Any) -> Float[np.ndarray, "state hidden hidden"]:

@@ -23,6 +23,13 @@ def laws(client, **asked):
     return {each["name"]: np.array(each["laws"][0]) for each in answer["predictors"]}
 
 
+def test_a_hidden_chains_bayes_law_is_given_for_typed_tokens():
+    run = interp.load("bundled:mess3")
+    found = laws(make_app(run).test_client(), text="0 0 2 1", step=run.steps[-1])
+    np.testing.assert_allclose(found["Bayes"], run.source.bayes_law([0, 0, 2, 1])[0], atol=1e-3)
+    np.testing.assert_allclose(found["model"], found["Bayes"], atol=0.05)
+
+
 def test_the_laws_are_the_models_and_the_strategies_own(client, bundled):
     found, batch = laws(client), probes.Batch.from_tokens(TOKENS)
     own = probes.Adapter(bundled.model()).log_probs(batch.tokens).exp()[0]

@@ -146,6 +146,12 @@ def test_named_rows_are_matched_and_a_run_needs_the_files_no_more(tmp_path):
     assert source.sample(2, 2).labels == ("sun", "cloud", "rain")
 
 
+def test_unnamed_rows_are_not_guessed_to_follow_either_of_two_orders(tmp_path):
+    (path := tmp_path / "A.csv").write_text("from,dry,wet\nwet,0.3,0.7\ndry,0.9,0.1\n")
+    with pytest.raises(InputError, match="listed in two orders"):
+        interp.source("hmm", transition=path, emission=E)
+
+
 def test_each_symbols_matrix_follows_the_first_ones_names(tmp_path):
     (zero := tmp_path / "0.csv").write_text(",out,in\nout,0.5,0\nin,0,0\n")
     (one := tmp_path / "1.csv").write_text(",in,out\nin,0,1\nout,0.5,0\n")

@@ -1,0 +1,92 @@
+"""Reports, figures and sweeps on hidden chains and pools."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import interp
+import probes
+from interp.sweeps.grid import read_jobs
+from interp.sweeps.measuring import perform
+from interp.views.belief_plots import points_frame
+from interp.views.blend_plots import leading_algorithms
+from interp.views.charts import as_image
+from tests.known import TINY
+
+
+def test_the_mess3_report_says_inference_dates_it_and_draws_the_beliefs():
+    run = interp.load("bundled:mess3")
+    steps = run.steps[0], run.steps[2], run.steps[-1]
+    report = interp.report.build({step: run.model(step) for step in steps}, run.source, length=16)
+    found = json.loads(json.dumps(report.findings, allow_nan=False))
+    assert (found["algorithm"]["kind"], found["phases"][-1]["strategy"]) == ("inference", "bayes")
+    beliefs = found["beliefs"]
+    assert (beliefs["verdict"], len(beliefs["layers"]), found["blend"]) == ("nothing more", 2, None)
+    assert 0.99 < beliefs["r2"]["low"] < beliefs["null"]["value"] == pytest.approx(1)
+    assert "the next-token law fixes it" in report.summary
+    assert "does not give its order" not in repr(report)
+    assert "Decoded beliefs over training" in report.html
+    assert report.html.count('href="data:image/png') >= 2 + 1 + len(steps)
+
+
+def test_a_pools_report_gives_the_blend_even_without_insides():
+    pool = interp.source("pool:states=3,size=4")
+    models = {
+        0: lambda tokens: pool.strategies["unigram retrieval"](tokens).log(),
+        9: lambda tokens: pool.bayes_law(tokens).log(),
+    }
+    report = interp.report.build(models, pool, length=24, sequences=64)
+    assert report.findings["blend"]["fresh"]["weights"]["pool"]["value"] == pytest.approx(1)
+    assert [each["strategy"] for each in report.findings["phases"]] == ["unigram retrieval", "pool"]
+    assert report.findings["beliefs"] is None
+    assert "on fresh ones it is 1.00 pool" in report.summary
+    assert "Weights of the competing algorithms" in report.html
+
+
+def test_beliefs_that_cannot_be_read_leave_a_note():
+    report = interp.report.build(interp.build_model(2, 8, layers=1), "even", sequences=8)
+    assert report.findings["beliefs"] is None
+    assert "Decoding beliefs needs at least 16 sequences" in repr(report)
+
+
+@pytest.mark.parametrize("spec", ["even", "mess3", "rrxor", "pool:size=12"])
+def test_any_number_of_hidden_states_is_drawn_inside_the_frame(spec):
+    batch = interp.source(spec).sample(64, 8, 1)
+    found = probes.beliefs(interp.build_model(batch.states, 8, layers=1), batch)
+    points = points_frame(found, 1000)[["true_x", "true_y"]]
+    assert 0 < points.min().min() < points.max().max() < 1
+    assert (points.std() > 0.02).all()
+    for result in (found, {0: found}):
+        assert as_image(interp.plot(result))[0]["image/png"].startswith(b"\x89PNG")
+
+
+def test_a_sweeps_rows_hold_weights_and_beliefs(tmp_path):
+    (job,) = read_jobs({"recipe": TINY | {"source": "pool:size=3"}, "seeds": [0]})
+    rows = pd.DataFrame(perform(job, tmp_path, "cpu"))
+    totals = rows[rows["measure"] == "fresh weight"].groupby("step")["value"].sum()
+    np.testing.assert_allclose(totals, [1] * TINY["training"]["checkpoints"])
+    assert {"beliefs", "beliefs null"} <= set(rows["measure"])
+
+
+def test_the_phase_diagram_names_the_leader_over_seeds_or_none():
+    rows = [
+        ("r", size, seed, 5, *cells)
+        for size, misfit in ((2, 0.1), (8, 0.7))
+        for seed, pool in enumerate((0.9, 0.4))
+        for cells in (
+            ("source weight", pool, "pool"),
+            ("source weight", 1 - pool, "bigram"),
+            ("source unexplained", misfit, None),
+        )
+    ]
+    names = ["run", "source.size", "seed", "step", "measure", "value", "label"]
+    found = leading_algorithms(table := pd.DataFrame(rows, columns=names))
+    assert found[["setting", "strategy"]].to_numpy().tolist() == [
+        ["size=2", "pool"],
+        ["size=8", "unexplained"],
+    ]
+    assert found["weight"][0] == pytest.approx(0.65)
+    with pytest.raises(probes.InputError, match="no figure for this DataFrame"):
+        interp.plot(table[table["label"].isna()])
