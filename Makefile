@@ -13,7 +13,7 @@ demo: $(READY)
 
 # The models are tiny, so two processes are faster than two threads.
 test: lint $(LENS_4)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 notebooks: $(READY)
 	$(BIN)/python notebooks/refresh.py

@@ -1,7 +1,7 @@
 """What a model makes of a source that hides something: its beliefs, and a pool's algorithms."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,16 @@ import numpy as np
 import probes
 from interp.analysis.effort import BELIEF_STEPS, BELIEF_TOKENS, Effort, for_checkpoints, held_out
 from interp.analysis.insides import unless_refused
+from interp.analysis.setting import Setting
 from interp.sources import MarkovSource
 from probes import Batch
 from probes.behaviour import BlendResult
-from probes.core import POOL, Note
+from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, Note
 from probes.mechanism import BeliefsResult
 from probes.models import Inspectable, Model, Predictor
 
 BELIEFS = "read-out of beliefs"
+_OF_A_POOL = (FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, POOL)
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,17 @@ def look_for_latents(
     model: Predictor,
     model_at: Callable[[int], Model],
     steps: Sequence[int],
-    batch: Batch,
+    setting: Setting,
     source: Any,
     effort: Effort,
     notes: list[Note],
 ) -> Latents:
     """`model` is the one at the last step."""
-    blends, beliefs = {}, None
-    if is_from_a_pool(batch):
-        few = for_checkpoints(batch, len(steps))
+    blends, beliefs, batch = {}, None, setting.batch
+    # What a model remembers is the pool that it was trained on, wherever it is probed.
+    if pool := next(filter(is_from_a_pool, (setting.home, batch)), None):
+        own = {name: law for name, law in pool.strategies.items() if name in _OF_A_POOL}
+        few = for_checkpoints(replace(pool, strategies=own), len(steps))
         blends = {step: probes.blend(model_at(step), few) for step in steps}
     if batch.belief_function is not None and isinstance(model, Inspectable):
 

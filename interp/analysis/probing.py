@@ -131,7 +131,7 @@ def analyse(
     if len(factory.steps) > 1:
         with_reliance = insides.reliance is not None and not effort.is_large
         history = trace(model_at, factory.steps, setting, effort, heads, with_reliance, run)
-    latents = look_for_latents(model, model_at, factory.steps, batch, source, effort, notes)
+    latents = look_for_latents(model, model_at, factory.steps, setting, source, effort, notes)
     log_probs = model.log_probs(batch.tokens)
     closed_form = unless_refused(notes, "closed form", lambda: probes.closed_form(model, batch))
     return Analysis(

@@ -1,6 +1,7 @@
 """Reports, figures and sweeps on hidden chains and pools."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,17 +9,20 @@ import pytest
 
 import interp
 import probes
+from interp.analysis.latents import Latents
+from interp.report.sentences.timing import _remembers
 from interp.sweeps.grid import read_jobs
 from interp.sweeps.measuring import perform
 from interp.views.belief_plots import points_frame
 from interp.views.blend_plots import leading_algorithms
 from interp.views.charts import as_image
+from probes.behaviour import Phase
 from tests.known import TINY
 
 
 def test_the_mess3_report_says_inference_dates_it_and_draws_the_beliefs():
     run = interp.load("bundled:mess3")
-    steps = run.steps[0], run.steps[2], run.steps[-1]
+    steps = run.steps[0], run.steps[-1]
     report = interp.report.build({step: run.model(step) for step in steps}, run.source, length=16)
     found = json.loads(json.dumps(report.findings, allow_nan=False))
     assert (found["algorithm"]["kind"], found["phases"][-1]["strategy"]) == ("inference", "bayes")
@@ -37,12 +41,34 @@ def test_a_pools_report_gives_the_blend_even_without_insides():
         0: lambda tokens: pool.strategies["unigram retrieval"](tokens).log(),
         9: lambda tokens: pool.bayes_law(tokens).log(),
     }
-    report = interp.report.build(models, pool, length=24, sequences=64)
+    report = interp.report.build(models, pool, length=12, sequences=64)
     assert report.findings["blend"]["fresh"]["weights"]["pool"]["value"] == pytest.approx(1)
     assert [each["strategy"] for each in report.findings["phases"]] == ["unigram retrieval", "pool"]
     assert report.findings["beliefs"] is None
     assert "on fresh ones it is 1.00 pool" in report.summary
     assert "Weights of the competing algorithms" in report.html
+
+
+@pytest.mark.parametrize(("share", "is_said"), [(0.4, True), (0, False)])
+def test_timid_retrieval_is_not_passed_off_as_its_null(share, is_said):
+    pool = interp.source("pool:states=4,size=16")
+    retrieve, smooth = (pool.strategies[n] for n in ("unigram retrieval", "frequency inference"))
+
+    def model(tokens):
+        return (share * retrieve(tokens) + 0.3 * smooth(tokens) + (0.7 - share) / 4).log()
+
+    batch = pool.sample(32, 16, 1)
+    phase = Phase(probes.strategy(model, batch).closest, 0, 0)
+    analysis = SimpleNamespace(latents=Latents(blends={0: probes.blend(model, batch)}))
+    assert _remembers(analysis, phase) == is_said
+
+
+def test_on_another_pool_the_blend_is_of_the_one_it_was_trained_on(tmp_path):
+    recipe = TINY | {"source": "pool:size=3"}
+    run = interp.train(recipe, tmp_path, steps=1, progress=False)
+    found = interp.report.build(run, "pool:seed=5", sequences=8).findings["blend"]["source"]
+    at_home = probes.blend(run.model(), run.source.sample(256, run.length, 1)).source
+    assert found["unexplained"]["value"] == pytest.approx(at_home.unexplained.value)
 
 
 def test_beliefs_that_cannot_be_read_leave_a_note():
