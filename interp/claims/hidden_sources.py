@@ -116,7 +116,7 @@ CLAIMS = (
         20,
         "Competition Dynamics",
         "As a pool of chains grows, retrieval gives way to counting.",
-        9,
+        10,
         {
             "runs": {
                 "recipe": "pool",
