@@ -9,7 +9,7 @@ import torch
 
 import interp
 from probes import InputError
-from tests.every_probe import PROBES
+from tests.every_probe import PROBES, comparable
 from tests.interp.runs.importers.originals import tokens_of
 from tests.native import OPTIONS, native_bridge
 
@@ -25,7 +25,7 @@ for name, options in (OPTIONS | NEW).items():
 bridge, folder = native_bridge(), Path(sys.argv[1], "default")
 batch = interp.source("dirichlet").sample(16, 16, 0)
 for name, probe in PROBES.items():
-    probe(bridge, batch).to_frame().to_pickle(folder / name)
+    comparable(probe(bridge, batch)).to_pickle(folder / name)
 report = interp.report.build(bridge, batch)
 report.save_json(folder / "findings.json")
 assert "CircuitsVis.render" in report.html

@@ -130,7 +130,7 @@ def _move_then_emit(
 
 
 class Mess3(HiddenSource):
-    """Three hidden states with fractal beliefs (Marzen and Crutchfield, 2017; Shai et al., 2024).
+    """Three hidden states with fractal beliefs (Shai et al., 2024).
 
     It moves to each other state with probability x, and emits the new state's name with a.
     """

@@ -12,7 +12,7 @@ import torch
 
 import interp
 from probes import InputError
-from tests.every_probe import MECHANISTIC, assert_same_frames
+from tests.every_probe import MECHANISTIC, assert_same_frames, comparable
 from tests.interp.runs.importers.originals import assert_same_logits, tokens_of
 from tests.known import transformers_model
 from tests.native import OPTIONS, native_bridge
@@ -85,7 +85,10 @@ def test_under_transformer_lens_4(tmp_path):
     folder = tmp_path / "default"
     converted = interp.load(folder / "run").model()
     for name in MECHANISTIC.keys() - {"landscape"}:
-        ours, theirs = MECHANISTIC[name](converted, BATCH).to_frame(), pd.read_pickle(folder / name)
+        ours, theirs = (
+            comparable(MECHANISTIC[name](converted, BATCH)),
+            pd.read_pickle(folder / name),
+        )
         pd.testing.assert_frame_equal(ours, theirs, atol=2e-3, rtol=2e-3)
     theirs = json.loads((folder / "findings.json").read_text())
     ours = interp.report.build(converted, BATCH).findings
