@@ -1,5 +1,7 @@
 """Claims 19 and 20: beliefs about a hidden chain, and retrieval against counting on a pool."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 import probes
@@ -21,7 +23,7 @@ def first_and_last_beliefs(run: Run) -> tuple[BeliefsResult, BeliefsResult]:
     return probes.beliefs(run.model(0), batch), probes.beliefs(run.model(), batch)
 
 
-def _shown(name: str, found: Evidence, start: list[BeliefsResult]) -> list[Check]:
+def _shown(name: str, found: Evidence, start: Sequence[BeliefsResult]) -> list[Check]:
     return [
         Check(f"{name}: R^2 before training", [each.r2.value for each in start]),
         Check(f"{name}: R^2 from the next-token law", [e.nulls[NEXT_TOKEN].value for e in start]),
@@ -30,10 +32,8 @@ def _shown(name: str, found: Evidence, start: list[BeliefsResult]) -> list[Check
 
 
 def _geometry(found: Evidence) -> Outcome:
-    (mess3_start, mess3), (rrxor_start, rrxor) = (
-        map(list, zip(*map(first_and_last_beliefs, found.runs("runs", name)), strict=True))
-        for name in ("mess3", "rrxor")
-    )
+    mess3_start, mess3 = zip(*map(first_and_last_beliefs, found.runs("runs", "mess3")), strict=True)
+    rrxor_start, rrxor = zip(*map(first_and_last_beliefs, found.runs("runs", "rrxor")), strict=True)
     errors = [(1 - each.r2.value) / (1 - each.nulls[PAST_TOKENS].value) for each in mess3]
     best = [max(map(float, each.layers)) for each in rrxor]
     checks = [
