@@ -7,6 +7,7 @@ import pandas as pd
 
 from interp.claims import (
     attention_with_markov,
+    attention_with_markov_as_run,
     causes,
     constant_depth,
     hidden_sources,
@@ -21,18 +22,16 @@ from interp.sweeps.tables import by_run
 from interp.views.charts import to_svg
 from probes import InputError
 
-CLAIMS = {
-    claim.number: claim
-    for paper in (
-        attention_with_markov,
-        statistical_induction_heads,
-        constant_depth,
-        open_questions,
-        causes,
-        hidden_sources,
-    )
-    for claim in paper.CLAIMS
-}
+_GROUPS = (
+    attention_with_markov,
+    attention_with_markov_as_run,
+    statistical_induction_heads,
+    constant_depth,
+    open_questions,
+    causes,
+    hidden_sources,
+)
+CLAIMS = dict(sorted((claim.number, claim) for group in _GROUPS for claim in group.CLAIMS))
 
 
 def listing() -> str:

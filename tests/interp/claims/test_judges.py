@@ -10,6 +10,7 @@ import torch
 import interp
 import probes
 from interp.claims import attention_with_markov as markov
+from interp.claims import attention_with_markov_as_run as markov_as_run
 from interp.claims import causes, constant_depth, hidden_sources, merged_states
 from interp.claims import open_questions as beyond
 from interp.claims import statistical_induction_heads as induction
@@ -200,8 +201,8 @@ def make_up_measurements(patch, holds):
     patch(probes, "landscape", landscape)
     patch(probes, "closed_form", closed_form)
     patch(markov, "assemble", stationary)
-    patch(markov, "descend", descend)
-    patch(markov, "merging", lambda run: (2, 0.24))
+    patch(markov_as_run, "descend", descend)
+    patch(markov_as_run, "merging", lambda run: (2, 0.24))
     patch(beyond, "has_shifted_head", lambda run: False)
     patch(induction, "last_token_curve", curve)
     patch(induction, "train_minimal", minimal)
