@@ -1,6 +1,6 @@
 """A hidden chain's matrices in files. Named rows and columns are matched by name."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -44,10 +44,18 @@ def with_files_read(options: Mapping[str, Any]) -> dict[str, Any]:
     if is_path(matrices):
         found["matrices"] = _stacked(matrices)
     elif isinstance(matrices, list | tuple) and matrices and all(map(is_path, matrices)):
-        names = next(filter(None, (_square(path, None).names for path in matrices)), None)
-        _check_one_order(each := [_square(path, names) for path in matrices])
-        found["matrices"] = [one.values for one in each]
+        found["matrices"] = _one_for_each_symbol(matrices)
     return found
+
+
+def _one_for_each_symbol(paths: Iterable[Any]) -> list[Float[np.ndarray, "hidden hidden"]]:
+    """The first file that names its hidden states sets their order."""
+    matrices, names = [], None
+    for path in paths:
+        matrices.append(_square(path, names))
+        names = names or matrices[-1].names
+    _check_one_order(matrices)
+    return [each.values for each in matrices]
 
 
 def _check_one_order(matrices: list[_Read]) -> None:
