@@ -71,10 +71,10 @@ class Specimen:
         """The Bayes law, if the source has something to infer."""
         if isinstance(self.source, Mess3):
             return self.source.law
-        if not self.source.startswith(("pool", "mixture", "mess3", "rrxor", "even")):
+        batch = draw(as_source(self.source), 2, self.length, 0)
+        if batch.belief_function is None:
             return None
-        functions = draw(as_source(self.source), 2, self.length, 0).strategy_functions
-        return functions.get("pool") or functions["bayes"]
+        return batch.strategy_functions.get("pool") or batch.strategy_functions["bayes"]
 
     def trained(self, folder: Path, seed: int) -> Any:
         """A transformer is kept in `folder`, and is not trained twice."""
