@@ -4,11 +4,11 @@ from typing import Annotated
 
 import pandas as pd
 import typer
-from rich.progress import track
 
 import interp
 import probes
 from probes import Batch, Estimate
+from probes.core import counted
 from probes.models.adapter import Model
 
 
@@ -33,7 +33,7 @@ def main(
     model = run.model()
     truth = measure(model, run.source.sample(reference, run.length, seed=0), seed=0)
     covered = []
-    for seed in track(range(1, trials + 1), description="trials"):
+    for seed in counted("trials", range(1, trials + 1)):
         found = measure(model, run.source.sample(sequences, run.length, seed), seed)
         # A small batch may not show a gain, and then there are no shares of it.
         covered.append({name: each.covers(truth[name].value) for name, each in found.items()})

@@ -3,6 +3,7 @@
 import csv
 import gc
 import io
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,7 +59,10 @@ def new_app(help_text: str | None = None) -> typer.Typer:
 def run(app: typer.Typer, name: str) -> None:
     # Imports make millions of objects that live to the end. Scanning them again and again, and
     # once more on exit, costs seconds.
-    gc.set_threshold(50_000)
+    gc.set_threshold(1_000_000)
+    # A large model does use several threads. If they spun while waiting, a busy machine would
+    # crawl. This is read when torch is imported.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         app(prog_name=name)
     finally:

@@ -1,6 +1,6 @@
 """When did the model change strategy, and when did its heads form?"""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import asdict, dataclass, field
 from numbers import Integral
 
@@ -28,6 +28,8 @@ from probes.core import (
     iid_tokens,
     mean,
     mean_loss,
+    probe,
+    working,
 )
 from probes.mechanism import (
     CarriersResult,
@@ -109,6 +111,7 @@ class Timeline(Result):
         return pd.DataFrame(rows, columns=["step", "head", "lag", "attention"])
 
 
+@probe
 def transitions(
     checkpoints: Iterable[tuple[int, Model]] | Mapping[int, Model], batch: Batch, *, seed: int = 0
 ) -> Timeline:
@@ -127,34 +130,56 @@ def transitions(
     Returns:
         A `Timeline`: its `phases` and `transitions` and, for a model with heads, `formations`.
     """
-    steps: list[int] = []
-    kl: list[Distances] = []
-    losses: list[Estimate] = []
-    traces: list[dict[str, HeadTrace]] = []
-    for step, model in by_step(checkpoints) if isinstance(checkpoints, Mapping) else checkpoints:
-        if steps and step <= steps[-1]:
-            raise InputError(
-                f"Checkpoints must come in order, but step {step} follows {steps[-1]}."
-            )
-        predictor = predictor_for(model, batch)
-        log_probs = predictor.log_probs(batch.tokens)
-        steps.append(int(step))
-        kl.append(distances(batch, log_probs))
-        losses.append(mean(mean_loss(batch, log_probs)))
-        heads, _ = _patterns(predictor, batch, seed, _TRACING_SEQUENCES)
-        traces.append({head.name: HeadTrace.of(head) for head in heads})
-        if traces[-1].keys() != traces[0].keys():
+    scores: dict[int, CheckpointScores] = {}
+    given = by_step(checkpoints) if isinstance(checkpoints, Mapping) else checkpoints
+    with working("checkpoints", len(given) if isinstance(given, Sized) else None) as task:
+        for step, model in given:
+            if scores and step <= (before := next(reversed(scores))):
+                raise InputError(
+                    f"Checkpoints must come in order, but step {step} follows {before}."
+                )
+            predictor = predictor_for(model, batch)
+            scores[int(step)] = score_checkpoint(predictor, batch, seed)
+            task.done += 1
+    if not scores:
+        raise InputError("There are no checkpoints to score.")
+    return timeline_of(scores, predictor, batch, seed)
+
+
+@dataclass(frozen=True)
+class CheckpointScores:
+    """What a timeline keeps of one checkpoint."""
+
+    kl: Distances
+    loss: Estimate
+    traces: dict[str, HeadTrace]
+
+
+def score_checkpoint(model: Model, batch: Batch, seed: int = 0) -> CheckpointScores:
+    predictor = predictor_for(model, batch)
+    log_probs = predictor.log_probs(batch.tokens)
+    heads, _ = _patterns(predictor, batch, seed, _TRACING_SEQUENCES)
+    traces = {head.name: HeadTrace.of(head) for head in heads}
+    return CheckpointScores(distances(batch, log_probs), mean(mean_loss(batch, log_probs)), traces)
+
+
+def timeline_of(
+    scores: Mapping[int, CheckpointScores], last: Predictor, batch: Batch, seed: int = 0
+) -> Timeline:
+    """`scores` are in the order of their steps, and `last` is the model at the last of them."""
+    steps, kl = list(scores), [each.kl for each in scores.values()]
+    traces = [each.traces for each in scores.values()]
+    for step, own in zip(steps, traces, strict=True):
+        if own.keys() != traces[0].keys():
             raise InputError(
                 f"The models at steps {steps[0]} and {step} have different heads, so they are not "
                 "checkpoints of one model. To set them side by side, use interp.compare."
             )
-    if not steps:
-        raise InputError("There are no checkpoints to score.")
     # A head's final role must be the one that `induction` reports.
-    heads, notes = _patterns(predictor, batch, seed)
+    heads, notes = _patterns(last, batch, seed)
     traces[-1] = {head.name: HeadTrace.of(head) for head in heads}
     histories = {head.name: [each[head.name] for each in traces] for head in heads}
-    carried = _unmatched_carriers(predictor, batch, heads, closest(kl[-1]), seed)
+    carried = _unmatched_carriers(last, batch, heads, closest(kl[-1]), seed)
     formed = [
         find_formation(steps, head, histories[head.name], carried.carries(head.layer, head.head))
         for head in heads
@@ -167,7 +192,7 @@ def transitions(
         transitions=changes,
         formations=tuple(sorted(filter(None, formed), key=lambda each: each.step)),
         bayes_loss=None if floor is None else mean(floor),
-        loss=tuple(losses),
+        loss=tuple(each.loss for each in scores.values()),
         closest=tuple(map(closest, kl)),
         kl=tuple(map(estimated, kl)),
         _traces=histories,

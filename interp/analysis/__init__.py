@@ -8,7 +8,7 @@ from interp.analysis.attention_records import (
     window_starts,
     windows_of,
 )
-from interp.analysis.effort import FEW_TOKENS, KEPT_HEADS, KEPT_WINDOW, held_out
+from interp.analysis.effort import FEW_TOKENS, KEPT_HEADS, KEPT_WINDOW, UNSEEN_POOLS, held_out
 from interp.analysis.history import History
 from interp.analysis.insides import CARRIERS, INSIDES
 from interp.analysis.latents import batch_for_beliefs, is_from_a_pool
@@ -20,6 +20,7 @@ __all__ = [
     "INSIDES",
     "KEPT_HEADS",
     "KEPT_WINDOW",
+    "UNSEEN_POOLS",
     "Analysis",
     "AttentionRecord",
     "Comparison",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -9,16 +10,18 @@ import pandas as pd
 
 import probes
 from interp.analysis.attention_records import AttentionRecord, windows_of
-from interp.analysis.effort import KEPT_HEADS, KEPT_SEQUENCES, for_checkpoints, held_out
+from interp.analysis.checkpoints import Checkpoints
+from interp.analysis.effort import KEPT_HEADS, KEPT_SEQUENCES, held_out
 from interp.analysis.history import key_steps, with_stages
 from interp.runs import CPU, InMemory, Run, as_run, same_source, source_name
 from probes import Batch, InputError, Result
 from probes.behaviour import StrategyResult
-from probes.core import as_tokens, columns
-from probes.models import Model, as_predictor, inspectable_for, parse_parts
-from probes.timelines import Timeline
+from probes.core import as_tokens, columns, one_thread, probe
+from probes.models import Model, as_predictor, inspectable_for, parse_parts, predictor_for
+from probes.timelines import Timeline, score_checkpoint, timeline_of
 
 
+@probe
 def timeline(
     run: Run | str | PathLike[str] | Mapping[int, Model], batch: Batch | None = None
 ) -> Timeline:
@@ -39,10 +42,11 @@ def timeline(
     opened = as_run(run)
     if batch is None:
         batch = held_out(opened.source, opened.states, opened.length)
-        batch = for_checkpoints(batch, len(opened.steps))
-    model_at = opened.factory.one_at_a_time(CPU, getattr(batch, "length", opened.length))
-    found = probes.transitions(((step, model_at(step)) for step in opened.steps), batch)
-    return with_stages(found, opened)
+    length = getattr(batch, "length", opened.length)
+    last = predictor_for(opened.factory.model(opened.steps[-1], CPU, length), batch)
+    checkpoints = Checkpoints(opened.factory, last, CPU, length)
+    scores = checkpoints.measure(partial(score_checkpoint, batch=batch), opened.steps)
+    return with_stages(timeline_of(scores, last, batch), opened)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Comparison(Result):
         return pd.concat(frames, names=["model"]).reset_index("model").reset_index(drop=True)
 
 
+@probe
 def compare(models: Mapping[str, Any], batch: Batch | None = None) -> Comparison:
     """Measure `probes.strategy` for several models on one batch.
 
@@ -106,6 +111,7 @@ def _common_batch(runs: list[Run], contexts: list[int | None]) -> Batch:
     return held_out(first.source, first.states, length)
 
 
+@one_thread()
 def record_attention(
     subject: Any, tokens: Any, labels: Sequence[str], heads: Any
 ) -> AttentionRecord:

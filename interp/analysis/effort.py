@@ -21,13 +21,15 @@ FEW_TOKENS = 3200
 
 BELIEF_TOKENS, BELIEF_STEPS = 20_000, 5
 
+UNSEEN_POOLS = 19
+"""A model that remembers nothing does best on its own pool one time in 20."""
+
 KEY_STEPS = 12
 KEPT_HEADS, KEPT_SEQUENCES, KEPT_WINDOW = 8, 3, 64
 """How much attention is kept for the viewer."""
 
 _HELD_OUT_SEED = 1
 _MOST_SEQUENCES, _FEWEST_SEQUENCES, _TOKENS = 256, 32, 2**16
-_MANY_CHECKPOINTS, _SEQUENCES_FOR_MANY = 30, 128
 _LARGE_TOKENS = 6_400
 
 
@@ -82,9 +84,3 @@ def held_out(source: Any, states: int, length: int, count: int | None = None) ->
     if count is None:
         count = max(_FEWEST_SEQUENCES, min(_MOST_SEQUENCES, _TOKENS // length))
     return draw(as_source(source), count, length, _HELD_OUT_SEED, states)
-
-
-def for_checkpoints(batch: Batch, checkpoints: int) -> Batch:
-    """With many checkpoints, their spacing and not the batch sets how well a step is known."""
-    is_default = len(batch) == _MOST_SEQUENCES
-    return batch[:_SEQUENCES_FOR_MANY] if is_default and checkpoints > _MANY_CHECKPOINTS else batch

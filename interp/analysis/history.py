@@ -3,17 +3,20 @@
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import pandas as pd
 
 import probes
 from interp.analysis.attention_records import Patterns, windows_of
-from interp.analysis.effort import FEW_TOKENS, KEPT_SEQUENCES, KEY_STEPS, Effort, for_checkpoints
+from interp.analysis.checkpoints import Checkpoints
+from interp.analysis.effort import FEW_TOKENS, KEPT_SEQUENCES, KEY_STEPS, Effort
 from interp.analysis.setting import Setting
 from interp.runs import Run
 from probes.behaviour import AlgorithmResult, Phase
 from probes.core import counter_order
-from probes.models import Model, inspectable_for
+from probes.models import Predictor, inspectable_for
 from probes.timelines import Timeline
 
 _EVENT_REACH = 4
@@ -39,33 +42,33 @@ class History:
 
 
 def trace(
-    model_at: Callable[[int], Model],
-    steps: Sequence[int],
+    checkpoints: Checkpoints,
+    timeline: Timeline,
     setting: Setting,
     effort: Effort,
     heads: Sequence[tuple[int, int]],
     with_reliance: bool,
-    run: Run | None,
 ) -> History:
     batch = setting.batch
-    checkpoints = ((step, model_at(step)) for step in steps)
-    timeline = with_stages(probes.transitions(checkpoints, for_checkpoints(batch, len(steps))), run)
     chosen, few = key_steps(timeline), batch[: max(8, FEW_TOKENS // batch.length)]
-    frames = []
-    patterns: dict[int | None, Patterns] = {}
-    for step in chosen if heads or with_reliance else ():
-        model = inspectable_for(model_at(step), few)
-        if with_reliance:
-            frames.append(probes.reliance(model, few).to_frame().assign(step=step))
-        if heads:
-            patterns[step] = windows_of(model, batch[:KEPT_SEQUENCES], heads)
-    verdicts = {
-        phase: probes.algorithm(
-            model_at(_best_step(timeline, phase)), setting.home, sequences=effort.for_algorithm
-        )
-        for phase in timeline.phases
-        if counter_order(phase.strategy) is not None
-    }
+
+    def look_inside(predictor: Predictor) -> tuple[pd.DataFrame | None, Patterns | None]:
+        model = inspectable_for(predictor, few)
+        frame = probes.reliance(model, few).to_frame() if with_reliance else None
+        return frame, windows_of(model, batch[:KEPT_SEQUENCES], heads) if heads else None
+
+    counting = [each for each in timeline.phases if counter_order(each.strategy) is not None]
+    best = {phase: _best_step(timeline, phase) for phase in counting}
+    judge = partial(probes.algorithm, batch=setting.home, sequences=effort.for_algorithm)
+    steps = chosen if heads or with_reliance else []
+    jobs: list[Callable[[], Any]]
+    jobs = [*checkpoints.jobs(judge, [*best.values()]), *checkpoints.jobs(look_inside, steps)]
+    found: list[Any] = checkpoints.run("key steps", jobs)
+    verdicts = dict(zip(best, found, strict=False))
+    inside = dict(zip(steps, found[len(best) :], strict=True))
+    frames = [each.assign(step=step) for step, (each, _) in inside.items() if each is not None]
+    patterns: dict[int | None, Patterns]
+    patterns = {step: each for step, (_, each) in inside.items() if each is not None}
     reliance = pd.concat(frames) if frames else None
     return History(timeline, verdicts, chosen, reliance, len(few), patterns)
 

@@ -19,7 +19,7 @@ from probes.mechanism import (
     TokenTables,
     classify,
 )
-from probes.models import Inspectable
+from probes.models import Inspectable, Predictor
 
 R = TypeVar("R")
 
@@ -57,11 +57,6 @@ def look_inside(model: Inspectable, setting: Setting, effort: Effort, notes: lis
     def first(count: int | None) -> Batch:
         return batch if count is None else batch[:count]
 
-    def find_circuit() -> CircuitResult:
-        if effort.is_large:
-            raise OutOfScope("The model is too large for a report to search it.")
-        return probes.circuit(model, batch)
-
     def find_carriers() -> CarriersResult:
         if effort.is_large:
             raise OutOfScope("The model is too large for a report to patch every head.")
@@ -90,11 +85,14 @@ def look_inside(model: Inspectable, setting: Setting, effort: Effort, notes: lis
         counting=unless_refused(
             notes, "test of counting", lambda: _counting(model, batch, heads, effort)
         ),
-        circuit=unless_refused(notes, "circuit", find_circuit, prominent=not effort.is_large),
         tables=unless_refused(
             notes, "table of tokens", lambda: _tables(model, batch, heads, effort), prominent=False
         ),
     )
+
+
+def find_circuit(model: Predictor, batch: Batch, effort: Effort) -> CircuitResult | None:
+    return probes.circuit(model, batch) if isinstance(model, Inspectable) else None
 
 
 def _check_affordable(batch: Batch, effort: Effort) -> None:

@@ -1,21 +1,30 @@
 """What a model makes of a source that hides something: its beliefs, and a pool's algorithms."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import probes
-from interp.analysis.effort import BELIEF_STEPS, BELIEF_TOKENS, Effort, for_checkpoints, held_out
+from interp.analysis.checkpoints import Checkpoints
+from interp.analysis.effort import (
+    BELIEF_STEPS,
+    BELIEF_TOKENS,
+    UNSEEN_POOLS,
+    Effort,
+    held_out,
+)
 from interp.analysis.insides import unless_refused
 from interp.analysis.setting import Setting
-from interp.sources import MarkovSource
+from interp.sources import MarkovSource, Pool
 from probes import Batch
 from probes.behaviour import BlendResult
-from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, Note
+from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, Note, counted
 from probes.mechanism import BeliefsResult
-from probes.models import Inspectable, Model, Predictor
+from probes.models import Inspectable, Model
+from probes.timelines import Timeline
 
 BELIEFS = "read-out of beliefs"
 _OF_A_POOL = (FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, POOL)
@@ -23,10 +32,14 @@ _OF_A_POOL = (FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, POOL)
 
 @dataclass(frozen=True)
 class Latents:
-    """Each is by step, and empty if it does not apply. Beliefs are read at a few steps only."""
+    """Each is by step, and empty if it does not apply. Beliefs are read at a few steps only.
+
+    `remembered_early`: it retrieved from its pool while it was still nearest to the null for that.
+    """
 
     beliefs: Mapping[int, BeliefsResult] = field(default_factory=dict)
     blends: Mapping[int, BlendResult] = field(default_factory=dict)
+    remembered_early: bool = False
 
     @property
     def last_beliefs(self) -> BeliefsResult | None:
@@ -49,30 +62,62 @@ def batch_for_beliefs(batch: Batch, source: Any) -> Batch:
     return held_out(source, batch.states, batch.length, count)
 
 
-def look_for_latents(
-    model: Predictor,
-    model_at: Callable[[int], Model],
-    steps: Sequence[int],
-    setting: Setting,
+def pool_of(setting: Setting) -> Batch | None:
+    """What a model remembers is the pool that it was trained on, wherever it is probed."""
+    pool = next(filter(is_from_a_pool, (setting.home, setting.batch)), None)
+    if pool is None:
+        return None
+    own = {name: law for name, law in pool.strategies.items() if name in _OF_A_POOL}
+    return replace(pool, strategies=own)
+
+
+def read_beliefs(
+    checkpoints: Checkpoints, batch: Batch, source: Any, effort: Effort, notes: list[Note]
+) -> dict[int, BeliefsResult]:
+    if batch.belief_function is None or not isinstance(checkpoints.last, Inspectable):
+        return {}
+
+    def read() -> dict[int, BeliefsResult]:
+        many = batch if effort.sequences else batch_for_beliefs(batch, source)
+        return checkpoints.measure(partial(probes.beliefs, batch=many), _spread(checkpoints.steps))
+
+    return unless_refused(notes, BELIEFS, read) or {}
+
+
+def remembers(model: Model, blend: BlendResult, pool: Pool, like: Batch) -> bool:
+    """Whether the model retrieves from `pool`, given its `blend` on the batch `like` from there.
+
+    A model that remembers nothing can get weight on retrieval too, if the pool's kernels happen to
+    suit it. So the weight must also exceed what the model gets on pools that it has never seen.
+    """
+    weights = blend.source.weights
+    if UNIGRAM_RETRIEVAL not in weights:
+        return False
+    own = weights[UNIGRAM_RETRIEVAL]
+
+    def weight_on(other: int) -> float:
+        unseen = pool.model_copy(update={"seed": pool.seed ^ other})
+        batch = held_out(unseen, like.states, like.length, len(like))
+        return probes.blend(model, batch).source.weights[UNIGRAM_RETRIEVAL].value
+
+    others = counted("unseen pools", range(1, UNSEEN_POOLS + 1))
+    return own.low > weights[FREQUENCY_INFERENCE].high and all(
+        own.value > weight_on(other) for other in others
+    )
+
+
+def remembered_early(
+    checkpoints: Checkpoints,
+    timeline: Timeline,
+    blends: Mapping[int, BlendResult],
     source: Any,
-    effort: Effort,
-    notes: list[Note],
-) -> Latents:
-    """`model` is the one at the last step."""
-    blends, beliefs, batch = {}, None, setting.batch
-    # What a model remembers is the pool that it was trained on, wherever it is probed.
-    if pool := next(filter(is_from_a_pool, (setting.home, batch)), None):
-        own = {name: law for name, law in pool.strategies.items() if name in _OF_A_POOL}
-        few = for_checkpoints(replace(pool, strategies=own), len(steps))
-        blends = {step: probes.blend(model_at(step), few) for step in steps}
-    if batch.belief_function is not None and isinstance(model, Inspectable):
-
-        def read() -> dict[int, BeliefsResult]:
-            many = batch if effort.sequences else batch_for_beliefs(batch, source)
-            return {step: probes.beliefs(model_at(step), many) for step in _spread(steps)}
-
-        beliefs = unless_refused(notes, BELIEFS, read)
-    return Latents(beliefs or {}, blends)
+    like: Batch | None,
+) -> bool:
+    """Timid retrieval is nearest to its null, which is smoother; a blend can tell them apart."""
+    if like is None or not isinstance(source, Pool):
+        return False
+    ends = [phase.end for phase in timeline.phases if phase.strategy == FREQUENCY_INFERENCE]
+    return any(remembers(checkpoints.at(end), blends[end], source, like) for end in ends)
 
 
 def _spread(steps: Sequence[int]) -> list[int]:

@@ -10,6 +10,7 @@ import torch
 
 import probes
 from interp.analysis.attention_records import AttentionRecord, Patterns, notable, windows_of
+from interp.analysis.checkpoints import Checkpoints
 from interp.analysis.effort import (
     KEPT_HEADS,
     KEPT_SEQUENCES,
@@ -19,19 +20,25 @@ from interp.analysis.effort import (
     held_out,
     is_large,
 )
-from interp.analysis.history import History, trace
-from interp.analysis.insides import INSIDES, Insides, look_inside, unless_refused
-from interp.analysis.latents import Latents, look_for_latents
+from interp.analysis.history import History, trace, with_stages
+from interp.analysis.insides import INSIDES, Insides
+from interp.analysis.latents import Latents, pool_of, read_beliefs, remembered_early
+from interp.analysis.measurements import measure
 from interp.analysis.setting import Setting, setting_for
 from interp.models import checked_device
 from interp.runs import DEFAULT_LENGTH, InMemory, ModelFactory, Run, open_run, source_name
 from interp.sources import MarkovSource, as_source, infer_source
 from probes import Batch, Estimate, InputError
-from probes.behaviour import AlgorithmResult, ClosedForm, StrategyResult, losses_by_position
-from probes.core import LossGain, Note, OutOfScope
+from probes.behaviour import (
+    AlgorithmResult,
+    ClosedForm,
+    StrategyResult,
+    losses_by_position,
+)
+from probes.core import LossGain, Note, OutOfScope, one_thread, working
 from probes.mechanism import HeadCounting, HeadResult
-from probes.models import Inspectable, Model, Predictor, as_predictor, check_states, predictor_for
-from probes.timelines import Timeline
+from probes.models import Inspectable, Predictor, as_predictor, check_states, predictor_for
+from probes.timelines import Timeline, timeline_of
 
 
 @dataclass(frozen=True)
@@ -89,6 +96,8 @@ class Analysis:
         return next((c for c in found if (c.layer, c.head) == (head.layer, head.head)), None)
 
 
+@one_thread()
+@working("report")
 def analyse(
     subject: Any, source: Any, length: int | None, sequences: int | None, device: str | torch.device
 ) -> Analysis:
@@ -117,23 +126,21 @@ def analyse(
         source = inferred.source
         notes = [inferred.note, *(note for note in notes if note.topic != "source")]
     model, setting, effort = _prepare(model, run, source, length, sequences, notes)
-    batch, insides = setting.batch, Insides()
-    verdict = probes.algorithm(model, setting.home, sequences=effort.for_algorithm)
-    if isinstance(model, Inspectable):
-        insides = look_inside(model, setting, effort, notes)
+    batch, pool, history = setting.batch, pool_of(setting), None
+    checkpoints = Checkpoints(factory, model, place, length)
+    found = measure(checkpoints, setting, effort, pool, notes)
+    insides = found.insides
     kept = notable(insides.induction, KEPT_HEADS) if insides.induction else []
     heads = [(head.layer, head.head) for head in kept]
-    earlier, history = factory.one_at_a_time(place, length), None
-
-    def model_at(step: int) -> Model:
-        return model if step == factory.steps[-1] else earlier(step)
-
-    if len(factory.steps) > 1:
+    has_remembered = False
+    if found.scores:
+        timeline = with_stages(timeline_of(found.scores, model, batch), run)
         with_reliance = insides.reliance is not None and not effort.is_large
-        history = trace(model_at, factory.steps, setting, effort, heads, with_reliance, run)
-    latents = look_for_latents(model, model_at, factory.steps, setting, source, effort, notes)
+        history = trace(checkpoints, timeline, setting, effort, heads, with_reliance)
+        home = run.training_source if run is not None and setting.is_elsewhere else source
+        has_remembered = remembered_early(checkpoints, timeline, found.blends, home, pool)
+    beliefs = read_beliefs(checkpoints, batch, source, effort, notes)
     log_probs = model.log_probs(batch.tokens)
-    closed_form = unless_refused(notes, "closed form", lambda: probes.closed_form(model, batch))
     return Analysis(
         run=run,
         step=factory.steps[-1] if factory.has_steps else None,
@@ -141,15 +148,15 @@ def analyse(
         has_runs_source=has_runs_source,
         setting=setting,
         notes=tuple(notes),
-        algorithm=verdict,
+        algorithm=found.algorithm,
         strategy=probes.strategy(model, batch),
         loss_gain=insides.reliance.gain
         if insides.reliance
         else LossGain(batch, log_probs).estimate,
         losses=losses_by_position(batch, log_probs),
-        closed_form=closed_form,
+        closed_form=found.closed_form,
         insides=insides,
-        latents=latents,
+        latents=Latents(beliefs, found.blends, has_remembered),
         history=history,
         attention=_attention(model, batch, heads, history),
     )

@@ -13,7 +13,7 @@ from interp.sources import MarkovSource
 from interp.views import attention_data
 from interp.views.style import colour_of
 from probes import Batch, InputError
-from probes.core import BAYES, divergence, draw, reference_laws, window
+from probes.core import BAYES, divergence, draw, one_thread, reference_laws, window
 from probes.mechanism import Ablator
 from probes.models import Hook, Inspectable, Part, inspectable_for, parse_parts
 
@@ -60,6 +60,7 @@ class Explorer:
         tokens = draw(self._run.source, 1, length, seed, self._run.states).tokens[0]
         return write_sequence(tokens.tolist(), self._batch.labels)
 
+    @one_thread()
     def observe(self, text: str, step: int, cut: list[str], layer: int | None) -> dict[str, Any]:
         """The attention of one layer or, if they are few, of all; and every predictor's law."""
         batch, model = self._as_batch(text), self._model(step)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from interp.models.architecture import Architecture
 from interp.models.lags import swap_keys_and_lags
-from interp.models.lens import Attention
+from interp.models.quick_layers import QuickAttention
 from interp.models.relative import RelativeAttention
 
 _SHUT = -1e9
@@ -31,7 +31,7 @@ class _Clamped:
         return scores + swap_keys_and_lags(by_lag)
 
 
-class ClampedAttention(_Clamped, Attention):
+class ClampedAttention(_Clamped, QuickAttention):
     pass
 
 

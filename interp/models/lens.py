@@ -15,7 +15,7 @@ if not has_hooked_transformer():
     )
 
 from transformer_lens import HookedTransformer, HookedTransformerConfig, loading_from_pretrained
-from transformer_lens.components import Attention, TransformerBlock
+from transformer_lens.components import Attention, LayerNorm, TransformerBlock
 from transformer_lens.hook_points import HookPoint
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "HookPoint",
     "HookedTransformer",
     "HookedTransformerConfig",
+    "LayerNorm",
     "TransformerBlock",
     "loading_from_pretrained",
     "without_deprecation_warning",

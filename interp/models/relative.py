@@ -8,10 +8,10 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from interp.models.lags import swap_keys_and_lags
-from interp.models.lens import Attention
+from interp.models.quick_layers import Heads, Pattern, QuickAttention
 
 
-class RelativeAttention(Attention):
+class RelativeAttention(QuickAttention):
     """score = q[n] . (k[i] + W_rel_K[n - i]); with `values`, v[i] + W_rel_V[n - i] is moved."""
 
     def __init__(self, cfg: Any, attn_type: str, layer: int, values: bool) -> None:
@@ -33,13 +33,9 @@ class RelativeAttention(Attention):
         skewed = furthest_first.flatten(-2)[..., count - 1 :].unfold(-1, keys, max(keys - 1, 1))
         return by_key.add_(skewed)
 
-    def calculate_z_scores(
-        self,
-        v: Float[Tensor, "batch key head d_head"],
-        pattern: Float[Tensor, "batch head query key"],
-    ) -> Float[Tensor, "batch query head d_head"]:
-        z = pattern @ einops.rearrange(v, "b k h d -> b h k d")
-        if self.W_rel_V is not None:
-            by_lag = einops.rearrange(self.W_rel_V[: v.shape[1]], "lag h d -> h lag d")
-            z = z + swap_keys_and_lags(pattern) @ by_lag
-        return self.hook_z(einops.rearrange(z, "b h q d -> b q h d"))
+    def _average(self, v: Heads, pattern: Pattern) -> Heads:
+        z = super()._average(v, pattern)
+        if self.W_rel_V is None:
+            return z
+        by_lag = einops.rearrange(self.W_rel_V[: v.shape[1]], "lag h d -> h lag d")
+        return z + (swap_keys_and_lags(pattern) @ by_lag).transpose(1, 2)

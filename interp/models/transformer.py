@@ -12,9 +12,9 @@ from interp.models.embeddings import BinaryEmbed, DerivedUnembed
 from interp.models.lens import (
     HookedTransformer,
     HookedTransformerConfig,
-    TransformerBlock,
     without_deprecation_warning,
 )
+from interp.models.quick_layers import QuickAttention, QuickBlock, use_quick_norms
 from interp.models.relative import RelativeAttention
 from interp.settings import suggestion
 from probes import InputError
@@ -71,6 +71,7 @@ class MarkovTransformer(HookedTransformer):
             super().__init__(_lens_config(blueprint))
         self.blueprint = blueprint
         self._fit_blocks()
+        use_quick_norms(self)
         self._fit_embeddings()
         if not blueprint.architecture.biases:
             for name, weight in self.named_parameters():
@@ -107,18 +108,17 @@ class MarkovTransformer(HookedTransformer):
     def _fit_blocks(self) -> None:
         shape = self.blueprint.architecture
         for layer, heads in enumerate(shape.heads_by_layer):
-            cfg = self.cfg
-            if heads != cfg.n_heads:
-                cfg = _LayerConfig(self.cfg, heads, shape.d_head(heads))
-                self.blocks[layer] = TransformerBlock(cfg, layer)
-            block = self.blocks[layer]
+            is_usual = heads == self.cfg.n_heads
+            cfg = self.cfg if is_usual else _LayerConfig(self.cfg, heads, shape.d_head(heads))
+            block = self.blocks[layer] = QuickBlock(cfg, layer)
             is_clamped = any(clamp.place[0] == layer for clamp in shape.clamps)
             if shape.relative:
                 kind = ClampedRelativeAttention if is_clamped else RelativeAttention
                 values = shape.positions == "relative-keys-values"
                 block.attn = kind(cfg, block.attn.attn_type, layer, values)
-            elif is_clamped:
-                block.attn = ClampedAttention(cfg, block.attn.attn_type, layer)
+            else:
+                plain = ClampedAttention if is_clamped else QuickAttention
+                block.attn = plain(cfg, block.attn.attn_type, layer)
             if is_clamped:
                 set_clamps(block.attn, shape, layer)
 

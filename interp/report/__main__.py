@@ -19,6 +19,7 @@ from interp.console import (
     say,
     split_tokens,
 )
+from interp.rendering import warm_up
 
 app = new_app()
 
@@ -46,6 +47,8 @@ def report(
     open_page: Annotated[bool, Option("--open", help="Opens the report in a browser.")] = False,
 ) -> None:
     """Find out what a model has learnt, and write it up as one offline HTML file."""
+    # It starts on another core, while this one imports.
+    warm_up()
     with plain_errors():
         from interp.report.page import build
         from interp.runs import open_run, refuse_run_file

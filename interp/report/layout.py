@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from altair.utils.schemapi import debug_mode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from interp.files import csv_text
-from interp.views.charts import to_svg
+from interp.views.charts import start_svg
 from interp.views.style import NARROW, styled
 
 _TEMPLATES = Environment(
@@ -36,6 +37,35 @@ class Figure:
 
 
 @dataclass(frozen=True)
+class Chart:
+    """To a template it is a `Figure`. It is still being drawn while later sections are made."""
+
+    title: str
+    caption: str
+    data: pd.DataFrame
+    small: Future[str]
+    wide: Future[str] | None
+
+    printed = ""
+
+    @property
+    def is_half(self) -> bool:
+        return self.wide is None
+
+    @property
+    def markup(self) -> str:
+        return (self.wide or self.small).result()
+
+    @property
+    def narrow(self) -> str:
+        return "" if self.is_half else self.small.result()
+
+    @property
+    def downloads(self) -> list[tuple[str, str]]:
+        return downloads(self.title, self.markup, self.data)
+
+
+@dataclass(frozen=True)
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
@@ -47,7 +77,7 @@ class Command:
     line: str
 
 
-Item = Figure | Table | Command | str
+Item = Figure | Chart | Table | Command | str
 
 
 @dataclass(frozen=True)
@@ -59,14 +89,13 @@ class Section:
 
 def chart(
     title: str, draw: Callable[[int], Any], data: pd.DataFrame, caption: str, is_half: bool = True
-) -> Figure:
+) -> Chart:
     """The figure that `draw(width)` gives, with its SVG and its `data` to download."""
     # Otherwise Altair checks every piece against its schema, which doubles the time.
     with debug_mode(False):
-        narrow = to_svg(styled(draw(NARROW)))
-        svg = narrow if is_half else to_svg(styled(draw(_FULL)))
-    files = downloads(title, svg, data)
-    return Figure(svg, caption, title, files, is_half, narrow="" if is_half else narrow)
+        small = start_svg(styled(draw(NARROW)))
+        wide = None if is_half else start_svg(styled(draw(_FULL)))
+    return Chart(title, caption, data, small, wide)
 
 
 def downloads(title: str, svg: str, data: pd.DataFrame) -> list[tuple[str, str]]:

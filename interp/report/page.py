@@ -15,6 +15,7 @@ from interp.report.layout import render
 from interp.report.sections import sections_of
 from interp.report.sentences import answers
 from interp.runs import PREFIX, Run, refuse_run_file
+from probes.core import working
 
 
 class Report:
@@ -40,13 +41,14 @@ class Report:
     def html(self) -> str:
         """The whole page."""
         analysis, run = self._analysis, self._analysis.run
-        return render(
-            "report.html",
-            name="this model" if run is None else _name(run),
-            findings=self.findings,
-            answers=answers(analysis),
-            sections=sections_of(analysis),
-        )
+        with working("drawing"):
+            return render(
+                "report.html",
+                name="this model" if run is None else _name(run),
+                findings=self.findings,
+                answers=answers(analysis),
+                sections=sections_of(analysis),
+            )
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the page as one file that needs no network.

@@ -1,6 +1,6 @@
 """Runs: one immutable `Run`, its folder on disk, and opening anything as one."""
 
-from interp.runs.factories import CPU, InMemory, ModelFactory
+from interp.runs.factories import CPU, FromWeights, InMemory, ModelFactory
 from interp.runs.folder import METRICS, RESUME, Writer, locked, refuse_run_file, writing
 from interp.runs.imported import DEFAULT_LENGTH
 from interp.runs.importers import PREFIX
@@ -21,6 +21,7 @@ __all__ = [
     "PREFIX",
     "RESUME",
     "EarlierSource",
+    "FromWeights",
     "InMemory",
     "Manifest",
     "ModelFactory",

@@ -30,6 +30,7 @@ from interp.settings import suggestion
 from interp.snapshots import Snapshot, snapshot, snapshots
 from interp.sources import as_source
 from probes import InputError
+from probes.core import working
 
 
 def load(
@@ -67,6 +68,7 @@ def as_run(given: Run | str | PathLike[str]) -> Run:
     return given if isinstance(given, Run) else load(given)
 
 
+@working("opening")
 def open_run(
     path: str | PathLike[str] | None,
     source: Any = None,

@@ -22,7 +22,7 @@ from interp.runs.lineage import EarlierSource, StageSpan, stage_spans
 from interp.runs.samples import StoredSample, describe_source, read_sample
 from interp.snapshots import Snapshot
 from probes import Batch, Estimate, InputError
-from probes.core import Note, columns
+from probes.core import Note, columns, counted
 from probes.models import as_predictor
 
 
@@ -169,9 +169,8 @@ class Run:
         Returns:
             One DataFrame of all the results, with a `step` column.
         """
-        frames = {
-            step: _as_frame(probe(model, batch, **options)) for step, model in self.checkpoints()
-        }
+        steps = counted("checkpoints", self.steps)
+        frames = {step: _as_frame(probe(self.model(step), batch, **options)) for step in steps}
         return pd.concat(frames, names=["step"]).reset_index("step").reset_index(drop=True)
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 from interp.sources.base import MarkovSource
 from interp.sources.inferred import Inferred, OwnSamples, infer_source
+from interp.sources.pools import Pool
 from interp.sources.specs import as_source, source
 
-__all__ = ["Inferred", "MarkovSource", "OwnSamples", "as_source", "infer_source", "source"]
+__all__ = ["Inferred", "MarkovSource", "OwnSamples", "Pool", "as_source", "infer_source", "source"]

@@ -20,7 +20,7 @@ from interp.limits import (
 )
 from interp.settings import Settings
 from probes import Batch, InputError
-from probes.core import BAYES, Beliefs, Law, Note, Strategy, Tokens, as_tokens
+from probes.core import BAYES, Beliefs, Law, Note, Strategy, Tokens, as_tokens, working
 
 States: TypeAlias = Annotated[int, Field(ge=2, le=MAX_STATES)]
 Order: TypeAlias = Annotated[int, Field(ge=1, le=MAX_ORDER)]
@@ -153,6 +153,7 @@ class MarkovSource(Settings):
         self.check_size(count, length)
         return self._generate(np.random.default_rng(seed), count, length, with_law=False)[0]
 
+    @working("sampling")
     def sample(self, count: int, length: int = 100, seed: int = 0) -> Batch:
         """Draw sequences from the source.
 

@@ -17,6 +17,7 @@ from interp.sources.pools import Pool
 from interp.sources.reading.hidden_matrices import FILE_KEYS
 from interp.sources.switching import Switching
 from probes import InputError
+from probes.core import working
 
 KINDS: dict[str, type[MarkovSource]] = {
     kind.model_fields["kind"].default: kind
@@ -42,6 +43,7 @@ KINDS: dict[str, type[MarkovSource]] = {
 FROM_FILES = ("file", "text")
 
 
+@working("preparing the source")
 def source(spec: str | Mapping[str, Any] | MarkovSource, **options: Any) -> MarkovSource:
     """Make a source of Markov sequences. Its `sample(count, length, seed)` gives a `Batch`.
 

@@ -6,18 +6,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from jaxtyping import Float
-from torch import Tensor
-
 import probes
 from interp.analysis import batch_for_beliefs, held_out, is_from_a_pool
-from interp.runs import Run
+from interp.runs import CPU, Run
 from interp.sweeps.grid import Job
 from interp.training import train
 from interp.training.loop import Callback
 from probes import Batch, Estimate
 from probes.behaviour import BlendResult
-from probes.core import LossGain, OutOfScope, Tokens, columns
+from probes.core import LossGain, OutOfScope, columns, one_thread
 from probes.models import Predictor, as_predictor
 from probes.timelines import Timeline
 
@@ -59,22 +56,29 @@ def _row(step: int, measure: str, value: Estimate | float | None, label: str | N
     return {"step": step, "measure": measure, **cells, "label": label}
 
 
+@one_thread()
 def _measure(run: Run, source: Any, insides: bool) -> list[Row]:
-    def model_at(step: int) -> Predictor:
-        model = run.model(step)
-        return as_predictor(model if insides else partial(_logits, model), run.length)
-
     batch, (*earlier, last) = held_out(source, run.states, run.length), run.steps
-    model = model_at(last)
-    checkpoints = chain(((step, model_at(step)) for step in earlier), [(last, model)])
-    rows = list(_over_training(probes.transitions(checkpoints, batch)))
+    load = run.factory.one_at_a_time(CPU, run.length)
+    blends: dict[int, BlendResult] = {}
+
+    def wrapped(network: Any) -> Predictor:
+        # The probes cannot look into a bare method.
+        return as_predictor(network if insides else network.forward, run.length)
+
+    def checkpoints() -> Iterator[tuple[int, Predictor]]:
+        for step, each in chain(((step, wrapped(load(step))) for step in earlier), [(last, model)]):
+            if source is run.source and is_from_a_pool(batch):
+                blends[step] = probes.blend(each, batch)
+            yield step, each
+
+    model = wrapped(run.model())
+    rows = list(_over_training(probes.transitions(checkpoints(), batch)))
     if source is run.source:
         verdict = probes.algorithm(model, batch)
         label = verdict.kind if verdict.certain else f"{verdict.kind} (uncertain)"
         rows.append(_row(last, "algorithm", verdict.order, label))
-        if is_from_a_pool(batch):
-            for step in run.steps:
-                rows += _weights(step, probes.blend(model_at(step), batch))
+        rows += [row for step, blend in blends.items() for row in _weights(step, blend)]
         if insides and batch.belief_function is not None:
             rows += _beliefs(model, batch_for_beliefs(batch, source), last)
     rows += [
@@ -101,11 +105,6 @@ def _beliefs(model: Predictor, batch: Batch, last: int) -> list[Row]:
         _row(last, "beliefs null", found.null),
         _row(last, "beliefs all nulls", found.together),
     ]
-
-
-def _logits(model: Any, tokens: Tokens) -> Float[Tensor, "sequence position state"]:
-    """The model as a plain function, which the probes cannot look into."""
-    return model(tokens)
 
 
 def _insides(model: Predictor, batch: Batch, last: int) -> list[Row]:

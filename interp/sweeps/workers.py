@@ -6,6 +6,7 @@ from typing import Any
 
 import loky
 
+from interp.cores import usable_cores
 from probes import InputError
 
 _CONNECT_SECONDS = 20
@@ -15,10 +16,11 @@ Outcomes = Iterator[tuple[int, Any]]
 
 
 def locally(function: Callable[..., Any], calls: Sequence[tuple], workers: int | None) -> Outcomes:
-    cores = loky.cpu_count()
+    cores = usable_cores()
     count = max(1, min(workers or cores, len(calls)))
     environment = {"OMP_NUM_THREADS": str(max(1, cores // (workers or count)))}
-    environment["OPENBLAS_NUM_THREADS"] = "1"
+    # torch would follow an inherited MKL_NUM_THREADS instead.
+    environment |= {"MKL_NUM_THREADS": environment["OMP_NUM_THREADS"], "OPENBLAS_NUM_THREADS": "1"}
     pending, alone = list(range(len(calls))), 0
     while pending:
         # A process that dies takes its whole pool along. To find out which call is to blame,

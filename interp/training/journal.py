@@ -1,7 +1,7 @@
 """What training writes at each checkpoint, and reads back to resume."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -10,6 +10,9 @@ from interp.files import write_atomically
 from interp.runs import METRICS, RESUME, Writer, read_tensors, write_tensors
 from interp.training.trainer import Trainer
 from probes import InputError
+
+_ROWS_A_CHECKPOINT = 100
+"""The most rows that are rewritten, on average, for each checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,23 @@ class Journal:
         self._writer = writer
         self._resume = writer.folder / RESUME
         self.entries: list[Entry] = []
+        self._unwritten = 0
 
     def record(self, trainer: Trainer, entry: Entry) -> None:
         self.entries.append(entry)
-        rows = [asdict(each) for each in self.entries]
         self._writer.save_checkpoint(entry.step, models.weights_of(trainer.model))
+        self._unwritten += 1
+        # Both files hold every row, so writing them at every checkpoint would take quadratic time.
+        if self._unwritten > len(self.entries) // _ROWS_A_CHECKPOINT:
+            self._write_metrics()
+            write_tensors(self._resume, trainer.state(), json.dumps([*map(vars, self.entries)]))
+
+    def _write_metrics(self) -> None:
         unused = [] if self._writer.manifest.stages else ["stage"]
-        table = pd.DataFrame(rows).drop(columns=unused).to_csv(index=False, lineterminator="\n")
-        write_atomically(self._writer.folder / METRICS, table.encode())
-        write_tensors(self._resume, trainer.state(), json.dumps(rows))
+        table = pd.DataFrame(map(vars, self.entries)).drop(columns=unused)
+        text = table.to_csv(index=False, lineterminator="\n")
+        write_atomically(self._writer.folder / METRICS, text.encode())
+        self._unwritten = 0
 
     def resume(self, trainer: Trainer) -> None:
         """Put the trainer and the entries back as they last were, if training had begun."""
@@ -55,4 +66,6 @@ class Journal:
             ) from error
 
     def finish(self) -> None:
+        if self._unwritten:
+            self._write_metrics()
         self._resume.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any, TypeGuard
 
 import altair as alt
@@ -10,6 +11,7 @@ import vl_convert
 from altair.utils.schemapi import debug_mode
 
 from interp.analysis import Comparison
+from interp.rendering import rendered
 from interp.views import (
     belief_plots,
     blend_plots,
@@ -113,8 +115,12 @@ def _spec(chart: Any) -> dict[str, Any]:
     return spec | {"datasets": spec.get("datasets", {}) | datasets}
 
 
+def start_svg(chart: Any) -> Future[str]:
+    return rendered(_spec(chart))
+
+
 def to_svg(chart: Any) -> str:
-    return vl_convert.vegalite_to_svg(_spec(chart), allowed_base_urls=[])
+    return start_svg(chart).result()
 
 
 def as_image(chart: Any) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -23,6 +23,7 @@ from probes.core import (
     columns,
     iid_tokens,
     mean,
+    probe,
 )
 from probes.models import Model, Predictor, predictor_for
 
@@ -90,6 +91,7 @@ class AlgorithmResult(Result):
         return pd.DataFrame([row])
 
 
+@probe
 def algorithm(
     model: Model, batch: Batch, *, sequences: int | None = None, seed: int = 0
 ) -> AlgorithmResult:

@@ -23,6 +23,7 @@ from probes.core import (
     counter_name,
     counter_order,
     law_of,
+    probe,
     reference_laws,
     series,
 )
@@ -79,6 +80,7 @@ class BlendResult(Result):
         )
 
 
+@probe
 def blend(
     model: Model, batch: Batch, *, strategies: Sequence[str] | None = None, seed: int = 0
 ) -> BlendResult:

@@ -23,6 +23,7 @@ from probes.core import (
     counter_name,
     mean,
     mean_divergence,
+    probe,
 )
 from probes.models import Model, predictor_for
 
@@ -73,6 +74,7 @@ class ClosedForm(Result):
         return pd.DataFrame({"parameter": name, **columns(each)} for name, each in rows.items())
 
 
+@probe
 def closed_form(model: Model, batch: Batch, *, max_order: int | None = None) -> ClosedForm:
     """Fit a small, readable predictor to the model, and measure how much it leaves out.
 

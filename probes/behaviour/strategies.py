@@ -22,6 +22,7 @@ from probes.core import (
     mean_divergence,
     mean_loss,
     means,
+    probe,
     reference_laws,
     targets,
     window,
@@ -62,6 +63,7 @@ class StrategyResult(Result):
         )
 
 
+@probe
 def strategy(
     model: Model, batch: Batch, *, positions: Positions = "second-half", by_position: bool = False
 ) -> StrategyResult:

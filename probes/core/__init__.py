@@ -34,6 +34,7 @@ from probes.core.names import (
     name_numbers,
     series,
 )
+from probes.core.progress import counted, is_watched, working
 from probes.core.references import (
     add_alpha,
     context_ids,
@@ -51,6 +52,7 @@ from probes.core.results import (
     means,
     ratio,
 )
+from probes.core.running import probe
 from probes.core.scoring import (
     MIN_LOSS_GAIN,
     ROUNDING,
@@ -65,6 +67,7 @@ from probes.core.scoring import (
     targets,
     window,
 )
+from probes.core.threads import allowed_threads, one_thread, torch_threads
 
 __all__ = [
     "BAYES",
@@ -97,18 +100,21 @@ __all__ = [
     "Strategy",
     "Tokens",
     "add_alpha",
+    "allowed_threads",
     "as_tokens",
     "bayes_loss",
     "bootstrap",
     "bootstrap_each",
     "columns",
     "context_ids",
+    "counted",
     "counter_name",
     "counter_order",
     "divergence",
     "draw",
     "explained_share",
     "iid_tokens",
+    "is_watched",
     "law_of",
     "mean",
     "mean_divergence",
@@ -116,10 +122,14 @@ __all__ = [
     "means",
     "name_lags",
     "name_numbers",
+    "one_thread",
+    "probe",
     "ratio",
     "reference_laws",
     "same_law",
     "series",
     "targets",
+    "torch_threads",
     "window",
+    "working",
 ]

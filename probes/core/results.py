@@ -13,6 +13,7 @@ from jaxtyping import Float
 from scipy.special import ndtr, stdtrit
 
 from probes.core.messages import InputError
+from probes.core.threads import one_thread
 
 RESAMPLES = 1000
 RELIABLE_SEQUENCES = 8
@@ -104,6 +105,7 @@ def bootstrap(statistic: Callable[..., np.ndarray], *samples: PerSequence) -> Es
     return estimate
 
 
+@one_thread()
 def bootstrap_each(statistic: Callable[..., np.ndarray], *samples: PerSequence) -> list[Estimate]:
     """`bootstrap` for a statistic with several numbers a resample, in row-major order."""
     count = len(samples[0])
@@ -112,8 +114,7 @@ def bootstrap_each(statistic: Callable[..., np.ndarray], *samples: PerSequence) 
     weights = _resampling_weights(count)
     with np.errstate(divide="ignore", invalid="ignore"):
         values = np.ravel(statistic(*(sample.mean(0, keepdims=True) for sample in samples)))
-        # einsum stays off BLAS, whose idle threads would spin against torch's.
-        resampled = statistic(*(np.einsum("rs,s...->r...", weights, sample) for sample in samples))
+        resampled = statistic(*(np.tensordot(weights, sample, 1) for sample in samples))
     resampled = np.where(np.isfinite(resampled), resampled, np.nan).reshape(RESAMPLES, -1)
     # Plain percentiles are too narrow for few sequences; widen them to Student's t.
     tail = max(float(ndtr(sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025))), 1 / RESAMPLES)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from probes.behaviour import StrategyResult, score_strategies
-from probes.core import Batch, Estimate, Result, columns, mean, mean_loss
+from probes.core import Batch, Estimate, Result, columns, mean, mean_loss, probe
 from probes.mechanism.interventions import Ablator, Method
 from probes.models import Inspectable, Model, Part, inspectable_for, parse_parts
 
@@ -42,6 +42,7 @@ class AblationResult(Result):
         return pd.DataFrame([row])
 
 
+@probe
 def ablation(model: Model, parts: Any, batch: Batch, *, method: Method = "mean") -> AblationResult:
     """Cut some parts together, and measure what is left of the model's strategy.
 

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes.behaviour import StrategyResult, score_strategies
-from probes.core import Batch, Estimate, OutOfScope, Result, columns, mean, targets
+from probes.core import Batch, Estimate, OutOfScope, Result, columns, mean, probe, targets
 from probes.mechanism.edges import nodes_of
 from probes.models import (
     Inspectable,
@@ -44,6 +44,7 @@ class AttributionResult(Result):
         )
 
 
+@probe
 def attribution(model: Model, batch: Batch) -> AttributionResult:
     """Measure how much each head, MLP and the embedding writes straight into the logits.
 
@@ -113,6 +114,7 @@ class LensResult(Result):
         )
 
 
+@probe
 def logit_lens(model: Model, batch: Batch) -> LensResult:
     """Find the strategy that the model would run if it stopped after the embedding, or each layer.
 

@@ -19,6 +19,7 @@ from probes.core import (
     Tokens,
     bootstrap,
     columns,
+    probe,
 )
 from probes.mechanism.linear_maps import (
     FEATURE_CELLS,
@@ -97,6 +98,7 @@ class BeliefsResult(Result):
         )
 
 
+@probe
 def beliefs(model: Model, batch: Batch, *, seed: int = 0) -> BeliefsResult:
     """Read the source's beliefs from the residual stream, and say whether that shows anything.
 

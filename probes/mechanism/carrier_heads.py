@@ -11,7 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes.behaviour import algorithm, fresh_chains
-from probes.core import Batch, Estimate, Note, OutOfScope, Result, add_alpha, columns, ratio
+from probes.core import Batch, Estimate, Note, OutOfScope, Result, add_alpha, columns, probe, ratio
 from probes.mechanism.ablations import AblationResult, ablate_each
 from probes.mechanism.negative_images import NegativeImage, find_negative_image
 from probes.mechanism.pairs import Pairs, pairs_with_same_ending
@@ -76,6 +76,7 @@ class CarriersResult(Result):
         return pd.DataFrame(rows, columns=["layer", "head", "carries", *columns(None, "share")])
 
 
+@probe
 def carriers(model: Model, batch: Batch, *, seed: int = 0) -> CarriersResult:
     """Find the heads that bring in-context counts to the query, by what they do.
 

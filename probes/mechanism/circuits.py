@@ -20,6 +20,7 @@ from probes.core import (
     columns,
     mean,
     mean_divergence,
+    probe,
 )
 from probes.mechanism.edges import Edge, edge_hooks, edges_among, nodes_of
 from probes.mechanism.interventions import Ablator
@@ -124,6 +125,7 @@ class _Trial:
         return mean(self.divergence(kept) - self._allowed).high <= 0
 
 
+@probe
 def circuit(model: Model, batch: Batch, *, tolerance: float = 0.2) -> CircuitResult:
     """Search for the heads, MLPs and Q/K/V edges that are enough for the model's behaviour.
 

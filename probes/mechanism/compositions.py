@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probes.core import Estimate, Result, columns, iid_tokens
+from probes.core import Estimate, Result, columns, iid_tokens, probe
 from probes.mechanism.edges import Edge, edges_among
 from probes.models import (
     HeadMap,
@@ -65,6 +65,7 @@ class CompositionResult(Result):
         )
 
 
+@probe
 def composition(model: Model, *, seed: int = 0) -> CompositionResult:
     """Score, from the weights, whether a later head reads what an earlier head writes.
 

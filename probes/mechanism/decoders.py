@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from probes.core import Batch, Estimate, InputError, Result, Tokens, columns, iid_tokens
+from probes.core import Batch, Estimate, InputError, Result, Tokens, columns, iid_tokens, probe
 from probes.mechanism.linear_maps import (
     FEATURE_CELLS,
     Table,
@@ -53,6 +53,7 @@ class DecodingResult(Result):
         )
 
 
+@probe
 def decoding(
     model: Model,
     batch: Batch,

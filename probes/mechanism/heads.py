@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probes.core import Batch, InputError, Result, columns, iid_tokens
+from probes.core import Batch, InputError, Result, columns, iid_tokens, probe
 from probes.mechanism.ablations import AblationResult, ablate_each
 from probes.mechanism.patterns import (
     HeadPattern,
@@ -111,6 +111,7 @@ def _row(head: HeadResult) -> dict[str, Any]:
     return row
 
 
+@probe
 def induction(
     model: Model,
     batch: Batch,

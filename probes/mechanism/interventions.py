@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probes.core import Batch, InputError, LogProbs, Tokens
+from probes.core import Batch, InputError, LogProbs, Tokens, counted, one_thread
 from probes.models import (
     Hook,
     Inspectable,
@@ -116,7 +116,8 @@ class Ablator:
 
     def each_cut(self, groups: Sequence[Sequence[Part]]) -> Iterator[LogProbs]:
         """The predictions on the batch, with each group of parts cut in turn."""
-        return self._model.log_probs_under_each(self._tokens, [*map(self.hooks, groups)])
+        cuts = counted("cuts", [*map(self.hooks, groups)])
+        return self._model.log_probs_under_each(self._tokens, cuts)
 
     def _cut_skip(self, part: Part) -> list[Hook]:
         """The skip path has no hook of its own, so rebuild the sum that it joins."""
@@ -157,7 +158,8 @@ def ablated(model: Model, parts: Any, batch: Batch, method: Method = "mean") -> 
     """
     inspected = inspectable_for(model, batch)
     cut = parse_parts(parts, inspected)
-    hooks = Ablator(inspected, batch, cut, method).hooks(cut)
+    with one_thread():
+        hooks = Ablator(inspected, batch, cut, method).hooks(cut)
     # The user's own passes are not watched, so see now that the hooks fire.
     inspected.log_probs(batch.tokens[:1], hooks)
     with inspected.hooked(hooks):

@@ -18,6 +18,7 @@ from probes.core import (
     Result,
     columns,
     mean,
+    probe,
     targets,
 )
 from probes.models import Inspectable, Model, as_float64, inspectable_for
@@ -57,6 +58,7 @@ class LandscapeResult(Result):
 
 
 @torch.inference_mode(False)
+@probe
 def landscape(
     model: Model,
     batch: Batch,

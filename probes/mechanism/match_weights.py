@@ -18,6 +18,7 @@ from probes.core import (
     context_ids,
     iid_tokens,
     mean,
+    probe,
     ratio,
 )
 from probes.mechanism.patterns import (
@@ -76,6 +77,7 @@ class CountingResult(Result):
         return pd.DataFrame(rows, columns=["layer", "head", "mechanism", "certain", *measures])
 
 
+@probe
 def counting(model: Model, batch: Batch, *, seed: int = 0) -> CountingResult:
     """Tell whether each induction head counts its matches, or copies the latest.
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from probes.core import Batch, OutOfScope, Tokens, add_alpha
+from probes.core import Batch, OutOfScope, Tokens, add_alpha, probe
 
 _TRIES = 8
 
@@ -20,6 +20,7 @@ class Pairs:
     order: int
 
 
+@probe
 def counterfactuals(batch: Batch, order: int = 1, *, seed: int = 0) -> Pairs:
     """Pair each sequence with a shuffle that keeps its last k tokens and its counts of k-grams.
 

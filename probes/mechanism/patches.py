@@ -19,6 +19,7 @@ from probes.core import (
     columns,
     divergence,
     mean,
+    probe,
     ratio,
 )
 from probes.mechanism.circuits import MIN_TOLERANCE
@@ -69,6 +70,7 @@ class PatchingResult(Result):
         )
 
 
+@probe
 def patching(
     model: Model, batch: Batch, *, order: int | None = None, edges: bool = True, seed: int = 0
 ) -> PatchingResult:

@@ -20,6 +20,7 @@ from probes.core import (
     Result,
     columns,
     mean,
+    probe,
     window,
 )
 from probes.mechanism.interventions import Ablator, Method
@@ -104,6 +105,7 @@ class RelianceResult(Result):
         return pd.DataFrame(rows)
 
 
+@probe
 def reliance(model: Model, batch: Batch, *, method: Method = "mean") -> RelianceResult:
     """Measure whether each layer needs its attention, or the skip path around it.
 

@@ -21,6 +21,7 @@ from probes.core import (
     bootstrap_each,
     columns,
     iid_tokens,
+    probe,
 )
 from probes.mechanism.interventions import replacing_output
 from probes.mechanism.patterns import default_lags, default_sequences
@@ -119,6 +120,7 @@ def output_effects(
     return (torch.stack([logits(output) for output in outputs], 1) - logits(base)[:, None]).numpy()
 
 
+@probe
 def token_tables(
     model: Model, batch: Batch, head: Any, *, sequences: int | None = None, seed: int = 0
 ) -> TokenTables:

@@ -31,6 +31,7 @@ from probes.models.interfaces import (
     Site,
 )
 from probes.models.lens import is_lens_model
+from probes.models.lens_hooks import has_hooks
 from probes.models.parts import Kind, Part, parse_parts, site_of
 
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "check_residual_sum",
     "check_skip_paths",
     "check_states",
+    "has_hooks",
     "inspectable_for",
     "is_lens_model",
     "joining_skip",

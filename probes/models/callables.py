@@ -18,9 +18,10 @@ from probes.models.interfaces import Inspectable, Logits, Predictor
 
 Ids: TypeAlias = Int[Tensor, "sequence model_position"]
 
-CHUNK_CELLS = 2**19
+CHUNK_CELLS = 2**20
 _FEWEST_TOKENS_A_PASS = 512
 _CAUSALITY_TOKENS = 2048
+_WEIGHTS_FOR_THREADS = 2**20
 _SINGLE_ROUNDING = 256 * torch.finfo(torch.float32).eps
 
 CHECKING_CAUSALITY = ContextVar("checking_causality", default=False)
@@ -49,6 +50,11 @@ class CallableModel(Predictor):
     @cached_property
     def _device(self) -> torch.device:
         return self._tensors[0].device if self._tensors else torch.device("cpu")
+
+    @cached_property
+    def gains_from_threads(self) -> bool:
+        """A plain function may hide a model of any size."""
+        return not self._tensors or sum(map(Tensor.numel, self._tensors)) >= _WEIGHTS_FOR_THREADS
 
     def _vocabulary(self, length: int) -> int:
         def measure() -> int:
@@ -136,7 +142,7 @@ class CallableModel(Predictor):
         inferring = bool(self._tensors) and self._tensors[0].is_inference()
         mode = torch.inference_mode() if inferring else torch.set_grad_enabled(with_gradients)
         try:
-            with mode:
+            with mode, self.threads():
                 yield
         finally:
             for module in training:

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from probes.core import LogProbs, Tokens
+from probes.core import LogProbs, Tokens, allowed_threads, torch_threads
 
 T = TypeVar("T")
 
@@ -88,6 +88,15 @@ class Predictor(ABC):
     def __init__(self) -> None:
         self._known: dict[Hashable, Any] = {}
         self._known_of_tokens = WeakIdKeyDictionary()
+
+    @property
+    @abstractmethod
+    def gains_from_threads(self) -> bool:
+        """Whether one pass is large enough to be shared among several threads."""
+
+    def threads(self) -> AbstractContextManager[None]:
+        """Its own passes set this themselves. A probe needs it for a backward pass."""
+        return torch_threads(allowed_threads() if self.gains_from_threads else 1)
 
     @abstractmethod
     def count_states(self, length: int) -> int:

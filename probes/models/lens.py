@@ -93,7 +93,8 @@ class LensModel(CallableModel, Inspectable):
         """Users' hooks may add noise, or average over the batch, on purpose."""
 
     def _cells_a_token(self, length: int) -> int:
-        return max(len(self.heads) * length, self._cfg.d_vocab_out, self.width * len(self.layers))
+        attention = max(self.heads_by_layer) * length
+        return max(attention, self._cfg.d_vocab_out, self.width * len(self.layers))
 
     def _forward(self, ids: Ids) -> Float[Tensor, "sequence model_position vocabulary"]:
         return self._model(ids)

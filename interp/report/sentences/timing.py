@@ -1,6 +1,6 @@
 """When the model learnt what it does."""
 
-from interp.analysis import Analysis, History
+from interp.analysis import UNSEEN_POOLS, Analysis, History
 from interp.report.sentences.answer import Answer
 from interp.views.caps import DATED_HEADS
 from probes.behaviour import Phase, Transition
@@ -41,15 +41,6 @@ def _took_over(history: History, change: Transition, phase: Phase) -> str:
     return f"{change.after.capitalize()} took over {when}."
 
 
-def _remembers(analysis: Analysis, phase: Phase) -> bool:
-    """Timid retrieval is nearest to its null, which is smoother; a blend can tell them apart."""
-    blend = analysis.latents.blends.get(phase.end)
-    weights = {} if blend is None else blend.source.weights
-    if phase.strategy != FREQUENCY_INFERENCE or UNIGRAM_RETRIEVAL not in weights:
-        return False
-    return weights[UNIGRAM_RETRIEVAL].low > weights[FREQUENCY_INFERENCE].high
-
-
 def _doubts(analysis: Analysis, history: History) -> list[str]:
     phases, doubts = history.timeline.phases, []
     if unconfirmed := [*dict.fromkeys(p.strategy for p in phases if history.is_only_nearest(p))]:
@@ -57,10 +48,11 @@ def _doubts(analysis: Analysis, history: History) -> list[str]:
             f"While it was nearest to {series(unconfirmed, 'or')}, it was not that counter on "
             "fresh chains."
         )
-    if any(_remembers(analysis, phase) for phase in phases):
+    if analysis.latents.remembered_early:
         doubts.append(
             f"While it was nearest to {FREQUENCY_INFERENCE}, its blend had more of "
-            f"{UNIGRAM_RETRIEVAL}: it already remembered some of the pool."
+            f"{UNIGRAM_RETRIEVAL}, and more than on any of {UNSEEN_POOLS} unseen pools: it "
+            "already remembered some of the pool."
         )
     if len(phases) > 1 and phases[-1].start == phases[-1].end:
         doubts.append("That last phase rests on one checkpoint.")

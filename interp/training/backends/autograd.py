@@ -1,5 +1,7 @@
 """The backend that differentiates the hooked model itself. It takes any option."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
@@ -9,9 +11,12 @@ from torch.optim.adamw import adamw
 from interp.training.backends.dropout import dropout_hooks
 from interp.training.backends.weights import FlatWeights
 from interp.training.recipes import Training
-from probes.core import Tokens
+from probes.core import Tokens, one_thread
 
 Stream = Float[Tensor, "sequence position feature"]
+
+_PRODUCTS_FOR_THREADS = 2**29
+"""The multiplications in a forward pass from which torch's threads are worth their waiting."""
 
 
 class AutogradBackend:
@@ -30,10 +35,19 @@ class AutogradBackend:
         self._generator.manual_seed(dropout_seed)
         self._weights.gradient.zero_()
         tokens = tokens.to(self._weights.values.device)
-        loss = F.cross_entropy(self.logits(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
-        loss.backward()
+        with self._threads(tokens):
+            logits = self.logits(tokens[:, :-1])
+            loss = F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+            loss.backward()
         return loss.item()
 
+    def _threads(self, tokens: Tokens) -> AbstractContextManager[None]:
+        cfg = self._model.cfg
+        a_token = len(self._weights.values) + cfg.n_layers * cfg.d_model * tokens.shape[1]
+        is_large = tokens.numel() * a_token >= _PRODUCTS_FOR_THREADS
+        return nullcontext() if is_large else one_thread()
+
+    @one_thread()
     def update(self, training: Training, step: int, rate: float) -> None:
         """Clip the gradient, and make AdamW's update number `step`."""
         flat = self._weights

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp import models
+from interp.cores import usable_cores
 from interp.training.backends.cpu import updates
 from interp.training.backends.cpu.program import Memory, replay
 from interp.training.backends.cpu.tape import Tape
@@ -46,7 +47,7 @@ class CpuBackend:
             place.view(self._origins)[:] = (
                 (numbered[name] / ones[name]).nan_to_num().round().numpy()
             )
-        self._memories = [self._new_memory() for _ in range(min(torch.get_num_threads(), SHARDS))]
+        self._memories = [self._new_memory() for _ in range(min(usable_cores(), SHARDS))]
         self._pool = ThreadPoolExecutor(len(self._memories))
         self._by_shard = np.zeros((SHARDS, tape.weight_cells), self._values.dtype)
 

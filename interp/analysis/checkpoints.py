@@ -1,0 +1,43 @@
+"""Measuring many checkpoints at once. For a small model, that is how more cores can help."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from interp.cores import spread
+from interp.runs import CPU, FromWeights, ModelFactory
+from probes.models import Predictor, as_predictor
+
+R = TypeVar("R")
+
+
+class Checkpoints:
+    """A run's models. `last` is the one at the last step, which remembers its passes."""
+
+    def __init__(
+        self, factory: ModelFactory, last: Predictor, device: torch.device, length: int
+    ) -> None:
+        self.steps, self.last, self._length = factory.steps, last, length
+        self._load = factory.one_at_a_time(device, length) if len(self.steps) > 1 else None
+        # What a user's own model or hook did in another process would be lost.
+        is_stored = isinstance(factory, FromWeights)
+        self._may_fork = is_stored and device == CPU and not last.gains_from_threads
+
+    def at(self, step: int) -> Predictor:
+        """It is good until another step is asked for."""
+        if self._load is None or step == self.steps[-1]:
+            return self.last
+        return as_predictor(self._load(step), self._length)
+
+    def jobs(
+        self, measure: Callable[[Predictor], R], steps: Sequence[int]
+    ) -> list[Callable[[], R]]:
+        return [partial(lambda step: measure(self.at(step)), step) for step in steps]
+
+    def run(self, label: str, jobs: Sequence[Callable[[], R]]) -> list[R]:
+        return spread(label, jobs, self._may_fork)
+
+    def measure(self, measure: Callable[[Predictor], R], steps: Sequence[int]) -> dict[int, R]:
+        return dict(zip(steps, self.run("checkpoints", self.jobs(measure, steps)), strict=True))
