@@ -51,7 +51,7 @@ class Effort:
         return Note(
             f"The model is large. All {heads} heads' patterns are scored, but only the top "
             f"{self.ablated_heads} candidates are ablated, on {self.for_ablation} sequences. "
-            f"Reliance is measured on {self.for_reliance}, and no carriers or circuit are sought."
+            f"Reliance is measured on {self.for_reliance}, and no carriers are sought."
         )
 
 

@@ -91,7 +91,7 @@ def look_inside(model: Inspectable, setting: Setting, effort: Effort, notes: lis
     )
 
 
-def find_circuit(model: Predictor, batch: Batch, effort: Effort) -> CircuitResult | None:
+def find_circuit(model: Predictor, batch: Batch) -> CircuitResult | None:
     return probes.circuit(model, batch) if isinstance(model, Inspectable) else None
 
 

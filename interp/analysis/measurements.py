@@ -52,7 +52,7 @@ def measure(
 
     jobs: list[Callable[[], Any]] = [
         judge,
-        partial(_with_notes, "circuit", partial(find_circuit, model, batch, effort)),
+        partial(_with_notes, "circuit", partial(find_circuit, model, batch)),
         partial(_with_notes, "closed form", partial(probes.closed_form, model, batch)),
         *checkpoints.jobs(score, steps),
     ]

@@ -1,42 +1,62 @@
 """Which heads and edges are enough for the model's behaviour?"""
 
-import heapq
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-import numpy as np
 import pandas as pd
-from jaxtyping import Float
+import torch
 
 from probes.behaviour import StrategyResult, score_strategies
 from probes.core import (
-    MAX_EDGES,
     Batch,
     Estimate,
     InputError,
-    LogProbs,
-    OutOfScope,
     Result,
     columns,
+    counted,
     mean,
     mean_divergence,
     probe,
 )
-from probes.mechanism.edges import Edge, edge_hooks, edges_among, nodes_of
+from probes.mechanism.edges import Edge, nodes_of
 from probes.mechanism.interventions import Ablator
-from probes.models import Inspectable, Model, Part, inspectable_for
+from probes.mechanism.pruning import Search, allowance
+from probes.mechanism.subgraphs import Subgraph, Trial
+from probes.models import Model, Part, inspectable_for
 
-MIN_TOLERANCE = 1e-3
-_SEARCH_TOKENS = 2**13
+_SEARCH_TOKENS, _CURVE_TOKENS, _FEWEST_SEQUENCES = 2**13, 2**11, 8
+# In weights times tokens: what one pass may cost, and what one pass for each candidate may.
+_PASS_WORK, _CANDIDATES_WORK = 2**33, 2**39
+_FEWEST_CANDIDATES, _MOST_CANDIDATES = 8, 400
+
+
+@dataclass(frozen=True)
+class CircuitSize:
+    """KL(model || the first `size` nodes of the ranking), and the same for random nodes."""
+
+    size: int
+    faithfulness: Estimate
+    random: Estimate
 
 
 @dataclass(frozen=True)
 class CircuitResult(Result):
     """All in nats, on sequences that the search did not see.
 
-    `faithfulness` is KL(model || circuit), and `empty` the same with every head and MLP cut.
-    `without` gives it for the circuit less each member. `backups` names, for a head, the heads
-    outside the circuit that could take its place.
+    Attributes:
+        heads: Those of the circuit, as (layer, head).
+        mlps: The layers whose MLPs are in it.
+        edges: The inputs to its heads that must be kept.
+        backups: For a head, the heads outside the circuit that could take its place.
+        faithfulness: KL(model || circuit).
+        tolerance: The most that this was allowed to be.
+        empty: The same with every head and MLP cut.
+        without: The same for the circuit less one member: each, if it is `minimal`, and otherwise
+            its strongest heads and its strongest edges from a head to keys.
+        strategy: The circuit's own.
+        minimal: Whether every member was tried alone, and none could go.
+        ranking: All the model's heads and MLPs: the circuit's first, and strongest first.
+        sizes: Faithfulness as the ranking's nodes are added, with all the edges among them.
     """
 
     heads: tuple[tuple[int, int], ...]
@@ -48,165 +68,139 @@ class CircuitResult(Result):
     empty: Estimate
     without: Mapping[str, Estimate]
     strategy: StrategyResult
+    minimal: bool
+    ranking: tuple[str, ...] = field(repr=False)
+    sizes: tuple[CircuitSize, ...] = field(repr=False)
 
     @property
     def faithful(self) -> bool:
         return self.faithfulness.value <= self.tolerance
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each member."""
+        """One row for each member of `without`."""
         rows = [{"member": name, **columns(kl, "kl_without")} for name, kl in self.without.items()]
         return pd.DataFrame(rows, columns=["member", *columns(None, "kl_without")])
 
+    def sizes_frame(self) -> pd.DataFrame:
+        """Faithfulness by the circuit's size, as a table.
 
-@dataclass(frozen=True)
-class _Subgraph:
-    nodes: tuple[Part, ...]
-    edges: tuple[Edge, ...]
-
-    @classmethod
-    def whole(cls, nodes: list[Part]) -> "_Subgraph":
-        return cls(tuple(nodes), tuple(edges_among(nodes)))
-
-    @property
-    def members(self) -> tuple[Part | Edge, ...]:
-        return (*self.nodes, *self.edges)
-
-    def without(self, member: Part | Edge) -> "_Subgraph":
-        return _Subgraph(
-            tuple(node for node in self.nodes if node != member),
-            tuple(edge for edge in self.edges if member not in (edge, edge.sender, edge.receiver)),
+        Returns:
+            One row for each size, with the last node that it `adds`.
+        """
+        return pd.DataFrame(
+            {
+                "size": each.size,
+                "adds": self.ranking[each.size - 1] if each.size else None,
+                **columns(each.faithfulness, "faithfulness"),
+                **columns(each.random, "random"),
+            }
+            for each in self.sizes
         )
-
-    def adding(self, nodes: list[Part]) -> "_Subgraph":
-        """With these nodes too, and all the edges of those that are new."""
-        new = [node for node in nodes if node not in self.nodes]
-        edges = (e for e in edges_among([*self.nodes, *new]) if {e.sender, e.receiver} & {*new})
-        return _Subgraph((*self.nodes, *new), (*self.edges, *edges))
-
-    def swapping(self, old: Part, new: Part) -> "_Subgraph":
-        def swap(node: Part) -> Part:
-            return new if node == old else node
-
-        edges = (replace(e, sender=swap(e.sender), receiver=swap(e.receiver)) for e in self.edges)
-        return _Subgraph(tuple(map(swap, self.nodes)), tuple(edges))
-
-
-class _Trial:
-    """Runs subgraphs on one batch, with all the rest replaced by its mean."""
-
-    def __init__(self, model: Inspectable, batch: Batch, ablator: Ablator, fraction: float) -> None:
-        self._model, self._batch, self._ablator = model, batch, ablator
-        self._intact = model.log_probs(batch.tokens).exp()
-        self._known: dict[_Subgraph, Float[np.ndarray, " sequence"]] = {}
-        self.empty = self.divergence(_Subgraph((), ()))
-        self._allowed = fraction * self.empty
-        if self._allowed.mean() < MIN_TOLERANCE:
-            self._allowed = np.full(len(batch), MIN_TOLERANCE)
-        self.tolerance = float(self._allowed.mean())
-
-    def log_probs(self, kept: _Subgraph) -> LogProbs:
-        nodes = [node for node in nodes_of(self._model) if node not in kept.nodes]
-        edges = [edge for edge in edges_among(kept.nodes) if edge not in kept.edges]
-        tokens, stand_in = self._batch.tokens, self._ablator.stand_in
-        hooks = self._ablator.hooks(nodes) + edge_hooks(self._model, tokens, edges, stand_in)
-        return self._model.log_probs(tokens, hooks)
-
-    def divergence(self, kept: _Subgraph) -> Float[np.ndarray, " sequence"]:
-        if kept not in self._known:
-            self._known[kept] = mean_divergence(self._intact, self.log_probs(kept))
-        return self._known[kept]
-
-    def cost(self, kept: _Subgraph) -> float:
-        return float(self.divergence(kept).mean())
-
-    def suffices(self, kept: _Subgraph) -> bool:
-        """Beyond sampling noise, so that it will hold on other sequences too."""
-        return mean(self.divergence(kept) - self._allowed).high <= 0
 
 
 @probe
-def circuit(model: Model, batch: Batch, *, tolerance: float = 0.2) -> CircuitResult:
+def circuit(
+    model: Model,
+    batch: Batch,
+    *,
+    tolerance: float = 0.2,
+    candidates: int | None = None,
+    seed: int = 0,
+) -> CircuitResult:
     """Search for the heads, MLPs and Q/K/V edges that are enough for the model's behaviour.
 
     Whatever is outside the circuit is replaced by its mean; the embeddings, and the paths into
-    MLPs and the logits, stay. Nodes, and then edges, are removed one at a time, cheapest first.
-    Each removal is tried on what is left, so one of two redundant heads stays. No single member of
-    the result can go, though a smaller circuit of other members may exist. After Conmy et al.
-    (2023).
+    MLPs and the logits, stay. Gradients rank the nodes and then the edges (Syed et al., 2023), and
+    real ablation decides how many of the best stay. Those are then removed one at a time, cheapest
+    first (Conmy et al., 2023). A smaller circuit of other members may exist.
 
     Args:
         model: A TransformerLens or transformers model whose residual stream is a sum.
         batch: Half is searched on, and half measures the result.
         tolerance: KL(model || circuit) may be this fraction of the empty circuit's, the null.
+        candidates: The most nodes, or edges, to try one at a time, and the most sizes to measure.
+            By default from 400 for a small model to 8 for one like GPT-2.
+        seed: Seeds the random circuits.
 
     Returns:
-        A `CircuitResult`: its `heads`, `mlps`, `edges` and `backups`, and whether it is `faithful`.
+        A `CircuitResult`: its `heads`, `mlps`, `edges` and `backups`, whether it is `faithful` and
+        `minimal`, and its faithfulness at other `sizes`, beside that of random circuits.
     """
     if not 0 < tolerance < 1:
         raise InputError(f"tolerance is a fraction between 0 and 1, not {tolerance}.")
+    if candidates is not None and candidates < 1:
+        raise InputError(f"candidates must be at least 1, not {candidates}.")
     model = inspectable_for(model, batch)
     nodes, (seen, unseen) = nodes_of(model), batch.halves()
-    ablator = Ablator(model, batch, nodes)
-    search = _Trial(model, seen[: max(8, _SEARCH_TOKENS // batch.length)], ablator, tolerance)
-    kept = _smallest(search, nodes)
-    held_out = _Trial(model, unseen, ablator, tolerance)
-    heads = {node: (node.layer, node.head) for node in nodes if node.head is not None}
-    # A backup may need an MLP that the head it replaces can do without.
-    mlps = [node for node in nodes if node.kind == "mlp"]
-    backups = {
-        heads[old]: tuple(
-            heads[new]
-            for new in heads
-            if new.layer == old.layer
-            and new not in kept.nodes
-            and search.suffices(kept.swapping(old, new).adding(mlps))
-        )
-        for old in heads
-        if old in kept.nodes
-    }
+    ablator, weights = Ablator(model, batch, nodes), max(model.layer_weight_count, 1)
+
+    def trial_on(half: Batch, tokens: int = _PASS_WORK) -> Trial:
+        count = max(_FEWEST_SEQUENCES, min(tokens, _PASS_WORK // weights) // batch.length)
+        return Trial(model, half[:count] if count < len(half) else half, ablator)
+
+    searched = trial_on(seen, _SEARCH_TOKENS)
+    if candidates is None:
+        affordable = _CANDIDATES_WORK // (weights * searched.batch.tokens.numel())
+        candidates = min(max(affordable, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
+    search = Search(searched, tolerance, candidates)
+    found = search.smallest()
+    kept, held_out, few = found.kept, Trial(model, unseen, ablator), trial_on(unseen)
+    log_probs, empty = held_out.log_probs(kept), held_out.divergence(Subgraph((), ()))
+    tested = counted("members", found.tested)
     return CircuitResult(
-        heads=tuple(backups),
+        heads=tuple(_place(node) for node in kept.nodes if node.kind == "head"),
         mlps=tuple(node.layer for node in kept.nodes if node.kind == "mlp"),
         edges=kept.edges,
-        backups={head: others for head, others in backups.items() if others},
-        faithfulness=mean(held_out.divergence(kept)),
-        tolerance=held_out.tolerance,
-        empty=mean(held_out.empty),
-        without={str(each): mean(held_out.divergence(kept.without(each))) for each in kept.members},
-        strategy=score_strategies(unseen, held_out.log_probs(kept)),
+        backups=_backups(search, kept, nodes) if found.minimal else {},
+        faithfulness=mean(mean_divergence(held_out.intact, log_probs)),
+        tolerance=float(allowance(empty, tolerance).mean()),
+        empty=mean(empty),
+        without={str(each): mean(few.divergence(kept.without([each]))) for each in tested},
+        strategy=score_strategies(unseen, log_probs),
+        minimal=found.minimal,
+        ranking=tuple(map(str, found.ranking)),
+        sizes=_by_size(
+            trial_on(unseen, _CURVE_TOKENS), found.ranking, len(kept.nodes), candidates, seed
+        ),
     )
 
 
-def _smallest(search: _Trial, nodes: list[Part]) -> _Subgraph:
-    """The fewest nodes first, and then the fewest edges among those."""
-    if search.suffices(_Subgraph((), ())):
-        return _Subgraph((), ())
-    kept = _prune(search, _Subgraph.whole(nodes), lambda graph: graph.nodes)
-    if len(kept.edges) > MAX_EDGES:
-        raise OutOfScope(
-            f"The heads that matter have {len(kept.edges)} edges; the limit for a circuit search "
-            f"is {MAX_EDGES}."
+def _place(node: Part) -> tuple[int, int]:
+    return node.layer, node.head or 0
+
+
+def _backups(
+    search: Search, kept: Subgraph, nodes: list[Part]
+) -> dict[tuple[int, int], tuple[tuple[int, int], ...]]:
+    # A backup may need an MLP that the head it replaces can do without.
+    mlps = [node for node in nodes if node.kind == "mlp"]
+    spare = [node for node in nodes if node.kind == "head" and node not in kept.nodes]
+    found = {
+        _place(old): tuple(
+            _place(new)
+            for new in spare
+            if new.layer == old.layer and search.suffices(kept.swapping(old, new).adding(mlps))
         )
-    return _prune(search, kept, lambda graph: graph.members)
+        for old in counted("backups", [node for node in kept.nodes if node.kind == "head"])
+    }
+    return {head: others for head, others in found.items() if others}
 
 
-def _prune(
-    search: _Trial, kept: _Subgraph, candidates: Callable[[_Subgraph], Sequence[Part | Edge]]
-) -> _Subgraph:
-    """Greedy removal. A member is priced again only when its old price puts it first in line."""
-    while True:
-        start, members = kept, candidates(kept)
-        queue = [(-np.inf, index) for index in range(len(members))]
-        while queue:
-            member = members[index := heapq.heappop(queue)[1]]
-            if member not in kept.members:
-                continue
-            smaller = kept.without(member)
-            price = search.cost(smaller) - search.cost(kept)
-            if queue and price > queue[0][0]:
-                heapq.heappush(queue, (price, index))
-            elif search.suffices(smaller):
-                kept = smaller
-        if kept == start:
-            return kept
+def _by_size(
+    trial: Trial, ranking: Sequence[Part], own: int, most: int, seed: int
+) -> tuple[CircuitSize, ...]:
+    """Each sequence has a random circuit of its own, so an interval covers the choice of those."""
+    count = len(ranking)
+    sizes = set(range(count + 1))
+    if count > most:
+        sizes = {own, *(round(count * (index / most) ** 2) for index in range(most + 1))}
+    noise = torch.rand(len(trial.batch), count, generator=torch.Generator().manual_seed(seed))
+    turns = noise.argsort(1)
+    return tuple(
+        CircuitSize(
+            size,
+            mean(trial.divergence_under(trial.gates_for(ranking[:size]))),
+            mean(trial.divergence_under((turns >= size).float())),
+        )
+        for size in counted("sizes", sorted(sizes))
+    )

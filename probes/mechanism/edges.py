@@ -1,7 +1,7 @@
 """A model as a graph, and the hooks that change what travels along its edges."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -22,6 +22,7 @@ from probes.models import (
     Site,
     check_attention_output,
     check_head_inputs,
+    check_head_sum,
     check_residual_sum,
     site_of,
 )
@@ -68,45 +69,97 @@ def check_edges(model: Inspectable, tokens: Tokens) -> None:
 
 
 def edge_hooks(
-    model: Inspectable, tokens: Tokens, edges: Iterable[Edge], stand_in: StandIn
+    model: Inspectable,
+    tokens: Tokens,
+    edges: Sequence[Edge],
+    stand_in: StandIn,
+    cuts: Float[Tensor, " edge"] | None = None,
 ) -> list[Hook]:
-    """Hooks under which each edge carries its sender's stand-in, on sequences like `tokens`."""
-    senders: dict[Site, dict[int | None, list[Part]]] = defaultdict(lambda: defaultdict(list))
-    for edge in edges:
-        senders[Site(edge.channel, edge.receiver.layer)][edge.receiver.head].append(edge.sender)
-    if not senders:
+    """Hooks under which each edge carries its sender's stand-in, on sequences like `tokens`.
+
+    With `cuts`, each edge moves only that fraction of the way there.
+    """
+    if not edges:
         return []
     check_edges(model, tokens)
-    # Each sender's activation as it is and as it is replaced, and each receiving layer's input.
-    real: dict[Site, Tensor] = {}
-    replaced: dict[Part, Tensor] = {}
+    senders = sorted({edge.sender for edge in edges}, key=lambda part: (part.layer, part))
+    traffic = _Traffic(model, senders, stand_in, _is_sum_of_heads(model, tokens))
+    cuts = torch.ones(len(edges)) if cuts is None else cuts
+    column = {sender: index for index, sender in enumerate(senders)}
+    arriving = defaultdict(list)
+    for index, edge in enumerate(edges):
+        site = Site(edge.channel, edge.receiver.layer)
+        arriving[site].append((index, edge.receiver.head, column[edge.sender]))
+    hooks = [Hook(site_of(part), partial(traffic.note_sender, part)) for part in senders]
+    for layer in {site.layer for site in arriving}:
+        hooks.append(Hook(Site("resid_pre", layer), partial(traffic.note_input, layer)))
+    for site, entries in arriving.items():
+        indices, receivers, columns = torch.tensor(entries).T
+        heads, rows = receivers.unique(return_inverse=True)
+        shape = len(heads), sum(sender.layer < site.layer for sender in senders)
+        table = torch.zeros(shape).index_put((rows, columns), cuts[indices])
+        hooks.append(Hook(site, partial(traffic.redirect, site, heads.tolist(), table)))
+    return hooks
 
-    def note(sender: Part, activation: Tensor) -> None:
-        real[site_of(sender)], replaced[sender] = activation, stand_in(sender, activation)
 
-    def change_from(site: Site, parts: list[Part]) -> Residual:
-        """A layer's heads are replaced together, since a norm may follow their sum."""
-        if site.kind == "mlp_out":
-            return replaced[parts[0]] - real[site]
-        z = real[site].clone()
-        for part in parts:
-            z[:, :, part.head] = replaced[part][:, :, part.head]
-        return model.attention_output(site.layer, z) - model.attention_output(
-            site.layer, real[site]
-        )
+def _is_sum_of_heads(model: Inspectable, tokens: Tokens) -> bool:
+    def check() -> bool:
+        try:
+            check_head_sum(model, tokens)
+        except OutOfScope:
+            return False
+        return True
 
-    def redirect(site: Site, vectors: Float[Tensor, "sequence position head d_head"]) -> None:
-        residual = real[Site("resid_pre", site.layer)]
-        for head, parts in senders[site].items():
-            groups = groupby(sorted(parts, key=site_of), key=site_of)
-            changes = (change_from(origin, [*group]) for origin, group in groups)
-            change = sum(changes, torch.zeros_like(residual))
-            vectors[:, :, head] += model.input_change(site, residual, change)[:, :, head]
+    return model.cached("is sum of heads", check)
 
-    sending = {part for by_head in senders.values() for parts in by_head.values() for part in parts}
-    inputs = {Site("resid_pre", site.layer) for site in senders}
-    return [
-        *(Hook(site_of(part), partial(note, part)) for part in sending),
-        *(Hook(site, partial(real.__setitem__, site)) for site in inputs),
-        *(Hook(site, partial(redirect, site)) for site in senders),
-    ]
+
+class _Traffic:
+    """What some senders write in the pass that is running, and what would replace it."""
+
+    def __init__(
+        self, model: Inspectable, senders: list[Part], stand_in: StandIn, is_linear: bool
+    ) -> None:
+        self._model, self._senders, self._stand_in = model, senders, stand_in
+        self._is_linear = is_linear
+        self._real: dict[Site, Tensor] = {}
+        self._gaps: dict[Part, Float[Tensor, "sequence position ..."]] = {}
+
+    def note_sender(self, sender: Part, activation: Tensor) -> None:
+        self._real[site_of(sender)] = activation
+        gap = self._stand_in(sender, activation) - activation
+        if sender.head is not None and self._is_linear:
+            gap = self._model.head_output(sender.layer, sender.head, gap)
+        self._gaps[sender] = gap
+
+    def note_input(self, layer: int, residual: Residual) -> None:
+        self._residual = residual
+        if self._is_linear:
+            earlier = (sender for sender in self._senders if sender.layer < layer)
+            self._stacked = torch.stack([self._gaps[sender] for sender in earlier])
+
+    def redirect(
+        self,
+        site: Site,
+        heads: list[int],
+        cuts: Float[Tensor, "receiver sender"],
+        vectors: Float[Tensor, "sequence position head d_head"],
+    ) -> None:
+        if self._is_linear:
+            changes = torch.tensordot(cuts.to(self._stacked), self._stacked, 1)
+        else:
+            changes = torch.stack([self._change_through_norms(row) for row in cuts.to(vectors)])
+        vectors[:, :, heads] += self._model.input_change(site, self._residual, changes, heads)
+
+    def _change_through_norms(self, cuts: Float[Tensor, " sender"]) -> Residual:
+        """A norm follows the sum of a layer's heads, so they are replaced together."""
+        change = torch.zeros_like(self._residual)
+        weighed = zip(self._senders, cuts, strict=False)
+        for site, group in groupby(weighed, key=lambda each: site_of(each[0])):
+            real, moved = self._real[site], self._real[site].clone()
+            for sender, cut in group:
+                own = slice(None) if sender.head is None else sender.head
+                moved[:, :, own] += cut * self._gaps[sender][:, :, own]
+            if site.kind == "z":
+                real, moved = (self._model.attention_output(site.layer, z) for z in (real, moved))
+            change = change + moved - real
+        return change

@@ -22,10 +22,10 @@ from probes.core import (
     probe,
     ratio,
 )
-from probes.mechanism.circuits import MIN_TOLERANCE
 from probes.mechanism.edges import Edge, check_edges, edge_hooks, edges_among, nodes_of
 from probes.mechanism.interventions import replacing_output
 from probes.mechanism.pairs import counterfactuals
+from probes.mechanism.pruning import MIN_TOLERANCE
 from probes.models import Inspectable, Model, Part, Site, inspectable_for, site_of
 
 LastLogProbs = Float[Tensor, "sequence 1 state"]

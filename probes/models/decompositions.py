@@ -142,7 +142,7 @@ def check_head_inputs(model: Inspectable, tokens: Tokens) -> None:
         residual.copy_(inputs[layer])
 
     def move_channel(site: Site, vectors: Tensor) -> None:
-        change = model.input_change(site, inputs[site.layer], changes[site.layer])
+        change = model.input_change(site, inputs[site.layer], changes[site.layer][None])
         check(site.layer, _adds_up(model, real[site], [vectors, change]))
         vectors.copy_(real[site])
 

@@ -222,9 +222,13 @@ class Inspectable(Predictor):
 
     @abstractmethod
     def input_change(
-        self, site: Site, residual: Residual, change: Residual
+        self,
+        site: Site,
+        residual: Residual,
+        changes: Float[Tensor, "#head sequence position d_model"],
+        heads: Sequence[int] | None = None,
     ) -> Float[Tensor, "sequence position head d_head"]:
-        """How the queries, keys or values at `site` move if they read `residual + change`."""
+        """How the queries, keys or values at `site` move if each head reads `residual + change`."""
 
     @abstractmethod
     def key_value_head(self, layer: int, head: int) -> int:

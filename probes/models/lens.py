@@ -282,11 +282,16 @@ class LensModel(CallableModel, Inspectable):
         return getattr(attention, f"_{name}" if hasattr(attention, f"_{name}") else name).detach()
 
     def input_change(
-        self, site: Site, residual: Residual, change: Residual
+        self,
+        site: Site,
+        residual: Residual,
+        changes: Float[Tensor, "#head sequence position d_model"],
+        heads: Sequence[int] | None = None,
     ) -> Float[Tensor, "sequence position head d_head"]:
         norm, weights = self._model.blocks[site.layer].ln1, self._projection(site.layer, site.kind)
-        moved = norm(residual + change) - norm(residual)
-        return torch.einsum("spm,hmd->sphd", moved, weights.to(moved.dtype))
+        moved = norm((residual + changes).flatten(0, 1)).view(changes.shape) - norm(residual)
+        weights = weights if heads is None else weights[list(heads)]
+        return torch.einsum("hspm,hmd->sphd", moved, weights.to(moved.dtype))
 
     def key_value_head(self, layer: int, head: int) -> int:
         return head * len(self._projection(layer, "k")) // self.heads_by_layer[layer]
