@@ -120,7 +120,7 @@ def circuit(
         tolerance: KL(model || circuit) may be this fraction of the empty circuit's, the null.
         candidates: The most nodes, or edges, to try one at a time, and the most sizes to measure.
             By default from 400 for a small model to 8 for one like GPT-2.
-        seed: Seeds the random circuits.
+        seed: Seeds the screening and the random circuits.
 
     Returns:
         A `CircuitResult`: its `heads`, `mlps`, `edges` and `backups`, whether it is `faithful` and
@@ -142,7 +142,7 @@ def circuit(
     if candidates is None:
         affordable = _CANDIDATES_WORK // (weights * searched.batch.tokens.numel())
         candidates = min(max(affordable, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
-    search = Search(searched, tolerance, candidates)
+    search = Search(searched, tolerance, candidates, seed)
     found = search.smallest()
     kept, held_out, few = found.kept, Trial(model, unseen, ablator), trial_on(unseen)
     log_probs, empty = held_out.log_probs(kept), held_out.divergence(Subgraph((), ()))

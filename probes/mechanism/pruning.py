@@ -18,6 +18,9 @@ MIN_TOLERANCE = 1e-3
 _SHORTLIST = 16
 """So few members cost little to try one at a time, so gradients never drop any of them."""
 
+_COUNTS = 64
+"""Screening chooses among this many sizes, which takes six passes."""
+
 _SCREENING_SHARE = 0.5
 """Screening spends this much of the tolerance that is left. Later steps choose with the rest."""
 
@@ -42,8 +45,9 @@ class Found:
 class Search:
     """Gradients only propose an order. Whatever is cut has been cut for real, and the rest held."""
 
-    def __init__(self, trial: Trial, fraction: float, candidates: int) -> None:
-        self._trial, self._candidates = trial, candidates
+    def __init__(self, trial: Trial, fraction: float, candidates: int, seed: int) -> None:
+        self._trial, self._candidates, self._seed = trial, candidates, seed
+        self._shortlist = min(_SHORTLIST, candidates)
         self._allowed = allowance(trial.divergence(Subgraph((), ())), fraction)
 
     def suffices(self, kept: Subgraph) -> bool:
@@ -53,13 +57,14 @@ class Search:
     def smallest(self) -> Found:
         """The fewest nodes first, and then the fewest edges among those."""
         whole = Subgraph.whole(self._trial.nodes)
-        nodes = ranked_nodes(self._trial, whole)
+        nodes = ranked_nodes(self._trial, self._seed)
         if self.suffices(empty := Subgraph((), ())):
             return Found(empty, nodes, True, ())
         kept = self._screened(whole, nodes, _SCREENING_SHARE)
         if tries_nodes := len(kept.nodes) <= self._candidates:
             kept = self._pruned(kept, lambda graph: graph.nodes)
-        edges = ranked_edges(self._trial, kept)
+        is_short = tries_nodes and len(kept.edges) <= self._shortlist
+        edges = list(kept.edges) if is_short else ranked_edges(self._trial, kept, self._seed)
         screened = self._screened(kept, edges, _SCREENING_SHARE if tries_nodes else 1)
         if minimal := tries_nodes and len(screened.edges) <= self._candidates:
             kept = self._pruned(screened, lambda graph: graph.members)
@@ -79,8 +84,7 @@ class Search:
 
     def _screened(self, kept: Subgraph, ranked: Sequence[Member], share: float) -> Subgraph:
         """Less the weakest of `ranked`: as many as cost this share of the unused tolerance."""
-        fewest = min(_SHORTLIST, self._candidates)
-        if len(ranked) <= fewest:
+        if len(ranked) <= self._shortlist:
             return kept
         limit = (1 - share) * self._cost(kept) + share * self._allowed.mean()
 
@@ -89,9 +93,11 @@ class Search:
             rest = kept.without(ranked[count:])
             return self._cost(rest) <= limit and self.suffices(rest)
 
+        spaced = np.geomspace(self._shortlist, len(ranked), _COUNTS).round().astype(int)
+        counts = sorted(set(spaced.tolist()))
         with working("screening") as task:
-            count = bisect_left(range(len(ranked)), True, lo=fewest, key=is_enough)
-        return kept.without(ranked[count:])
+            first = bisect_left(counts, True, hi=len(counts) - 1, key=is_enough)
+        return kept.without(ranked[counts[first] :])
 
     def _pruned(
         self, kept: Subgraph, candidates: Callable[[Subgraph], Sequence[Member]]

@@ -1,7 +1,8 @@
 """Ranking every node or edge of a subgraph at once, by gradients.
 
-This is edge attribution patching (Syed et al., 2023), with integrated gradients (Hanna et al.,
-2024). A divergence from the model has no slope at the model itself, so one gradient would not do.
+This is edge attribution patching (Syed et al., 2023). A divergence from the model has no slope at
+the model itself, so the score is its curvature: the squared attribution of the log-probability of
+tokens drawn from the model's own predictions, which is the Fisher information.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probes.core import counted, divergence, window
+from probes.core import counted, window
 from probes.mechanism.edges import Edge, edge_hooks
 from probes.mechanism.subgraphs import Subgraph, Trial
 from probes.models import Hook, Inspectable, Part
@@ -21,54 +22,41 @@ T = TypeVar("T")
 Cuts = Float[Tensor, " member"]
 """How far each member has moved from its own value, at 0, to its mean, at 1."""
 
-_POINTS = 4
-"""Each takes its share of the sequences, so all of them together cost one pass."""
-
-_KEPT_CELLS = 2**22
-"""Tokens times width times layers, in a pass that keeps its activations for the gradient."""
+_MOST_SEQUENCES = 32
 
 
-def ranked_nodes(trial: Trial, kept: Subgraph) -> list[Part]:
+def ranked_nodes(trial: Trial, seed: int) -> list[Part]:
     """The most important first."""
-    places = torch.tensor([trial.nodes.index(node) for node in kept.nodes], dtype=torch.long)
-
-    def hooks(model: Inspectable, cuts: Cuts) -> list[Hook]:
-        return trial.node_hooks(trial.gates_for(kept.nodes).index_copy(1, places, cuts[None]))
-
-    return _ranked(trial, kept.nodes, hooks)
+    return _ranked(trial, trial.nodes, lambda model, cuts: trial.node_hooks(cuts[None]), seed)
 
 
-def ranked_edges(trial: Trial, kept: Subgraph) -> list[Edge]:
+def ranked_edges(trial: Trial, kept: Subgraph, seed: int) -> list[Edge]:
     """The most important first. `kept` has all the edges among its nodes."""
 
     def hooks(model: Inspectable, cuts: Cuts) -> list[Hook]:
         edges = edge_hooks(model, trial.batch.tokens, kept.edges, trial.ablator.stand_in, cuts)
         return trial.node_hooks(trial.gates_for(kept.nodes)) + edges
 
-    return _ranked(trial, kept.edges, hooks)
+    return _ranked(trial, kept.edges, hooks, seed)
 
 
 @torch.inference_mode(False)
 def _ranked(
-    trial: Trial, members: Sequence[T], hooks: Callable[[Inspectable, Cuts], list[Hook]]
+    trial: Trial, members: Sequence[T], hooks: Callable[[Inspectable, Cuts], list[Hook]], seed: int
 ) -> list[T]:
     if len(members) < 2:
         return list(members)
     model, _ = trial.model.differentiable()
-    tokens, scored = trial.batch.tokens.clone(), window(trial.batch.length)
-    size = max(1, _KEPT_CELLS // (tokens.shape[1] * model.width * len(model.layers)))
-    points = min(_POINTS, len(tokens))
-    shares = torch.arange(len(tokens)).tensor_split(points)
-    passes = [(point, rows) for point, share in enumerate(shares) for rows in share.split(size)]
-    scores = torch.zeros(len(members))
-    for point, rows in counted("gradients", passes):
-        cuts = torch.full((len(members),), (point + 0.5) / points, requires_grad=True)
+    scores, generator = torch.zeros(len(members)), torch.Generator().manual_seed(seed)
+    # One sequence at a time: signs differ between them, and would cancel in a sum.
+    for tokens in counted("gradients", trial.batch.tokens[:_MOST_SEQUENCES].clone().split(1)):
+        cuts = torch.zeros(len(members), requires_grad=True)
         with torch.enable_grad(), model.threads():
-            found = model.chunks(tokens[rows], hooks=hooks(model, cuts), with_gradients=True)
-            log_probs = torch.cat([chunk.log_probs for chunk in found])
-            kl = divergence(trial.intact[rows], log_probs)[:, scored].sum()
-            # A user's hook may have cut the graph. The order is then poor, but still tested.
-            if kl.requires_grad:
-                scores += torch.autograd.grad(kl, cuts, materialize_grads=True)[0]
-    order = scores.nan_to_num().abs().argsort(descending=True, stable=True)
+            (chunk,) = model.chunks(tokens, hooks=hooks(model, cuts), with_gradients=True)
+            log_probs = chunk.log_probs[0, window(trial.batch.length)]
+            drawn = torch.multinomial(log_probs.detach().exp(), 1, generator=generator)
+            # A user's hook may have cut the graph. The order is then poor, but is still tested.
+            if (total := log_probs.gather(1, drawn).sum()).requires_grad:
+                scores += torch.autograd.grad(total, cuts, materialize_grads=True)[0].square()
+    order = scores.nan_to_num().argsort(descending=True, stable=True)
     return [members[index] for index in order.tolist()]
