@@ -91,7 +91,9 @@ class Float16Backend(AutogradBackend):
 class Float16(Backend):
     loss_scale: float = 1.0
 
-    def open(self, weights: FlatWeights, length: int | None = None) -> Float16Backend:
+    def open(
+        self, weights: FlatWeights, length: int | None = None, batch: int | None = None
+    ) -> Float16Backend:
         return Float16Backend(weights, self.loss_scale)
 
 

@@ -59,7 +59,7 @@ def new_app(help_text: str | None = None) -> typer.Typer:
 def run(app: typer.Typer, name: str) -> None:
     # Imports make millions of objects that live to the end. Scanning them again and again, and
     # once more on exit, costs seconds.
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(50_000)
     # A large model does use several threads. If they spun while waiting, a busy machine would
     # crawl. This is read when torch is imported.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -67,6 +67,17 @@ def run(app: typer.Typer, name: str) -> None:
         app(prog_name=name)
     finally:
         gc.freeze()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """What is made in this block lives to the end, so the collector need never look at it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def say(message: str) -> None:
@@ -77,7 +88,8 @@ def say(message: str) -> None:
 def plain_errors() -> Iterator[None]:
     """Turn a mistake into one message and exit status 2, with no traceback."""
     try:
-        from probes import InputError
+        with importing():
+            from probes import InputError
 
         try:
             yield

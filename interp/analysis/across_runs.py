@@ -10,7 +10,7 @@ import pandas as pd
 
 import probes
 from interp.analysis.attention_records import AttentionRecord, windows_of
-from interp.analysis.checkpoints import Checkpoints
+from interp.analysis.checkpoints import Checkpoints, for_probing
 from interp.analysis.effort import KEPT_HEADS, KEPT_SEQUENCES, held_out
 from interp.analysis.history import key_steps, with_stages
 from interp.runs import CPU, InMemory, Run, as_run, same_source, source_name
@@ -43,7 +43,8 @@ def timeline(
     if batch is None:
         batch = held_out(opened.source, opened.states, opened.length)
     length = getattr(batch, "length", opened.length)
-    last = predictor_for(opened.factory.model(opened.steps[-1], CPU, length), batch)
+    network = for_probing(opened.factory.model(opened.steps[-1], CPU, length), opened.factory)
+    last = predictor_for(network, batch)
     checkpoints = Checkpoints(opened.factory, last, CPU, length)
     scores = checkpoints.measure(partial(score_checkpoint, batch=batch), opened.steps)
     return with_stages(timeline_of(scores, last, batch), opened)

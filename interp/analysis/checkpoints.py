@@ -8,9 +8,17 @@ import torch
 
 from interp.cores import spread
 from interp.runs import CPU, FromWeights, ModelFactory
-from probes.models import Predictor, as_predictor
+from interp.training import use_compiled_attention
+from probes.models import Adapter, Model, Predictor, as_predictor
 
 R = TypeVar("R")
+
+
+def for_probing(model: Model, factory: ModelFactory) -> Model:
+    """A model that was built from stored weights is nobody else's, so it may be made faster."""
+    if isinstance(factory, FromWeights):
+        use_compiled_attention(model.model if isinstance(model, Adapter) else model)
+    return model
 
 
 class Checkpoints:
@@ -19,7 +27,7 @@ class Checkpoints:
     def __init__(
         self, factory: ModelFactory, last: Predictor, device: torch.device, length: int
     ) -> None:
-        self.steps, self.last, self._length = factory.steps, last, length
+        self.steps, self.last, self._length, self._factory = factory.steps, last, length, factory
         self._load = factory.one_at_a_time(device, length) if len(self.steps) > 1 else None
         # What a user's own model or hook did in another process would be lost.
         is_stored = isinstance(factory, FromWeights)
@@ -29,7 +37,7 @@ class Checkpoints:
         """It is good until another step is asked for."""
         if self._load is None or step == self.steps[-1]:
             return self.last
-        return as_predictor(self._load(step), self._length)
+        return as_predictor(for_probing(self._load(step), self._factory), self._length)
 
     def jobs(
         self, measure: Callable[[Predictor], R], steps: Sequence[int]

@@ -10,7 +10,7 @@ import torch
 
 import probes
 from interp.analysis.attention_records import AttentionRecord, Patterns, notable, windows_of
-from interp.analysis.checkpoints import Checkpoints
+from interp.analysis.checkpoints import Checkpoints, for_probing
 from interp.analysis.effort import (
     KEPT_HEADS,
     KEPT_SEQUENCES,
@@ -115,7 +115,8 @@ def analyse(
         length = run.length if length is None else length
     if length is not None and length < 2:
         raise InputError(f"The length must be at least 2, not {length}.")
-    model = as_predictor(factory.model(factory.steps[-1], place, length), length)
+    last = for_probing(factory.model(factory.steps[-1], place, length), factory)
+    model = as_predictor(last, length)
     if length is None:
         length = _default_length(model)
         notes.append(

@@ -3,7 +3,7 @@
 The results are the same but for rounding. Where a hook could see the difference, theirs runs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -47,6 +47,9 @@ class QuickBlock(TransformerBlock):
 class QuickAttention(Attention):
     """Theirs goes over all the scores five more times, to mask them and to look for NaN."""
 
+    shortcut: Callable[["QuickAttention", Heads, Heads, Heads], Heads] | None = None
+    """From q, k and v to z, for when nothing needs the pattern. A report sets the compiled one."""
+
     def forward(
         self, query_input: Stream, key_input: Stream, value_input: Stream, *more: Any, **named: Any
     ) -> Stream:
@@ -55,6 +58,13 @@ class QuickAttention(Attention):
         q, k, v = self.calculate_qkv_matrices(query_input, key_input, value_input)
         if self.cfg.positional_embedding_type == "rotary":
             q, k = self.hook_rot_q(self.apply_rotary(q)), self.hook_rot_k(self.apply_rotary(k))
+        if self.shortcut is None or has_hooks(self.hook_pattern):
+            z = self.hook_z(self._attend_in_blocks(q, k, v))
+        else:
+            z = self.hook_z(self.shortcut(self, q, k, v))
+        return F.linear(z.flatten(2), self.W_O.flatten(0, 1).T, self.b_O)
+
+    def _attend_in_blocks(self, q: Heads, k: Heads, v: Heads) -> Heads:
         length, blocks = q.shape[1], []
         count = 1 if has_hooks(self.hook_pattern) else -(-length // _QUERIES)
         for block in range(count):
@@ -62,8 +72,7 @@ class QuickAttention(Attention):
             scores = self.calculate_attention_scores(q[:, start:end], k[:, :end])
             scores += self.apply_causal_mask(scores.new_zeros(1, 1, end - start, end), start)
             blocks.append(self._average(v[:, :end], self.hook_pattern(scores.softmax(-1))))
-        z = self.hook_z(torch.cat(blocks, dim=1))
-        return F.linear(z.flatten(2), self.W_O.flatten(0, 1).T, self.b_O)
+        return torch.cat(blocks, dim=1)
 
     def _may_be_quick(self) -> bool:
         cfg = self.cfg

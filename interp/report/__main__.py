@@ -1,6 +1,7 @@
 """`python -m interp.report`."""
 
 import webbrowser
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from interp.console import (
     Device,
     Source,
     Tokens,
+    importing,
     new_app,
     plain_errors,
     run,
@@ -50,9 +52,10 @@ def report(
     # It starts on another core, while this one imports.
     warm_up()
     with plain_errors():
-        from interp.report.page import build
-        from interp.runs import open_run, refuse_run_file
-        from probes import InputError
+        with importing():
+            from interp.report.page import build
+            from interp.runs import open_run, refuse_run_file
+            from probes import InputError
 
         for target in filter(None, (output, json_file)):
             refuse_run_file(target)
@@ -64,6 +67,8 @@ def report(
             if any(each and Path(each).resolve() == target.resolve() for each in inputs):
                 raise InputError(f"The command reads {target}, so it cannot write there.")
         say(f"Probing {len(opened.steps)} checkpoint(s) of {checkpoint or 'the bundled run'} ...")
+        with importing():
+            import_module("transformer_lens")
         result = build(opened, length=length, sequences=sequences, device=device)
         for assumption in result.findings["assumptions"]:
             say(f"note: {assumption}")

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-import numba
 import numpy as np
 from jaxtyping import Float, Int
 from pydantic import Field, model_validator
@@ -15,6 +14,7 @@ from interp.sources.base import MarkovSource, Probability, SlotBeliefs, SlotLaw,
 from interp.sources.reading.hidden_matrices import with_files_read
 from interp.sources.stationary import unique_stationary
 from probes import InputError
+from probes.core import compiled
 
 SymbolMatrices: TypeAlias = Float[np.ndarray, "state hidden hidden"]
 Rows: TypeAlias = tuple[tuple[Probability, ...], ...]
@@ -106,7 +106,7 @@ def _normalised(
     return weights / weights.sum(-1, keepdims=True)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _emit(
     moves: Float[np.ndarray, "hidden move"],
     first: Int[np.ndarray, " sequence"],

@@ -3,12 +3,11 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from jaxtyping import Float, Int
 
 from interp.sources.base import MarkovSource, SlotLaw, TokenArray
-from probes.core import context_ids
+from probes.core import compiled, context_ids
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Tables:
         return law
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _walk(
     tokens: TokenArray,
     kernels: Float[np.ndarray, "kernel context state"],

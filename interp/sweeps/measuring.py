@@ -10,7 +10,7 @@ import probes
 from interp.analysis import batch_for_beliefs, held_out, is_from_a_pool
 from interp.runs import CPU, Run
 from interp.sweeps.grid import Job
-from interp.training import train
+from interp.training import train, use_compiled_attention
 from interp.training.loop import Callback
 from probes import Batch, Estimate
 from probes.behaviour import BlendResult
@@ -63,6 +63,7 @@ def _measure(run: Run, source: Any, insides: bool) -> list[Row]:
     blends: dict[int, BlendResult] = {}
 
     def wrapped(network: Any) -> Predictor:
+        use_compiled_attention(network)
         # The probes cannot look into a bare method.
         return as_predictor(network if insides else network.forward, run.length)
 

@@ -1,5 +1,6 @@
 """Training from recipes: reproducible, resumable and safe to interrupt."""
 
 from interp.training.api import train
+from interp.training.backends.choice import use_compiled_attention
 
-__all__ = ["train"]
+__all__ = ["train", "use_compiled_attention"]

@@ -45,7 +45,7 @@ class Trainer:
     def begin(self, stage: StagePlan, new_optimiser: bool = True) -> None:
         self._stage, self._frozen = stage, frozen(self.model, stage.training.freeze)
         self._weights.select(self._frozen, decaying(self.model, stage.training))
-        self._backend = stage.backend.open(self._weights, stage.length)
+        self._backend = stage.backend.open(self._weights, stage.length, stage.training.batch)
         if new_optimiser:
             self._weights.moments.zero_()
             self._updates = 0

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from math import log
 
-import numba
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from scipy.optimize import minimize
 from torch import Tensor
 
-from probes.core import LogProbs, Tokens, context_ids
+from probes.core import LogProbs, Tokens, compiled, context_ids
 
 Vector = Float[np.ndarray, " parameter"]
 
@@ -107,7 +106,7 @@ def previous_occurrences(
     return previous
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def discounted_counts(
     tokens: Int[np.ndarray, "sequence position"],
     previous: Int[np.ndarray, "order sequence slot"],

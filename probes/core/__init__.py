@@ -12,6 +12,7 @@ from probes.core.batch import (
     iid_tokens,
     law_of,
 )
+from probes.core.compiling import compiled, report_compile_failure
 from probes.core.limits import (
     MAX_ATTENTION_CELLS,
     MAX_BELIEF_FEATURES,
@@ -106,6 +107,7 @@ __all__ = [
     "bootstrap",
     "bootstrap_each",
     "columns",
+    "compiled",
     "context_ids",
     "counted",
     "counter_name",
@@ -126,6 +128,7 @@ __all__ = [
     "probe",
     "ratio",
     "reference_laws",
+    "report_compile_failure",
     "same_law",
     "series",
     "targets",

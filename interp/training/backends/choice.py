@@ -1,12 +1,19 @@
 """Which backend can train a model, and why not a faster one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
 from typing import Any, Literal
 
-from interp.models import Architecture
+import torch
+from torch import Tensor
+
+from interp.models import Architecture, Blueprint
 from interp.training.backends.autograd import AutogradBackend
 from interp.training.backends.fused import FusedBackend
 from interp.training.backends.weights import FlatWeights
+from probes.core import report_compile_failure, working
 
 MAX_COMPILED_WIDTH = 128
 """Past this, a layer's weights no longer fit the cache, and torch's own products are faster."""
@@ -20,15 +27,47 @@ class Backend:
     fallback: str | None = None
     dropout: float = 0.0
 
-    def open(self, weights: FlatWeights, length: int | None = None) -> Any:
+    def open(
+        self, weights: FlatWeights, length: int | None = None, batch: int | None = None
+    ) -> Any:
         """`length` is that of the sequences; by default the model's context."""
         if self.name == "cpu":
-            from interp.training.backends.cpu import CpuBackend
+            try:
+                from interp.training.backends.cpu import CpuBackend
 
-            return CpuBackend(weights, length or weights.model.blueprint.length)
+                backend = CpuBackend(weights, length or weights.model.blueprint.length, batch)
+                with working("compiling, on first use"):
+                    backend.compile()
+            # What numba and LLVM raise on a processor or a release that they cannot take varies.
+            except Exception as error:
+                report_compile_failure(error, "training the hooked model")
+            else:
+                return backend
         if self.name == "fused":
             return FusedBackend(weights)
         return AutogradBackend(weights, self.dropout)
+
+
+def use_compiled_attention(model: Any) -> None:
+    """For its passes without gradients, if it is one of our own and on the CPU."""
+    is_ours = isinstance(getattr(model, "blueprint", None), Blueprint)
+    if is_ours and model.W_E.dtype == torch.float32 and model.W_E.is_cpu:
+        for block in model.blocks:
+            block.attn.shortcut = _compiled_attention() if len(block.attn.W_Q) else None
+
+
+@cache
+def _compiled_attention() -> Callable[..., Tensor] | None:
+    plain, ones = SimpleNamespace(attn_scale=1, attn_type="global"), torch.ones(1, 2, 1, 2).float()
+    try:
+        from interp.training.backends.cpu import compiled_attention
+
+        with working("compiling, on first use"):
+            compiled_attention(plain, ones, ones, ones)
+    except Exception as error:
+        report_compile_failure(error, "probing with torch's attention")
+        return None
+    return compiled_attention
 
 
 def _autograd(lacks: str, dropout: float = 0.0) -> Backend:

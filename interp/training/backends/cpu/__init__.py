@@ -1,9 +1,10 @@
 """The compiled CPU backend: small routines that numba compiles on first use, and their driver.
 
-Only `backend` and `tape` know of models. In the routines, a row is a position of one sequence,
-matrices have contiguous rows, and a backward routine adds to the gradients of weights.
+Only `backend`, `tape` and `inference` know of models. In the routines, a row is a position of one
+sequence, matrices have contiguous rows, and a backward routine adds to the weights' gradients.
 """
 
 from interp.training.backends.cpu.backend import CpuBackend
+from interp.training.backends.cpu.inference import compiled_attention
 
-__all__ = ["CpuBackend"]
+__all__ = ["CpuBackend", "compiled_attention"]

@@ -1,7 +1,9 @@
 """The CPU backend: each thread takes whole sequences, one at a time, through the routines."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -11,7 +13,7 @@ from torch import Tensor
 from interp import models
 from interp.cores import usable_cores
 from interp.training.backends.cpu import updates
-from interp.training.backends.cpu.program import Memory, replay
+from interp.training.backends.cpu.program import Memory, Program, replay
 from interp.training.backends.cpu.tape import Tape
 from interp.training.backends.weights import FlatWeights, Packed, lag_bias, pack, rotary_tables
 from interp.training.recipes import Training
@@ -19,6 +21,9 @@ from probes import InputError
 from probes.core import Tokens
 
 SHARDS = 8
+
+_PARTS, _SHORTEST_DIVIDED = 4, 512
+"""A batch of one long sequence is divided within its attention, into this many parts."""
 
 TokenIds = Int[np.ndarray, "sequence position"]
 
@@ -29,15 +34,15 @@ class CpuBackend:
     So the result is the same to the bit whatever the number of threads.
     """
 
-    def __init__(self, weights: FlatWeights, length: int) -> None:
+    def __init__(self, weights: FlatWeights, length: int, batch: int | None) -> None:
         self._weights, self._blueprint = weights, weights.model.blueprint
         self._length = length
         self._values, self._gradient = weights.values.numpy(), weights.gradient.numpy()
         numbered, ones = _traced_packing(self._blueprint, length)
         shapes = {name: tuple(matrix.shape) for name, matrix in ones.items()}
-        self._tape = tape = Tape(
-            self._blueprint.architecture, length, shapes, weights.model.cfg.eps
-        )
+        parts = _PARTS if batch == 1 and length >= _SHORTEST_DIVIDED else 1
+        shape, eps = self._blueprint.architecture, weights.model.cfg.eps
+        self._tape = tape = Tape(shape, length, shapes, eps, parts)
         self._origins, self._factors = (
             np.zeros(tape.weight_cells, np.int64),
             np.zeros(tape.weight_cells),
@@ -47,9 +52,17 @@ class CpuBackend:
             place.view(self._origins)[:] = (
                 (numbered[name] / ones[name]).nan_to_num().round().numpy()
             )
-        self._memories = [self._new_memory() for _ in range(min(usable_cores(), SHARDS))]
-        self._pool = ThreadPoolExecutor(len(self._memories))
+        self._threads = min(usable_cores(), SHARDS)
+        self._memories = [self._new_memory() for _ in range(min(self._threads, batch or SHARDS))]
+        self._pool = ThreadPoolExecutor(self._threads)
         self._by_shard = np.zeros((SHARDS, tape.weight_cells), self._values.dtype)
+
+    def compile(self) -> None:
+        """Call every routine once, and change no weight, so that a failure shows at the start."""
+        self.logits(torch.zeros(1, self._length, dtype=torch.long))
+        updates.scatter(self._gradient.copy(), self._by_shard[0], self._origins, self._factors)
+        ones = np.ones((4, 1), self._values.dtype)
+        updates.adamw(ones[0], ones[1], ones[2:], 1, 0.0, (0.9, 0.9), 0.0, ones[0], 0.0)
 
     def _new_memory(self) -> Memory:
         # torch, unlike numpy, starts a buffer on a cache line.
@@ -68,22 +81,37 @@ class CpuBackend:
             memory[: self._tape.weight_cells], self._values, self._origins, self._factors
         )
         for ids in self._checked(torch.nn.functional.pad(tokens, (0, 1))):
-            replay(*self._tape.program, memory, ids[None])
+            self._run(memory, ids[None])
             rows.append(self._tape.logits.view(memory).copy())
         return torch.from_numpy(np.stack(rows))
 
     def backward(self, tokens: Tokens, dropout_seed: int = 0) -> float:
         """Set the weights' gradient to that of the next-token loss, and return the loss."""
         ids, losses, queue = self._checked(tokens), [0.0] * SHARDS, iter(range(SHARDS))
-        helpers = [
-            self._pool.submit(self._work, each, ids, queue, losses) for each in self._memories[1:]
-        ]
-        self._work(self._memories[0], ids, queue, losses)
-        for helper in helpers:
-            helper.result()
+        self._together([partial(self._work, each, ids, queue, losses) for each in self._memories])
         count = len(ids) * self._length
         updates.scatter(self._gradient, self._by_shard.sum(0) / count, self._origins, self._factors)
         return sum(losses) / count
+
+    def _together(self, tasks: Sequence[Callable[[], object]]) -> None:
+        helpers = [self._pool.submit(task) for task in tasks[1:]]
+        tasks[0]()
+        for helper in helpers:
+            helper.result()
+
+    def _run(self, memory: Memory, ids: TokenIds) -> float:
+        """Add the sequences' gradient to that in `memory`, and return their loss."""
+
+        def take_from(programs: Iterator[Program], row: TokenIds) -> None:
+            for program in programs:
+                losses.append(replay(*program, memory, row))
+
+        if len(self._tape.stages) == 1:
+            return replay(*self._tape.stages[0][0], memory, ids)
+        losses: list[float] = []
+        for row, stage in product(ids[:, None], self._tape.stages):
+            self._together([partial(take_from, iter(stage), row)] * min(self._threads, len(stage)))
+        return sum(losses)
 
     def _work(
         self, memory: Memory, ids: TokenIds, queue: Iterator[int], losses: list[float]
@@ -93,7 +121,7 @@ class CpuBackend:
         for shard in queue:
             rows = ids[len(ids) * shard // SHARDS : len(ids) * (shard + 1) // SHARDS]
             memory[cells : 2 * cells] = 0
-            losses[shard] = replay(*self._tape.program, memory, rows)
+            losses[shard] = self._run(memory, rows)
             self._by_shard[shard] = memory[cells : 2 * cells]
 
     def update(self, training: Training, step: int, rate: float) -> None:

@@ -113,9 +113,10 @@ def norm_backward(
 
 @helper
 def relu(x: Matrix) -> None:
+    # Without the + 0, LLVM makes this a masked store, which is slow on AMD's AVX2.
     for row in range(len(x)):
         for c in range(0, x.shape[1], lanes(x)):
-            store(x, row, c, maximum(load(x, row, c), 0))
+            store(x, row, c, maximum(load(x, row, c), 0) + 0)
 
 
 @helper
@@ -123,7 +124,8 @@ def relu_backward(d_x: Matrix, out: Matrix) -> None:
     zero = full(out, 0)
     for row in range(len(out)):
         for c in range(0, out.shape[1], lanes(out)):
-            store(d_x, row, c, where_negative(zero - load(out, row, c), load(d_x, row, c), zero))
+            passed = where_negative(zero - load(out, row, c), load(d_x, row, c), zero)
+            store(d_x, row, c, passed + 0)
 
 
 @helper
@@ -155,6 +157,13 @@ def copy(out: Matrix, x: Matrix) -> None:
     for row in range(len(x)):
         for c in range(0, x.shape[1], lanes(x)):
             store(out, row, c, load(x, row, c))
+
+
+@helper
+def accumulate(out: Matrix, x: Matrix) -> None:
+    for row in range(len(x)):
+        for c in range(0, x.shape[1], lanes(x)):
+            store(out, row, c, load(out, row, c) + load(x, row, c))
 
 
 @helper

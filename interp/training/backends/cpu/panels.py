@@ -1,4 +1,4 @@
-"""A panel holds the scores of a few queries on all their keys. No more of them ever exists.
+"""A panel holds the scores of a few queries on all their keys.
 
 Its first BLOCK columns are a margin of zeros for `by_lag`; the scores follow.
 """
@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from interp.training.backends.cpu.compiling import Matrix, helper, view
 from interp.training.backends.cpu.vectors import (
     exp,
+    first_lanes,
     full,
     lanes,
     largest,
@@ -47,12 +48,17 @@ def by_lag(panel: Matrix, queries: int, keys: int) -> Matrix:
 
 
 @view
+def whole_vectors(panel: Matrix, queries: int, keys: int) -> Matrix:
+    return by_key(panel, queries, -(-keys // BLOCK) * BLOCK)
+
+
+@view
 def clear_margin(panel: Matrix, queries: int, keys: int) -> Matrix:
     """Undo what lags from before the first key wrote, and give the scores in whole vectors."""
     for row in range(queries):
         for c in range(0, BLOCK, lanes(panel)):
             store(panel, row, c, full(panel, 0))
-    return by_key(panel, queries, -(-keys // BLOCK) * BLOCK)
+    return whole_vectors(panel, queries, keys)
 
 
 @view
@@ -63,8 +69,8 @@ def mask(panel: Matrix, queries: int, keys: int, window: int) -> Matrix:
         own = keys - queries + row
         for column in range(own - window + 1):
             scores[row, column] = -np.inf
-        for column in range(own + 1, scores.shape[1]):
-            scores[row, column] = -np.inf
+        for c in range(scores.shape[1] - BLOCK, scores.shape[1], lanes(scores)):
+            store(scores, row, c, first_lanes(load(scores, row, c), own + 1 - c, -np.inf) + 0)
     return scores
 
 

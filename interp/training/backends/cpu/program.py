@@ -11,11 +11,13 @@ from jaxtyping import Float, Int
 from interp.training.backends.cpu import attention, dense, tokens
 from interp.training.backends.cpu.compiling import Matrix, borrowed, entry_point, view
 
-MAX_OPERANDS = 10
+MAX_OPERANDS = 11
 
 Memory = Float[np.ndarray, " cell"]
 Operands = Int[np.ndarray, "call operand 3"]
 """Each matrix's offset in memory, rows and columns."""
+
+Program = tuple[Int[np.ndarray, " call"], Operands, Float[np.ndarray, "call 3"]]
 
 
 class Op(IntEnum):
@@ -33,6 +35,7 @@ class Op(IntEnum):
     GELU = auto()
     SCALE = auto()
     COPY = auto()
+    ADD = auto()
     CLEAR = auto()
     CROSS_ENTROPY = auto()
 
@@ -46,15 +49,16 @@ def _matrix(memory: Memory, place: Int[np.ndarray, " 3"]) -> Matrix:
 def replay(
     ops: Int[np.ndarray, " call"],
     operands: Operands,
-    settings: Float[np.ndarray, " call"],
+    settings: Float[np.ndarray, "call 3"],
     memory: Memory,
     sequences: Int[np.ndarray, "sequence position"],
 ) -> float:
-    """Each call has its matrices, and one number: a flag, a window, a sign or an epsilon."""
+    """A call has its matrices; a flag, a window, a sign or an epsilon; and its part, of so many."""
     loss, cells = 0.0, borrowed(memory)
     for ids in sequences:
         for call in range(len(ops)):
-            op, at, setting = ops[call], operands[call], settings[call]
+            op, at, setting = ops[call], operands[call], settings[call, 0]
+            part, parts = int(settings[call, 1]), int(settings[call, 2])
             a, b, c = _matrix(cells, at[0]), _matrix(cells, at[1]), _matrix(cells, at[2])
             d, e, f = _matrix(cells, at[3]), _matrix(cells, at[4]), _matrix(cells, at[5])
             g, h, i = _matrix(cells, at[6]), _matrix(cells, at[7]), _matrix(cells, at[8])
@@ -71,10 +75,10 @@ def replay(
             elif op == Op.NORM_BACKWARD:
                 dense.norm_backward(a, b, c, d, e, f, g)
             elif op == Op.ATTEND:
-                attention.attend(a, b, c, d, e, f, g, int(setting))
+                attention.attend(a, b, c, d, e, f, g, h, int(setting), part, parts)
             elif op == Op.ATTEND_BACKWARD:
-                j = _matrix(cells, at[9])
-                attention.attend_backward(a, b, c, d, e, f, g, h, i, j, int(setting))
+                j, k, window = _matrix(cells, at[9]), _matrix(cells, at[10]), int(setting)
+                attention.attend_backward(a, b, c, d, e, f, g, h, i, j, k, window, part, parts)
             elif op == Op.ROTATE:
                 tokens.rotate(a, b, c, setting)
             elif op == Op.RELU:
@@ -87,6 +91,8 @@ def replay(
                 dense.scale(a, b)
             elif op == Op.COPY:
                 dense.copy(a, b)
+            elif op == Op.ADD:
+                dense.accumulate(a, b)
             elif op == Op.CLEAR:
                 dense.clear(a)
             elif op == Op.CROSS_ENTROPY:

@@ -1,15 +1,19 @@
 """A model's forward and backward pass on one sequence, written down as calls to the routines."""
 
 from collections.abc import Mapping
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from interp.models import Architecture
 from interp.training.backends.cpu.panels import workspace_shape
-from interp.training.backends.cpu.program import MAX_OPERANDS, Op
+from interp.training.backends.cpu.program import MAX_OPERANDS, Op, Program
 
 _CACHE_LINE = 16
+
+_KEPT_SCORES = 2**21
+"""Up to this many in a model, scores stay in the cache, and are kept for the backward pass."""
 
 
 class Place(NamedTuple):
@@ -28,16 +32,32 @@ class _Value(NamedTuple):
     gradient: Place
 
 
+class _Call(NamedTuple):
+    """Neighbouring calls that have a `part` may run at once, if their parts differ."""
+
+    op: Op
+    operands: tuple[Place, ...]
+    setting: float = 0
+    part: int | None = None
+
+
 class Tape:
     """Memory holds the packed weights, then their gradients, then one sequence's activations.
 
     Each forward call notes the call that reverses it. The residual stream has a single buffer,
-    and a single gradient, to which every branch adds.
+    and a single gradient, to which every branch adds. `stages` run in turn, and the programs of
+    one stage side by side. With one part there is a single program.
     """
 
     def __init__(
-        self, shape: Architecture, length: int, weights: Mapping[str, tuple[int, ...]], eps: float
+        self,
+        shape: Architecture,
+        length: int,
+        weights: Mapping[str, tuple[int, ...]],
+        eps: float,
+        parts: int,
     ) -> None:
+        self._parts = parts
         self._shape, self._length, self._eps, self.size = shape, length, eps, 0
         self.weights = {name: self._take(*sizes) for name, sizes in weights.items()}
         self.weight_cells = self.size
@@ -45,17 +65,20 @@ class Tape:
         self.angles: dict[int, tuple[Place, Place]] = {}
         self.lag_biases: dict[int, Place] = {}
         self._scratches: dict[tuple[str, int, int], Place] = {}
-        self._calls: list[tuple[Op, tuple[Place, ...], float]] = []
-        self._undo: list[tuple[Op, tuple[Place, ...], float]] = []
+        self._calls: list[_Call] = []
+        self._undo: list[_Call] = []
         self.logits = self._record()
         calls = self._calls + self._undo[::-1]
-        self.program = (
-            np.array([op for op, _, _ in calls], np.int64),
-            np.array(
-                [[*at, *[Place()] * (MAX_OPERANDS - len(at))] for _, at, _ in calls], np.int64
-            ),
-            np.array([setting for _, _, setting in calls], np.float64),
-        )
+        self.stages = []
+        for _, stage in groupby(calls, key=lambda call: call.part is None):
+            by_part = groupby(stage, key=lambda call: call.part)
+            self.stages.append([self._program(list(own)) for _, own in by_part])
+
+    def _program(self, calls: list[_Call]) -> Program:
+        padded = [[*each.operands, *[Place()] * MAX_OPERANDS][:MAX_OPERANDS] for each in calls]
+        settings = [(each.setting, each.part or 0, self._parts) for each in calls]
+        ops = [each.op for each in calls]
+        return np.array(ops, np.int64), np.array(padded, np.int64), np.array(settings, np.float64)
 
     def _record(self) -> Place:
         self._stream = stream = self._new("stream", self._shape.width)
@@ -72,11 +95,11 @@ class Tape:
         self._call(Op.CLEAR, stream.gradient)
         return logits.data
 
-    def _call(self, op: Op, *operands: Place, setting: float = 0) -> None:
-        self._calls.append((op, operands, setting))
+    def _call(self, op: Op, *operands: Place, setting: float = 0, part: int | None = None) -> None:
+        self._calls.append(_Call(op, operands, setting, part))
 
-    def _note(self, op: Op, *operands: Place, setting: float = 0) -> None:
-        self._undo.append((op, operands, setting))
+    def _note(self, op: Op, *operands: Place, setting: float = 0, part: int | None = None) -> None:
+        self._undo.append(_Call(op, operands, setting, part))
 
     def _take(self, rows: int, columns: int) -> Place:
         place = Place(self.size, rows, columns)
@@ -142,13 +165,38 @@ class Tape:
             self._call(Op.ROTATE, qkv.data, *self.angles[layer], setting=1)
             self._note(Op.ROTATE, qkv.gradient, *self.angles[layer], setting=-1)
         rel_k, rel_v = self._weight(f"{layer}.rel_K"), self._weight(f"{layer}.rel_V")
-        space = self._scratch("attention", *workspace_shape(length, d_head))
         if any(clamp.place[0] == layer for clamp in self._shape.clamps):
             self.lag_biases[layer] = self._take(heads, length)
         bias = self.lag_biases.get(layer, Place())
-        inputs = self._take(length, 2 * heads), qkv.data, rel_k.data, rel_v.data, bias, space
+        rows, columns = workspace_shape(length, d_head)
+        keeps = sum(self._shape.heads_by_layer) * length * columns <= _KEPT_SCORES
+        kept = self._take(heads * length, columns) if keeps else Place()
+        inputs = self._take(length, 2 * heads), qkv.data, rel_k.data, rel_v.data, bias, kept
         window = min(self._shape.window or length, length)
-        self._call(Op.ATTEND, z.data, *inputs, setting=window)
-        gradients = qkv.gradient, rel_k.gradient, rel_v.gradient, z.gradient
-        self._note(Op.ATTEND_BACKWARD, *gradients, *inputs, setting=window)
+        gradients = qkv.gradient, rel_k.gradient, rel_v.gradient
+        parts = [None] if self._parts == 1 else list(range(self._parts))
+        # Every query adds to the keys' gradients, so each part has its own, which are then summed.
+        owned = [gradients] if self._parts == 1 else self._summed_into(gradients)
+        for part, own in zip(parts, owned, strict=True):
+            space = self._scratch(f"attention {part}", rows, columns)
+            self._call(Op.ATTEND, z.data, *inputs, space, setting=window, part=part)
+            self._note(
+                Op.ATTEND_BACKWARD, *own, z.gradient, *inputs, space, setting=window, part=part
+            )
+            for place in () if part is None else own:
+                self._note(Op.CLEAR, place, part=part)
         return z
+
+    def _summed_into(self, gradients: tuple[Place, ...]) -> list[tuple[Place, ...]]:
+        """Each part's copies. The first gradient is scratch, and the others are weights'."""
+        owned = [
+            tuple(
+                self._scratch(f"{index} of {part}", *at[1:]) for index, at in enumerate(gradients)
+            )
+            for part in range(self._parts)
+        ]
+        for own in owned:
+            for whole, share in zip(gradients, own, strict=True):
+                self._note(Op.ADD, whole, share)
+        self._note(Op.CLEAR, gradients[0])
+        return owned

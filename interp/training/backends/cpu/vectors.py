@@ -6,7 +6,7 @@ Everything is generic LLVM IR, which LLVM lowers to whatever the processor has. 
 
 import operator
 from collections.abc import Callable
-from math import factorial, log
+from math import log
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -14,6 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy.special import exprel
 
 Vector: TypeAlias = Any
 
@@ -21,35 +23,39 @@ VECTOR_BYTES = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tup
 
 _I32 = ir.IntType(32)
 
+# (e^x - 1) / x within ln 2 / 2 of 0. Fitting that, and not e^x, keeps e^0 at exactly 1.
+_SLOPE = Chebyshev.interpolate(exprel, 4, (-log(2) / 2, log(2) / 2))
+_EXP_SERIES = [1.0, *map(float, _SLOPE.convert(kind=Polynomial).coef)]
 
-class _VectorType(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.lanes = dtype, VECTOR_BYTES * 8 // dtype.bitwidth
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any, size: int = VECTOR_BYTES) -> None:
+        self.dtype, self.lanes = dtype, size * 8 // dtype.bitwidth
         self.llvm = ir.VectorType(
             ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), self.lanes
         )
         self.suffix = f"v{self.lanes}f{dtype.bitwidth}"
-        super().__init__(f"Vector({dtype})")
+        super().__init__(f"Vector({self.suffix})")
 
 
-@register_model(_VectorType)
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _VectorType) -> None:
+    def __init__(self, manager: Any, kind: VectorType) -> None:
         super().__init__(manager, kind, kind.llvm)
 
 
-def _llvm(builder: Any, name: str, result: Any, *arguments: Any, flags: tuple = ()) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any, flags: tuple = ()) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}")
     return builder.call(function, arguments, fastmath=flags)
 
 
-def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, _I32(0))
     return builder.shuffle_vector(single, single, ir.VectorType(_I32, lanes)(None))
 
 
-def _address(
+def address(
     context: Any, builder: Any, kind: Any, matrix: Any, row: Any, column: Any, dense: bool
 ) -> Any:
     array = context.make_array(kind)(context, builder, matrix)
@@ -63,20 +69,37 @@ def _address(
 def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any]:
     """A pointer to a vector, whether all of it is inside its row, and which lanes are."""
     kind, (matrix, row, column) = signature.args[0], arguments[:3]
-    vector = _VectorType(kind.dtype)
-    pointer = _address(context, builder, kind, matrix, row, column, dense=True)
+    vector = VectorType(kind.dtype)
+    pointer = address(context, builder, kind, matrix, row, column, dense=True)
     columns = builder.extract_value(context.make_array(kind)(context, builder, matrix).shape, 1)
-    left = builder.trunc(builder.sub(columns, column), _I32)
-    lanes = ir.VectorType(_I32, vector.lanes)(list(range(vector.lanes)))
-    inside = builder.icmp_signed("<", lanes, _repeat(builder, left, vector.lanes))
-    whole = builder.icmp_signed(">=", left, _I32(vector.lanes))
-    return builder.bitcast(pointer, vector.llvm.as_pointer()), whole, inside
+    left = builder.sub(columns, column)
+    whole = builder.icmp_signed(">=", left, left.type(vector.lanes))
+    pointer = builder.bitcast(pointer, vector.llvm.as_pointer())
+    return pointer, whole, lanes_inside(builder, left, vector)
+
+
+def lanes_inside(builder: Any, count: Any, vector: VectorType) -> Any:
+    """A mask of the first `count` lanes."""
+    numbers = ir.VectorType(_I32, vector.lanes)(list(range(vector.lanes)))
+    return builder.icmp_signed(
+        "<", numbers, repeat(builder, builder.trunc(count, _I32), vector.lanes)
+    )
+
+
+def masked_load(builder: Any, pointer: Any, inside: Any, vector: VectorType) -> Any:
+    name, zeros = f"masked.load.{vector.suffix}.p0", vector.llvm(None)
+    return call_llvm(builder, name, vector.llvm, pointer, _I32(4), inside, zeros)
+
+
+def masked_store(builder: Any, value: Any, pointer: Any, inside: Any, vector: VectorType) -> None:
+    name = f"masked.store.{vector.suffix}.p0"
+    call_llvm(builder, name, ir.VoidType(), value, pointer, _I32(4), inside)
 
 
 @intrinsic
 def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """matrix[row, column : column + lanes], with zeros past the end of the row."""
-    vector = _VectorType(matrix.dtype)
+    vector = VectorType(matrix.dtype)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer, whole, inside = _access(context, builder, signature, arguments)
@@ -86,10 +109,7 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
             with then:
                 builder.store(builder.load(pointer, align=4), result)
             with otherwise:
-                name, zeros = f"masked.load.{vector.suffix}.p0", vector.llvm(None)
-                builder.store(
-                    _llvm(builder, name, vector.llvm, pointer, _I32(4), inside, zeros), result
-                )
+                builder.store(masked_load(builder, pointer, inside, vector), result)
         return builder.load(result)
 
     return vector(matrix, types.intp, types.intp), build
@@ -105,38 +125,36 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
             with then:
                 builder.store(arguments[3], pointer, align=4)
             with otherwise:
-                name = f"masked.store.{value.suffix}.p0"
-                _llvm(builder, name, ir.VoidType(), arguments[3], pointer, _I32(4), inside)
+                masked_store(builder, arguments[3], pointer, inside, value)
 
     return types.void(matrix, types.intp, types.intp, value), build
 
 
 @intrinsic
-def broadcast(_: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """matrix[row, column] in every lane. This matrix may have any strides."""
-    vector = _VectorType(matrix.dtype)
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _address(context, builder, matrix, *arguments, dense=False)  # type: ignore[misc]
-        return _repeat(builder, builder.load(pointer), vector.lanes)
-
-    return vector(matrix, types.intp, types.intp), build
-
-
-@intrinsic
 def full(_: Any, like: Any, number: Any) -> Any:
     """`number` in every lane, with the element type of a matrix or of another vector."""
-    vector = _VectorType(like.dtype)
+    vector = VectorType(like.dtype)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _repeat(builder, arguments[1], vector.lanes)
+        return repeat(builder, arguments[1], vector.lanes)
 
     return vector(like, like.dtype), build
 
 
 @intrinsic
+def first_lanes(_: Any, vector: Any, count: Any, rest: Any) -> Any:
+    """The first `count` lanes of the vector, and the number `rest` in the others."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        inside = lanes_inside(builder, arguments[1], vector)
+        return builder.select(inside, arguments[0], repeat(builder, arguments[2], vector.lanes))
+
+    return vector(vector, types.intp, vector.dtype), build
+
+
+@intrinsic
 def lanes(_: Any, like: Any) -> Any:
-    count = _VectorType(like.dtype).lanes
+    count = VectorType(like.dtype).lanes
     return types.intp(like), lambda context, *_: context.get_constant(types.intp, count)
 
 
@@ -151,7 +169,7 @@ def _lanewise(emit: Callable[..., Any]) -> Any:
 
 
 fma = _lanewise(
-    lambda builder, kind, *abc: _llvm(builder, f"fmuladd.{kind.suffix}", kind.llvm, *abc)
+    lambda builder, kind, *abc: call_llvm(builder, f"fmuladd.{kind.suffix}", kind.llvm, *abc)
 )
 """a * b + c."""
 
@@ -166,13 +184,13 @@ def _define(function: Any, emit: Callable[..., Any]) -> None:
 
     @type_callable(function)
     def result_type(context: Any) -> Any:
-        return lambda a, b: a if isinstance(a, _VectorType) else None
+        return lambda a, b: a if isinstance(a, VectorType) else None
 
-    @lower_builtin(function, _VectorType, types.Any)
+    @lower_builtin(function, VectorType, types.Any)
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (vector, other), (a, b) = signature.args, arguments
         if other != vector:
-            b = _repeat(builder, context.cast(builder, b, other, vector.dtype), vector.lanes)
+            b = repeat(builder, context.cast(builder, b, other, vector.dtype), vector.lanes)
         return emit(builder, a, b)
 
 
@@ -192,7 +210,7 @@ _define(maximum, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", 
 def total(_: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         name, zero = f"vector.reduce.fadd.{vector.suffix}", vector.llvm.element(-0.0)
-        return _llvm(builder, name, zero.type, zero, *arguments, flags=("reassoc",))
+        return call_llvm(builder, name, zero.type, zero, *arguments, flags=("reassoc",))
 
     return vector.dtype(vector), build
 
@@ -201,39 +219,38 @@ def total(_: Any, vector: Any) -> Any:
 def largest(_: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         name = f"vector.reduce.fmax.{vector.suffix}"
-        return _llvm(builder, name, vector.llvm.element, *arguments, flags=("nnan",))
+        return call_llvm(builder, name, vector.llvm.element, *arguments, flags=("nnan",))
 
     return vector.dtype(vector), build
 
 
 @intrinsic
 def exp(_: Any, vector: Any) -> Any:
-    """e^x for x <= 0. In float32 it is a polynomial, good to 2e-7, and 0 below e^-60."""
+    """e^x for x <= 0. In float32 it is a polynomial, good to 4e-7, and 0 below e^-60."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         if vector.dtype.bitwidth == 64:
-            return _llvm(builder, f"exp.{vector.suffix}", vector.llvm, *arguments)
+            return call_llvm(builder, f"exp.{vector.suffix}", vector.llvm, *arguments)
         return _single_exp(builder, vector, *arguments)
 
     return vector(vector), build
 
 
-def _single_exp(builder: Any, kind: _VectorType, x: Any) -> Any:
+def _single_exp(builder: Any, kind: VectorType, x: Any) -> Any:
     def number(value: float) -> Any:
         return kind.llvm([value] * kind.lanes)
 
     def multiply_add(*abc: Any) -> Any:
-        return _llvm(builder, f"fmuladd.{kind.suffix}", kind.llvm, *abc)
+        return call_llvm(builder, f"fmuladd.{kind.suffix}", kind.llvm, *abc)
 
     # Adding 1.5 * 2^23 rounds x / ln 2 to an integer n, and leaves n + 127 in the low bits.
     rounder = number(1.5 * 2**23 + 127)
     shifted = multiply_add(x, number(1 / log(2)), rounder)
     n = builder.fsub(shifted, rounder)
-    # ln 2 in two parts, of which the first times n is exact.
-    rest = multiply_add(n, number(355 / 512 - log(2)), multiply_add(n, number(-355 / 512), x))
-    series = number(1 / factorial(7))
-    for power in range(6, -1, -1):
-        series = multiply_add(series, rest, number(1 / factorial(power)))
+    rest = multiply_add(n, number(-log(2)), x)
+    series = number(_EXP_SERIES[-1])
+    for coefficient in _EXP_SERIES[-2::-1]:
+        series = multiply_add(series, rest, number(coefficient))
     integers = ir.VectorType(_I32, kind.lanes)
     two_to_n = builder.shl(builder.bitcast(shifted, integers), integers([23] * kind.lanes))
     result = builder.fmul(series, builder.bitcast(two_to_n, kind.llvm))
