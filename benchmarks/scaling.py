@@ -1,5 +1,6 @@
-"""How time and memory grow. Each measurement has a process of its own, for a true peak."""
+"""Peak memory, in training and in a report on GPT-2. Each has a process of its own."""
 
+import json
 import resource
 import runpy
 import sys
@@ -48,10 +49,13 @@ def training_memory_table() -> pd.DataFrame:
 
 
 def _report(folder: Path, *arguments: str) -> dict[str, float]:
-    sys.argv = ["report", *arguments, "-o", str(folder / "report.html")]
+    findings = folder / "findings.json"
+    sys.argv = ["report", *arguments, "-o", str(folder / "report.html"), "--json", str(findings)]
     with redirect_stdout(StringIO()), redirect_stderr(StringIO()), suppress(SystemExit):
         runpy.run_module("interp.report", run_name="__main__")
+    circuit = json.loads(findings.read_bytes())["circuit"]
     return {
+        **{f"circuit's {name}": len(circuit[name]) for name in ("heads", "mlps", "edges")},
         "peak MB": _peak_megabytes(),
         "page MB": (folder / "report.html").stat().st_size / 2**20,
     }
@@ -67,22 +71,3 @@ def gpt2_table() -> pd.DataFrame:
     with TemporaryDirectory() as scratch:
         source = "--source=dirichlet:states=4,order=1"
         return pd.DataFrame({"hf:gpt2": _timed_report(Path(scratch), "hf:gpt2", source)})
-
-
-def report_table() -> pd.DataFrame:
-    """`python -m interp.report`, from the start of Python to its exit."""
-    import interp
-
-    runs = {
-        "50 checkpoints": {},
-        "500 checkpoints": {"checkpoints": 500},
-        "length 2048": {"length": 2048, "batch": 4, "steps": 400, "checkpoints": 2},
-    }
-    columns = {}
-    with TemporaryDirectory() as scratch:
-        for name, overrides in runs.items():
-            run = interp.train("bigram", Path(scratch, name), overrides=overrides, progress=False)
-            columns[name] = _timed_report(run.path, str(run.path))
-    table = pd.DataFrame(columns)
-    table.insert(2, "500 / 50", table.iloc[:, 1] / table.iloc[:, 0])
-    return table

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from itertools import count
 from pathlib import Path
 from statistics import median
-from time import perf_counter, sleep
+from time import perf_counter, process_time, sleep
 from typing import Any, cast
 
 import numpy as np
@@ -19,9 +19,10 @@ from interp.training.recipes import read_recipe
 from interp.training.trainer import Trainer, training_tokens
 from probes.core.batch import Tokens
 
-TARGETS = {"short": 4.0, "long": 20.0, "deep": 2.5}
-TARGET_OVER_PLAIN = 1.3
-_ROUNDS, _SECONDS = 5, 0.6
+TARGETS = {"short": 2.5, "long": 2.5, "deep": 2.0, "high-order": 2.5}
+"""How many times the matmul-rate limit a step may take."""
+
+_ROUNDS, _SECONDS, _SQUARE = 5, 0.4, 1024
 
 Step = Callable[[], object]
 
@@ -84,12 +85,10 @@ def milliseconds(contenders: Mapping[str, Step]) -> dict[str, float]:
     return {name: median(times) for name, times in rounds.items()}
 
 
-def matmul_rate() -> float:
-    """Operations a millisecond in a large product, by the faster of two libraries."""
-    square = np.ones((1024, 1024), np.float32)
+def _large_products() -> dict[str, Step]:
+    square = np.ones((_SQUARE, _SQUARE), np.float32)
     same = torch.from_numpy(square)
-    times = milliseconds({"numpy": lambda: square @ square, "torch": lambda: same @ same})
-    return 2 * 1024**3 / min(times.values())
+    return {"numpy": lambda: square @ square, "torch": lambda: same @ same}
 
 
 def operations(plan: Plan) -> float:
@@ -102,8 +101,18 @@ def operations(plan: Plan) -> float:
     return 6 * plan.stages[0].training.batch * length * shape.width * per_token
 
 
+def busy_cores(step: Step) -> float:
+    """Processor time over elapsed time. The compiled backend's threads sleep while they wait."""
+    step()
+    sleep(0.2)
+    start, used = perf_counter(), process_time()
+    while perf_counter() - start < 2 * _SECONDS:
+        step()
+    return (process_time() - used) / (perf_counter() - start)
+
+
 def speed_table() -> pd.DataFrame:
-    rate, columns = matmul_rate(), {}
+    columns = {}
     for name, target in TARGETS.items():
         plan = workload(name)
         blueprint = blueprint_of(plan)
@@ -112,15 +121,17 @@ def speed_table() -> pd.DataFrame:
             "plain torch, eager": _torch_step(plan, baselines.Plain(blueprint)),
             "plain torch, compiled": _torch_step(plan, baselines.Plain(blueprint), True),
             "tuned path": tuned_step(plan),
-            "its sampling alone": sampler(plan),
         }
-        times = milliseconds(contenders) | {"matmul-rate limit": operations(plan) / rate}
-        stock, eager, compiled, tuned, _, limit = times.values()
+        times = milliseconds(contenders | _large_products())
+        rate = 2 * _SQUARE**3 / min(times.pop("numpy"), times.pop("torch"))
+        times["matmul-rate limit"] = operations(plan) / rate
+        stock, eager, compiled, tuned, limit = times.values()
         columns[name] = {f"{contender}, ms": time for contender, time in times.items()} | {
-            "stock / tuned": stock / tuned,
+            "tuned / limit": tuned / limit,
             "  its target": target,
-            "  stock / limit": stock / limit,
+            "stock / tuned": stock / tuned,
             "best plain / tuned": min(eager, compiled) / tuned,
-            "  its target ": TARGET_OVER_PLAIN,
+            "cores busy": busy_cores(contenders["tuned path"]),
+            "cores busy at batch 1": busy_cores(tuned_step(workload(name, {"batch": 1}))),
         }
     return pd.DataFrame(columns)

@@ -205,6 +205,17 @@ def _circuit(circuit: CircuitResult) -> dict[str, Any]:
         "faithful": circuit.faithful,
         "empty": _estimate(circuit.empty),
         "closest": circuit.strategy.closest,
+        "minimal": circuit.minimal,
+        "increase": {name: _estimate(each) for name, each in circuit.increase.items()},
+        "ranking": list(circuit.ranking),
+        "sizes": [
+            {
+                "size": each.size,
+                "faithfulness": _estimate(each.faithfulness),
+                "random": _estimate(each.random),
+            }
+            for each in circuit.sizes
+        ],
     }
 
 

@@ -22,6 +22,7 @@ from interp.views import (
 )
 from interp.views.caps import HEAD_PANELS
 from interp.views.circuit_diagram import circuit_diagram
+from interp.views.faithfulness_plot import faithfulness_plot
 from interp.views.phase_plot import phase_plot
 from interp.views.style import WIDTH, styled
 from probes import InputError, Result
@@ -47,6 +48,10 @@ def _beliefs_plot(result: BeliefsResult, width: int) -> Any:
     return belief_plots.simplex_plot(result, width) & belief_plots.readouts_plot(result, width)
 
 
+def _circuit_plot(result: CircuitResult, width: int) -> Any:
+    return circuit_diagram(result, width // 2) | faithfulness_plot(result, width // 2)
+
+
 def _are_beliefs(results: Any) -> TypeGuard[Mapping[Any, BeliefsResult]]:
     return isinstance(results, Mapping) and {*map(type, results.values())} == {BeliefsResult}
 
@@ -58,7 +63,7 @@ _FIGURES: dict[type, Callable[[Any, int], Any]] = {
     ClosedForm: strategy_plots.weights_plot,
     RelianceResult: reliance_plots.reliance_plot,
     InductionResult: _heads_plot,
-    CircuitResult: circuit_diagram,
+    CircuitResult: _circuit_plot,
     BeliefsResult: _beliefs_plot,
     BlendResult: blend_plots.blend_plot,
     TokenTables: table_plots.tables_plot,

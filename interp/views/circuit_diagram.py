@@ -1,6 +1,6 @@
 """A circuit as a diagram: tokens at the bottom, logits at the top."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from math import atan2, degrees
 from typing import Any
@@ -9,7 +9,7 @@ import altair as alt
 import pandas as pd
 
 from interp.views.style import INK, PATHS
-from probes.mechanism import CircuitResult
+from probes.mechanism import CircuitResult, Edge
 from probes.models import Part
 
 _ROW, _BOX, _STREAM, _MARGIN = 92, 36, 40, 16
@@ -21,7 +21,11 @@ Point = tuple[float, float]
 
 def circuit_diagram(result: CircuitResult, width: int, roles: Mapping[str, str] = {}) -> Any:
     """`roles` has a few words for each head, by its name, such as "head 1.0"."""
+    edges = [edge for edge in result.edges if str(edge) in result.without]
+    ends = {end for edge in edges for end in (edge.sender, edge.receiver)}
     nodes = [Part("head", *head) for head in result.heads] + [Part("mlp", i) for i in result.mlps]
+    # Of a large circuit, only the members that were tested alone.
+    nodes = [node for node in nodes if node in ends or str(node) in result.without]
     nodes.sort(key=lambda node: (node.layer, node.kind, node.head))
     rows = [list(row) for _, row in groupby(nodes, key=lambda node: (node.layer, node.kind))]
     width = max(min(width + 50, 420), 2 * _STREAM + _NARROWEST_BOX * max(map(len, rows), default=1))
@@ -37,7 +41,7 @@ def circuit_diagram(result: CircuitResult, width: int, roles: Mapping[str, str] 
             boxes.append((x, y, x - half, x + half, node.kind == "head", label, -3 * bool(role)))
     columns = ["x", "y", "left", "right", "is_head", "label", "lift"]
     frame = pd.DataFrame(boxes, columns=columns).eval(f"top = y - {_BOX / 2}\nfoot = top + {_BOX}")
-    layers = [*_stream(frame, height), *_arrows(result, places), *_boxes(frame)]
+    layers = [*_stream(frame, height), *_arrows(edges, places), *_boxes(frame)]
     return alt.layer(*layers).properties(width=width, height=height)
 
 
@@ -62,10 +66,10 @@ def _stream(boxes: pd.DataFrame, height: float) -> list[Any]:
     ]
 
 
-def _arrows(result: CircuitResult, places: Mapping[Part, Point]) -> list[Any]:
+def _arrows(edges: Sequence[Edge], places: Mapping[Part, Point]) -> list[Any]:
     """One arrow for each pair of members, named by the inputs that it feeds."""
     pairs: dict[tuple[Part, Part], list[str]] = {}
-    for edge in sorted(result.edges, key=lambda edge: list(CHANNELS).index(edge.channel)):
+    for edge in sorted(edges, key=lambda edge: list(CHANNELS).index(edge.channel)):
         pairs.setdefault((edge.sender, edge.receiver), []).append(edge.channel)
     points, tips, labels = [], [], []
     for index, ((sender, receiver), channels) in enumerate(pairs.items()):

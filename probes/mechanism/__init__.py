@@ -14,6 +14,7 @@ from probes.mechanism.carrier_heads import CarriersResult, carriers
 from probes.mechanism.circuits import CircuitResult, circuit
 from probes.mechanism.compositions import composition
 from probes.mechanism.decoders import decoding
+from probes.mechanism.edges import Edge
 from probes.mechanism.formations import Formation, HeadTrace, find_formation
 from probes.mechanism.heads import HeadResult, InductionResult, induction
 from probes.mechanism.interventions import Ablator, ablated
@@ -47,6 +48,7 @@ __all__ = [
     "CarriersResult",
     "CircuitResult",
     "CountingResult",
+    "Edge",
     "Formation",
     "HeadCounting",
     "HeadPattern",

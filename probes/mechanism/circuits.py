@@ -53,6 +53,7 @@ class CircuitResult(Result):
         empty: The same with every head and MLP cut.
         without: The same for the circuit less one member: each, if it is `minimal`, and otherwise
             its strongest heads and its strongest edges from a head to keys.
+        increase: For those members, how much that exceeds the circuit's on the same sequences.
         strategy: The circuit's own.
         minimal: Whether every member was tried alone, and none could go.
         ranking: All the model's heads and MLPs: the circuit's first, and strongest first.
@@ -67,6 +68,7 @@ class CircuitResult(Result):
     tolerance: float
     empty: Estimate
     without: Mapping[str, Estimate]
+    increase: Mapping[str, Estimate]
     strategy: StrategyResult
     minimal: bool
     ranking: tuple[str, ...] = field(repr=False)
@@ -78,8 +80,16 @@ class CircuitResult(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each member of `without`."""
-        rows = [{"member": name, **columns(kl, "kl_without")} for name, kl in self.without.items()]
-        return pd.DataFrame(rows, columns=["member", *columns(None, "kl_without")])
+        rows = [
+            {
+                "member": name,
+                **columns(kl, "kl_without"),
+                **columns(self.increase[name], "increase"),
+            }
+            for name, kl in self.without.items()
+        ]
+        names = ["member", *columns(None, "kl_without"), *columns(None, "increase")]
+        return pd.DataFrame(rows, columns=names)
 
     def sizes_frame(self) -> pd.DataFrame:
         """Faithfulness by the circuit's size, as a table.
@@ -146,16 +156,18 @@ def circuit(
     found = search.smallest()
     kept, held_out, few = found.kept, Trial(model, unseen, ablator), trial_on(unseen)
     log_probs, empty = held_out.log_probs(kept), held_out.divergence(Subgraph((), ()))
-    tested = counted("members", found.tested)
+    left, tested = mean_divergence(held_out.intact, log_probs), counted("members", found.tested)
+    without = {str(each): few.divergence(kept.without([each])) for each in tested}
     return CircuitResult(
         heads=tuple(_place(node) for node in kept.nodes if node.kind == "head"),
         mlps=tuple(node.layer for node in kept.nodes if node.kind == "mlp"),
         edges=kept.edges,
         backups=_backups(search, kept, nodes) if found.minimal else {},
-        faithfulness=mean(mean_divergence(held_out.intact, log_probs)),
+        faithfulness=mean(left),
         tolerance=float(allowance(empty, tolerance).mean()),
         empty=mean(empty),
-        without={str(each): mean(few.divergence(kept.without([each]))) for each in tested},
+        without={name: mean(kl) for name, kl in without.items()},
+        increase={name: mean(kl - left[: len(kl)]) for name, kl in without.items()},
         strategy=score_strategies(unseen, log_probs),
         minimal=found.minimal,
         ranking=tuple(map(str, found.ranking)),

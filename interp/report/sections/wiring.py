@@ -8,6 +8,7 @@ from interp.report.layout import Item, Section, Table, chart
 from interp.report.sentences.heads import short_role
 from interp.views import table_plots
 from interp.views.circuit_diagram import circuit_diagram
+from interp.views.faithfulness_plot import faithfulness_plot
 from probes.mechanism import TokenTables
 
 
@@ -20,8 +21,15 @@ def circuit(analysis: Analysis) -> Section:
         f"the model and closest to {found.strategy.closest}. The null, with no head or MLP at all, "
         f"is {nats(found.empty)} nats from it."
     )
-    if not found.without:
+    if not (found.heads or found.mlps):
         return Section("circuit", "Circuit", [f"The circuit is empty. {summary}"])
+    shown = ""
+    if not found.minimal:
+        summary += (
+            f" It has {len(found.heads)} heads, {len(found.mlps)} MLPs and {len(found.edges):,} "
+            "edges. That is too many to try one at a time, so some of them may not be needed."
+        )
+        shown = " Only the strongest heads, and edges from a head to keys, are shown."
     roles = {
         f"head {head.name}": short_role(head, analysis.carries(head))
         for head in analysis.insides.induction or ()
@@ -31,14 +39,24 @@ def circuit(analysis: Analysis) -> Section:
         partial(circuit_diagram, found, roles=roles),
         found.to_frame(),
         "Read upwards: every box reads the tokens and writes to the logits through the residual "
-        "stream, and an arrow is an input to a head (Q, K or V) that must also be kept.",
+        "stream, and an arrow is an input to a head (Q, K or V) that must also be kept." + shown,
+    )
+    sizes = chart(
+        "Faithfulness by size",
+        partial(faithfulness_plot, found),
+        found.sizes_frame(),
+        "The circuit's heads and MLPs are added first, with all their edges; the null adds as many "
+        "at random. The dashed line is the tolerance.",
     )
     members = Table(
-        ["member", "KL without it, nats"],
-        [[name.replace("->", "→"), nats(kl)] for name, kl in found.without.items()],
-        f"KL(model ‖ circuit), against a tolerance of {found.tolerance:.3f} nats.",
+        ["member", "KL without it, nats", "increase, nats"],
+        [
+            [name.replace("->", "→"), nats(kl), nats(found.increase[name])]
+            for name, kl in found.without.items()
+        ],
+        f"KL(model ‖ circuit), against a tolerance of {found.tolerance:.3f} nats.{shown}",
     )
-    return Section("circuit", "Circuit", [summary, diagram, members])
+    return Section("circuit", "Circuit", [summary, diagram, sizes, members])
 
 
 def tables(analysis: Analysis) -> Section:

@@ -247,6 +247,13 @@ def _wiring(circuit: CircuitResult | None) -> list[str]:
         series(members) if len(members) <= 2 * DESCRIBED_HEADS else f"{len(members)} heads and MLPs"
     )
     edges = [edge for edge in circuit.edges if edge.sender.kind == "head"]
+    if not circuit.minimal:
+        # An edge is named only if cutting it alone clearly does harm.
+        harm = {
+            edge: circuit.increase[str(edge)] for edge in edges if str(edge) in circuit.increase
+        }
+        clear = [edge for edge, increase in harm.items() if increase.low > 0]
+        edges = sorted(clear, key=lambda edge: -harm[edge].value)[:DESCRIBED_HEADS]
     fed: dict[tuple[Part, Part], list[str]] = {}
     for edge in edges:
         fed.setdefault((edge.sender, edge.receiver), []).append(CHANNELS[edge.channel])
@@ -255,6 +262,8 @@ def _wiring(circuit: CircuitResult | None) -> list[str]:
         for (sender, receiver), channels in (fed if len(fed) <= DESCRIBED_HEADS else {}).items()
     ]
     said.append(f"The circuit, {named}, is {distance}.")
+    if not circuit.minimal:
+        said.append("It is too large to prune one member at a time, so a part of it may do.")
     for head, others in list(circuit.backups.items())[:1]:
         names = series([Part("head", *other) for other in others], "or")
         said.append(f"{names.capitalize()} could replace {Part('head', *head)}.")
