@@ -60,9 +60,11 @@ def run(app: typer.Typer, name: str) -> None:
     # Imports make millions of objects that live to the end. Scanning them again and again, and
     # once more on exit, costs seconds.
     gc.set_threshold(50_000)
-    # A large model does use several threads. If they spun while waiting, a busy machine would
-    # crawl. This is read when torch is imported.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # A large model does use several threads. By default they spin for milliseconds at each wait,
+    # and a busy machine crawls; with no spin at all, an idle one loses a third. torch reads this
+    # when it is imported.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         app(prog_name=name)
     finally:

@@ -26,8 +26,8 @@ from probes.models import Model, Part, inspectable_for
 
 _SEARCH_TOKENS, _CURVE_TOKENS, _FEWEST_SEQUENCES = 2**13, 2**11, 8
 # In weights times tokens: what one pass may cost, and what one pass for each candidate may.
-_PASS_WORK, _CANDIDATES_WORK = 2**33, 2**39
-_FEWEST_CANDIDATES, _MOST_CANDIDATES = 8, 400
+_PASS_WORK, _CANDIDATES_WORK = 2**33, 2**38
+_FEWEST_CANDIDATES, _MOST_CANDIDATES = 6, 400
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def circuit(
         batch: Half is searched on, and half measures the result.
         tolerance: KL(model || circuit) may be this fraction of the empty circuit's, the null.
         candidates: The most nodes, or edges, to try one at a time, and the most sizes to measure.
-            By default from 400 for a small model to 8 for one like GPT-2.
+            By default from 400 for a small model to 6 for one like GPT-2.
         seed: Seeds the screening and the random circuits.
 
     Returns:
@@ -141,12 +141,13 @@ def circuit(
     if candidates is not None and candidates < 1:
         raise InputError(f"candidates must be at least 1, not {candidates}.")
     model = inspectable_for(model, batch)
-    nodes, (seen, unseen) = nodes_of(model), batch.halves()
-    ablator, weights = Ablator(model, batch, nodes), max(model.layer_weight_count, 1)
+    nodes, weights = nodes_of(model), max(model.layer_weight_count, 1)
+    seen, unseen = batch.halves()
+    ablator, intact = Ablator(model, batch, nodes), model.log_probs(batch.tokens).exp()
 
     def trial_on(half: Batch, tokens: int = _PASS_WORK) -> Trial:
         count = max(_FEWEST_SEQUENCES, min(tokens, _PASS_WORK // weights) // batch.length)
-        return Trial(model, half[:count] if count < len(half) else half, ablator)
+        return Trial(model, half[:count], intact[int(half is unseen) :: 2][:count], ablator)
 
     searched = trial_on(seen, _SEARCH_TOKENS)
     if candidates is None:
@@ -154,7 +155,7 @@ def circuit(
         candidates = min(max(affordable, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
     search = Search(searched, tolerance, candidates, seed)
     found = search.smallest()
-    kept, held_out, few = found.kept, Trial(model, unseen, ablator), trial_on(unseen)
+    kept, held_out, few = found.kept, Trial(model, unseen, intact[1::2], ablator), trial_on(unseen)
     log_probs, empty = held_out.log_probs(kept), held_out.divergence(Subgraph((), ()))
     left, tested = mean_divergence(held_out.intact, log_probs), counted("members", found.tested)
     without = {str(each): few.divergence(kept.without([each])) for each in tested}
@@ -208,11 +209,10 @@ def _by_size(
         sizes = {own, *(round(count * (index / most) ** 2) for index in range(most + 1))}
     noise = torch.rand(len(trial.batch), count, generator=torch.Generator().manual_seed(seed))
     turns = noise.argsort(1)
-    return tuple(
-        CircuitSize(
-            size,
-            mean(trial.divergence_under(trial.gates_for(ranking[:size]))),
-            mean(trial.divergence_under((turns >= size).float())),
-        )
-        for size in counted("sizes", sorted(sizes))
-    )
+    found = []
+    for size in counted("sizes", sorted(sizes)):
+        best = mean(trial.divergence_under(trial.gates_for(ranking[:size])))
+        has_choice = 0 < size < count
+        random = mean(trial.divergence_under((turns >= size).float())) if has_choice else best
+        found.append(CircuitSize(size, best, random))
+    return tuple(found)

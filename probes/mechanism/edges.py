@@ -123,6 +123,8 @@ class _Traffic:
         self._is_linear = is_linear
         self._real: dict[Site, Tensor] = {}
         self._gaps: dict[Part, Float[Tensor, "sequence position ..."]] = {}
+        self._fresh: set[Part] = set()
+        self._buffer = torch.empty(0)
 
     def note_sender(self, sender: Part, activation: Tensor) -> None:
         self._real[site_of(sender)] = activation
@@ -130,12 +132,24 @@ class _Traffic:
         if sender.head is not None and self._is_linear:
             gap = self._model.head_output(sender.layer, sender.head, gap)
         self._gaps[sender] = gap
+        self._fresh.add(sender)
 
     def note_input(self, layer: int, residual: Residual) -> None:
         self._residual = residual
-        if self._is_linear:
-            earlier = (sender for sender in self._senders if sender.layer < layer)
-            self._stacked = torch.stack([self._gaps[sender] for sender in earlier])
+        if not self._is_linear:
+            return
+        gaps = [self._gaps[sender] for sender in self._senders if sender.layer < layer]
+        if torch.is_grad_enabled():
+            self._stacked = torch.stack(gaps)
+            return
+        # Stacking them all again at each layer would take a fifth of a large model's pass.
+        if self._buffer.shape[1:] != residual.shape:
+            self._buffer = residual.new_empty(len(self._senders), *residual.shape)
+        for index, sender in enumerate(self._senders[: len(gaps)]):
+            if sender in self._fresh:
+                self._fresh.remove(sender)
+                self._buffer[index] = gaps[index]
+        self._stacked = self._buffer[: len(gaps)]
 
     def redirect(
         self,

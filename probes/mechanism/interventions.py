@@ -70,11 +70,14 @@ class Ablator:
         known: dict[Site, Tensor] = self._model.cached("means", dict, self._tokens)
         if missing := [site for site in sites if site not in known]:
             totals: dict[Site, Tensor] = {}
+            intact = []
             for chunk in self._model.chunks(self._tokens, missing):
+                intact.append(chunk.log_probs)
                 for site, activation in chunk.activations.items():
                     share = activation.cpu().sum(0, keepdim=True, dtype=torch.float64)
                     totals[site] = totals.get(site, 0) + share / len(self._tokens)
             known |= {site: totals[site].to(chunk.activations[site]) for site in missing}
+            self._model.remember(self._tokens, torch.cat(intact))
         self._stand_ins = known
 
     def _collect_donors(self, sites: list[Site]) -> None:

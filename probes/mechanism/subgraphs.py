@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probes.core import Batch, LogProbs, mean_divergence
+from probes.core import Batch, Law, LogProbs, mean_divergence
 from probes.mechanism.edges import Edge, edge_hooks, edges_among, nodes_of
 from probes.mechanism.interventions import Ablator
 from probes.models import Hook, Inspectable, Part, check_edits_arrive, site_of
@@ -58,10 +58,10 @@ class Subgraph:
 class Trial:
     """Runs subgraphs on one batch, with all the rest replaced by its mean."""
 
-    def __init__(self, model: Inspectable, batch: Batch, ablator: Ablator) -> None:
+    def __init__(self, model: Inspectable, batch: Batch, intact: Law, ablator: Ablator) -> None:
         self.model, self.batch, self.ablator = model, batch, ablator
         self.nodes = nodes_of(model)
-        self.intact = model.log_probs(batch.tokens).exp()
+        self.intact = intact
         self._known: dict[Subgraph, Float[np.ndarray, " sequence"]] = {}
 
     def gates_for(self, kept: Iterable[Part]) -> Gates:

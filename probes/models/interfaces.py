@@ -114,6 +114,10 @@ class Predictor(ABC):
     def inspectable(self, length: int) -> "Inspectable":
         """The same model with its insides, at this length. Else `OutOfScope` says why not."""
 
+    def remember(self, tokens: Tokens, log_probs: LogProbs) -> None:
+        """Keep what an intact pass gave on the way to something else, to save `log_probs` one."""
+        self.cached("log_probs", lambda: log_probs, tokens)
+
     def cached(self, key: Hashable, compute: Callable[[], T], tokens: Tokens | None = None) -> T:
         """`compute()`, run once for this key. A result for `tokens` is dropped when they are."""
         known = self._known if tokens is None else self._known_of_tokens.setdefault(tokens, {})

@@ -80,7 +80,15 @@ def test_transformers_in_memory_get_what_their_run_gets(tiny_run):
     models = dict(tiny_run.checkpoints())
     expected = interp.report.build(tiny_run, sequences=8).findings
     found = interp.report.build(models, tiny_run.source, length=12, sequences=8).findings
-    assert found == expected
+    # A stored run gets the compiled attention, which rounds differently.
+    assert leaves(found) == pytest.approx(leaves(expected), abs=1e-6)
+
+
+def leaves(value, path=""):
+    if not isinstance(value, dict | list) or not value:
+        return {path: str(value) if isinstance(value, dict | list) else value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {k: v for key, each in items for k, v in leaves(each, f"{path}/{key}").items()}
 
 
 def test_inference_mode_changes_no_finding(tiny_run):

@@ -1,7 +1,6 @@
 """Reports, figures and sweeps on hidden chains and pools."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,14 +8,12 @@ import pytest
 
 import interp
 import probes
-from interp.analysis.latents import Latents
-from interp.report.sentences.timing import _remembers
+from interp.analysis.latents import remembers
 from interp.sweeps.grid import read_jobs
 from interp.sweeps.measuring import perform
 from interp.views.belief_plots import points_frame
 from interp.views.blend_plots import leading_algorithms
 from interp.views.charts import as_image
-from probes.behaviour import Phase
 from tests.known import TINY
 
 
@@ -58,9 +55,21 @@ def test_timid_retrieval_is_not_passed_off_as_its_null(share, is_said):
         return (share * retrieve(tokens) + 0.3 * smooth(tokens) + (0.7 - share) / 4).log()
 
     batch = pool.sample(32, 16, 1)
-    phase = Phase(probes.strategy(model, batch).closest, 0, 0)
-    analysis = SimpleNamespace(latents=Latents(blends={0: probes.blend(model, batch)}))
-    assert _remembers(analysis, phase) == is_said
+    assert remembers(model, probes.blend(model, batch), pool, batch) == is_said
+
+
+def test_beating_the_null_is_not_memory_if_an_unseen_pool_does_as_well():
+    pool, unseen = (interp.source("pool:states=4,size=16", seed=seed) for seed in (0, 3))
+    own, other = (each.strategies["unigram retrieval"] for each in (pool, unseen))
+
+    def model(tokens):
+        return (0.45 * own(tokens) + 0.55 * other(tokens)).log()
+
+    batch = pool.sample(256, 16, 1)
+    blend = probes.blend(model, batch)
+    weights = blend.source.weights
+    assert weights["unigram retrieval"].low > weights["frequency inference"].high
+    assert not remembers(model, blend, pool, batch)
 
 
 def test_on_another_pool_the_blend_is_of_the_one_it_was_trained_on(tmp_path):

@@ -55,7 +55,7 @@ def test_the_page_opens_with_sentences_and_needs_no_network(default_report):
 def test_every_figure_has_a_caption_and_both_downloads(default_report):
     page = default_report[0].read_text(encoding="utf-8")
     figures = [each for each in page.split("<figure")[1:] if not each.startswith(' class="table')]
-    assert len(figures) == 17
+    assert len(figures) == 18
     for figure in figures:
         assert re.search(r"<figcaption>\s*\w", figure)
         svg, csv = map(b64decode, re.findall(r'href="data:[^,]*,([^"]*)"', figure))
@@ -95,10 +95,10 @@ def test_a_large_model_gets_its_candidates_ablated_and_says_so(monkeypatch):
     model, batch = built("redundant", count=32)
     report = interp.report.build(model, batch)
     assert "The model is large" in report.findings["assumptions"][0]
-    assert report.findings["circuit"] is None
+    assert (report.findings["carriers"], len(report.findings["circuit"]["heads"])) == (None, 2)
     assert report.findings["matching_heads"]["ablation"]["closest"] != "bigram"
     assert "2 heads match the context. Without them all" in report.summary
-    assert "too large for a report to search" in report.html
+    assert "too large for a report to patch" in report.html
 
 
 def test_a_model_far_from_every_strategy_is_said_to_be():

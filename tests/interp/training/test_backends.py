@@ -3,17 +3,24 @@
 import os
 import subprocess
 import sys
+from fractions import Fraction
+from functools import partialmethod
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numba.core.errors import LoweringError
 
 import interp
 from interp.models.architecture import Architecture
+from interp.training import use_compiled_attention
+from interp.training.backends import choice
 from interp.training.backends.choice import Backend, choose_backend
+from interp.training.backends.cpu import backend, inference, tape
 from interp.training.backends.weights import FlatWeights
 from probes import InputError
+from probes.core import compiled
 from tests.interp.models.options import COMBINED, EACH
 from tests.known import TINY, contents
 
@@ -99,12 +106,60 @@ def test_float32_is_as_near_the_exact_answer_as_the_hooked_model_is(
     assert error("cpu") <= 10 * error("autograd") + 1e-5 * size
 
 
-def test_the_run_does_not_depend_on_the_number_of_threads(tmp_path):
+@pytest.mark.parametrize("options", [EACH[3], *EACH[16:18], *EACH[20:23]], ids=str)
+@pytest.mark.parametrize(("kept", "batch"), [(0, None), (0, 1), (2**21, 1)])
+def test_scores_computed_again_and_sequences_divided(options, kept, batch, monkeypatch):
+    monkeypatch.setattr(tape, "_KEPT_SCORES", kept)
+    monkeypatch.setattr(backend, "_SHORTEST_DIVIDED", 2)
+    monkeypatch.setattr(Backend, "open", partialmethod(Backend.open, batch=batch))
+    for length in (20, 83):
+        assert_paths_agree(*randomised(options, length=length, seed=2), 1e-4)
+
+
+@pytest.mark.parametrize("options", EACH, ids=str)
+def test_passes_without_gradients_give_what_transformer_lens_gives(options):
+    model, tokens = randomised(options, states=3, length=70, seed=2)
+    expected, cache = model.run_with_cache(tokens[:, :-1])
+    for is_compiled in (False, True):
+        if is_compiled:
+            use_compiled_attention(model)
+        with torch.no_grad():
+            assert (model(tokens[:, :-1]) - expected).abs().max() < 1e-4 * expected.abs().max()
+            for kind in ("pattern", "scores", "scale", "_z", "resid_mid", "rot_k"):
+                names = [name for name in cache if name.endswith(kind)]
+                _, found = model.run_with_cache(tokens[:, :-1], names_filter=names)
+                for name in names:
+                    size = float(cache[name].nan_to_num(neginf=0).norm())
+                    torch.testing.assert_close(found[name], cache[name], atol=1e-5 * size, rtol=0)
+
+
+def test_if_numba_cannot_compile_training_and_reports_say_so_and_go_on(
+    tiny_run, tmp_path, monkeypatch, caplog
+):
+    def fail(*_):
+        raise LoweringError("no such instruction")
+
+    monkeypatch.setattr(backend, "replay", fail)
+    monkeypatch.setattr(inference, "_attend_each", fail)
+    monkeypatch.setattr(choice, "_compiled_attention", choice._compiled_attention.__wrapped__)
+    run = interp.train(TINY, tmp_path / "slow", progress=False)
+    assert run.metrics["loss"].tolist() == pytest.approx(tiny_run.metrics["loss"].tolist(), 1e-4)
+    assert interp.timeline(run).steps == tuple(run.steps)
+    assert "no such instruction): training the hooked model" in caplog.text
+    assert "probing with torch's attention" in caplog.text
+
+
+def test_a_loop_that_numba_cannot_compile_runs_in_python(caplog):
+    assert compiled(lambda text: Fraction(text))("1/3") == Fraction(1, 3)
+    assert "running <lambda> in Python" in caplog.text
+
+
+@pytest.mark.parametrize("overrides", [{"batch": 70, "length": 100}, {"batch": 1, "length": 600}])
+def test_the_run_does_not_depend_on_the_number_of_threads(overrides, tmp_path):
     threads = torch.get_num_threads()
     try:
         for count in (1, 3):
             torch.set_num_threads(count)
-            overrides = {"batch": 70, "length": 100}
             interp.train(TINY, tmp_path / str(count), overrides=overrides, progress=False)
     finally:
         torch.set_num_threads(threads)

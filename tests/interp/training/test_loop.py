@@ -9,7 +9,9 @@ import pytest
 import torch
 
 import interp
+from interp.files import write_atomically
 from interp.runs.folder import read_manifest, writing
+from interp.training import journal
 from probes import InputError
 from tests.known import TINY, contents
 
@@ -49,6 +51,26 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(writes, tiny_run, tmp_path
         assert list(interp.load(folder).checkpoints())
     train(folder)
     assert contents(folder) == contents(tiny_run.path)
+
+
+def test_many_checkpoints_rewrite_few_rows_and_still_resume(tmp_path, monkeypatch):
+    def stop(record):
+        if record["step"] == 37:
+            raise KeyboardInterrupt
+
+    def count_rows(path, content):
+        rows.append(content.count(b"\n") - 1)
+        write_atomically(path, content)
+
+    rows, options = [], {"steps": 59, "overrides": {"checkpoints": 60}}
+    expected = train(tmp_path / "often", **options)
+    monkeypatch.setattr(journal, "_ROWS_A_CHECKPOINT", 4)
+    monkeypatch.setattr(journal, "write_atomically", count_rows)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "seldom", callback=stop, **options)
+    train(tmp_path / "seldom", **options)
+    assert contents(tmp_path / "seldom") == contents(expected.path)
+    assert sum(rows) <= (4 + 1) * 60
 
 
 def test_a_killed_run_opens_and_resumes_to_the_same_weights(tmp_path):

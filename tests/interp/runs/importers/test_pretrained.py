@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -8,6 +9,7 @@ from transformer_lens.model_bridge import TransformerBridge
 import interp
 import probes
 from probes import InputError
+from probes.mechanism import circuits
 from tests.known import needs_model, save_language_model
 
 SOURCE = "dirichlet:states=3"
@@ -95,8 +97,11 @@ def test_a_revision_is_fetched_and_its_commit_recorded(tmp_path, monkeypatch):
 
 
 @pytest.mark.hub
-def test_distilgpt2_has_induction_heads_and_the_report_says_what_it_left_out():
+def test_distilgpt2_has_induction_heads_and_the_report_says_what_it_left_out(monkeypatch):
     needs_model("distilgpt2")
+    monkeypatch.setattr(circuits, "_FEWEST_SEQUENCES", 2)
+    monkeypatch.setattr(circuits, "_PASS_WORK", 1)
+    monkeypatch.setattr(probes, "circuit", partial(probes.circuit, candidates=2))
     report = interp.report.build("hf:distilgpt2", "dirichlet:states=4", length=40, sequences=8)
     found = report.findings
     assert (len(found["heads"]), len(found["commit"])) == (72, 40)
@@ -106,3 +111,6 @@ def test_distilgpt2_has_induction_heads_and_the_report_says_what_it_left_out():
     assert max(head["order"] for head in found["heads"]) >= 1
     assert found["strategy"]["kl"]["bigram"]["value"] < found["strategy"]["kl"]["uniform"]["value"]
     assert "Every head" in report.html
+    assert not found["circuit"]["minimal"]
+    assert len(found["circuit"]["increase"]) == 4
+    assert "Only the strongest heads" in report.html
