@@ -78,13 +78,16 @@ def rendered(spec: dict[str, Any]) -> Future[str]:
 def _serve() -> None:
     import vl_convert
 
+    # Whatever the library prints must not be taken for an answer.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
     vl_convert.vegalite_to_svg(_FIRST, allowed_base_urls=[])
     for line in sys.stdin.buffer:
         try:
             answer = vl_convert.vegalite_to_svg(json.loads(line), allowed_base_urls=[]), ""
         except ValueError as error:
             answer = "", str(error)
-        print(json.dumps(answer), flush=True)
+        print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from probes.models import Part
 
 _ROW, _BOX, _STREAM, _MARGIN = 92, 36, 40, 16
 _WIDEST_BOX, _NARROWEST_BOX = 150, 66
+_LANE = 7
 CHANNELS = {"q": "queries", "k": "keys", "v": "values"}
 
 Point = tuple[float, float]
@@ -41,7 +42,7 @@ def circuit_diagram(result: CircuitResult, width: int, roles: Mapping[str, str] 
             boxes.append((x, y, x - half, x + half, node.kind == "head", label, -3 * bool(role)))
     columns = ["x", "y", "left", "right", "is_head", "label", "lift"]
     frame = pd.DataFrame(boxes, columns=columns).eval(f"top = y - {_BOX / 2}\nfoot = top + {_BOX}")
-    layers = [*_stream(frame, height), *_arrows(edges, places), *_boxes(frame)]
+    layers = [*_stream(frame, height), *_arrows(edges, places, width), *_boxes(frame)]
     return alt.layer(*layers).properties(width=width, height=height)
 
 
@@ -66,28 +67,35 @@ def _stream(boxes: pd.DataFrame, height: float) -> list[Any]:
     ]
 
 
-def _arrows(edges: Sequence[Edge], places: Mapping[Part, Point]) -> list[Any]:
+def _arrows(edges: Sequence[Edge], places: Mapping[Part, Point], right: float) -> list[Any]:
     """One arrow for each pair of members, named by the inputs that it feeds."""
     pairs: dict[tuple[Part, Part], list[str]] = {}
     for edge in sorted(edges, key=lambda edge: list(CHANNELS).index(edge.channel)):
         pairs.setdefault((edge.sender, edge.receiver), []).append(edge.channel)
-    points, tips, labels = [], [], []
+    points, tips, labels, lanes = [], [], [], 0
     for index, ((sender, receiver), channels) in enumerate(pairs.items()):
         (x0, y0), (x1, y1) = places[sender], places[receiver]
-        y0, y1, skipped = y0 - _BOX / 2, y1 + _BOX / 2 + 5, round((y0 - y1) / _ROW) - 1
-        # An arrow that passes over a row goes round its boxes.
-        x, y = (x0 + x1) / 2 + (_WIDEST_BOX / 2 + 12 * skipped) * bool(skipped), (y0 + y1) / 2
-        x0, x1 = x0 + 45 * bool(skipped), x1 + (45 if skipped else (x0 - x1) / 8)
-        points += [
-            (index, place, *point) for place, point in enumerate([(x0, y0), (x, y), (x1, y1)])
-        ]
+        y0, y1 = y0 - _BOX / 2, y1 + _BOX / 2 + 5
+        if y0 - y1 < _ROW:
+            route = [(x0, y0), (x1 + (x0 - x1) / 8, y1)]
+            label = (x0 + route[1][0]) / 2, (y0 + y1) / 2
+        else:
+            # It passes over a row, so it takes a lane of its own, to the right of all the boxes.
+            lanes += 1
+            lane, shift = right + _LANE * lanes, 3 * (lanes % 6)
+            over, under = y0 - 7 - shift, y1 + 8 + shift
+            route = [(x0 + 24, y0), (x0 + 24, over), (lane, over), (lane, under)]
+            route += [(x1 + 28, under), (x1 + 28, y1)]
+            label = lane - 40, over - 7
+        points += [(index, place, *point) for place, point in enumerate(route)]
+        (x, y), (x1, y1) = route[-2:]
         tips.append((x1, y1, degrees(atan2(x1 - x, y - y1)) % 360))
         names = map(CHANNELS.get, channels) if len(pairs) == 1 else map(str.upper, channels)
-        labels.append((x, y, ", ".join(map(str, names))))
+        labels.append((*label, ", ".join(map(str, names))))
     paths = _at(pd.DataFrame(points, columns=["arrow", "place", "x", "y"]))
     heads = _at(pd.DataFrame(tips, columns=["x", "y", "angle"]))
     words = _at(pd.DataFrame(labels, columns=["x", "y", "label"])).encode(text="label:N")
-    line = paths.mark_line(color=INK, strokeWidth=1.5, interpolate="natural")
+    line = paths.mark_line(color=INK, strokeWidth=1.5)
     tip = heads.mark_point(shape="triangle", filled=True, opacity=1, color=INK, size=110)
     return [
         line.encode(detail="arrow:N", order="place:Q"),

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Event, Lock, Thread
+from time import monotonic
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -66,13 +67,14 @@ def counted(label: str, items: Collection[T]) -> Iterator[T]:
 
 
 def _draw(finished: Event) -> None:
+    start = monotonic()
+
+    def describe() -> str:
+        tasks = " > ".join(dict.fromkeys(map(str, tuple(_tasks))))
+        return f"[{tqdm.format_interval(monotonic() - start)}] {tasks}"
+
     if finished.wait(DELAY):
         return
-    with tqdm(desc=_describe(), bar_format="[{elapsed}] {desc}", leave=False) as line:
-        line.start_t -= DELAY
+    with tqdm(desc=describe(), bar_format="{desc}", leave=False) as line:
         while not finished.wait(_INTERVAL):
-            line.set_description_str(_describe())
-
-
-def _describe() -> str:
-    return " > ".join(dict.fromkeys(map(str, tuple(_tasks))))
+            line.set_description_str(describe())
