@@ -56,8 +56,10 @@ def one_thread() -> Iterator[None]:
         yield
         return
     with _settings.lock:
+        # Asked on every thread: at a thread's first use, torch would overwrite what is set below.
+        own = torch.get_num_threads()
         if not _settings.users:
-            _settings.threads = torch.get_num_threads()
+            _settings.threads = own
             _settings.blas.enter_context(_blas().limit(limits=1))
         _settings.users += 1
         torch.set_num_threads(1)
