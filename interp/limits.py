@@ -21,6 +21,7 @@ MAX_CHECKPOINT_BYTES = 16 * 2**30
 MAX_CONFIG_BYTES = 2**26
 MAX_MATRIX_BYTES = 2**27
 MAX_TEXT_BYTES = 2**28
+MAX_FILE_CELLS = 2**26
 
 
 def check_limit(size: int, limit: int, what: str, fix: str) -> None:

@@ -7,39 +7,22 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from interp.files import read_text
+from interp.files import naming
 from interp.limits import MAX_TEXT_BYTES
 from interp.settings import Settings
 from interp.sources.base import Order, States, check_table, write_value
 from interp.sources.fixed import FixedSource, Kernel
+from interp.sources.reading.cells import content_of
 from interp.sources.reading.fitting import count_transitions, fitted_kernel
 from interp.sources.reading.matrices import Reading, read_matrix
-from interp.sources.reading.sequences import Split, split_text
+from interp.sources.reading.options import MatrixOptions, TextOptions
+from interp.sources.reading.sequences import split_text
 from probes import InputError
 from probes.core import Note
 
 _FAR_FROM_TEXT = 0.1
-
-
-class _MatrixOptions(Settings):
-    path: str
-    transpose: bool | None = None
-    normalise: bool = False
-
-
-class _TextOptions(Settings):
-    path: str
-    order: Order = 1
-    split: Split | None = None
-    alphabet: tuple[str, ...] | None = None
-    smoothing: float = Field(default=0.0, ge=0)
-
-    @field_validator("alphabet", mode="before")
-    @classmethod
-    def _letters(cls, value: Any) -> Any:
-        return tuple(value) if isinstance(value, str) else value
 
 
 class FromFile(FixedSource):
@@ -56,7 +39,7 @@ class FromFile(FixedSource):
 
     @classmethod
     @abstractmethod
-    def _read(cls, path: Path, options: Any) -> Reading: ...
+    def _read(cls, options: Any) -> Reading: ...
 
     @model_validator(mode="before")
     @classmethod
@@ -65,7 +48,7 @@ class FromFile(FixedSource):
             return values
         given = {key: value for key, value in values.items() if key != "kind"}
         options: Any = cls._Options.parse(given, "in its options")
-        found = cls._read(Path(options.path).expanduser(), options)
+        found = cls._read(options)
         packed = zlib.compress(np.ascontiguousarray(found.table, dtype="<f8").tobytes())
         return options.model_dump() | {
             "states": len(found.labels),
@@ -102,39 +85,38 @@ class FromFile(FixedSource):
         return f"{self.kind}:{','.join(written)}"
 
 
-class MatrixFile(FromFile, _MatrixOptions):
-    """A transition matrix of any order, in a CSV, TSV, JSON or .npy file."""
+class MatrixFile(FromFile, MatrixOptions):
+    """A transition matrix of any order, in a CSV, TSV, JSON, .xlsx or .npy file."""
 
-    _Options: ClassVar[type[Settings]] = _MatrixOptions
+    _Options: ClassVar[type[Settings]] = MatrixOptions
 
     kind: Literal["file"] = "file"
 
     @classmethod
-    def _read(cls, path: Path, options: _MatrixOptions) -> Reading:
-        return read_matrix(path, options.transpose, options.normalise)
+    def _read(cls, options: MatrixOptions) -> Reading:
+        return read_matrix(options)
 
     def _kernel(self) -> Kernel:
         return fitted_kernel(self._unpacked(), 0)
 
 
-class TextFile(FromFile, _TextOptions):
+class TextFile(FromFile, TextOptions):
     """The chain of one order that fits the sequences in a file best."""
 
-    _Options: ClassVar[type[Settings]] = _TextOptions
+    _Options: ClassVar[type[Settings]] = TextOptions
     _JOIN: ClassVar[str] = "Add smoothing=1, which gives every move a small probability."
 
     kind: Literal["text"] = "text"
 
     @classmethod
-    def _read(cls, path: Path, options: _TextOptions) -> Reading:
-        text = read_text(path, MAX_TEXT_BYTES)
-        try:
-            sequences = split_text(text, options.split, options.alphabet)
+    def _read(cls, options: TextOptions) -> Reading:
+        path, notes = Path(options.path).expanduser(), list[str]()
+        text = content_of(path, options.sheet, MAX_TEXT_BYTES, notes)
+        with naming(path):
+            sequences = split_text(text, options, notes)
             check_table(len(sequences.labels), options.order)
             counts = count_transitions(sequences, options.order)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        return Reading(counts, list(sequences.labels.values()), options.order, sequences.notes)
+        return Reading(counts, list(sequences.labels.values()), options.order, notes)
 
     def _kernel(self) -> Kernel:
         return fitted_kernel(self._unpacked(), self.smoothing)

@@ -1,105 +1,84 @@
 """Transition matrices in JSON and .npy files."""
 
-import json
-from collections.abc import Mapping
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from interp.sources.reading.cells import number
-from interp.sources.reading.tables import Table, check_size
+from interp.files import parse_json
+from interp.limits import MAX_TABLE_CELLS, check_limit
+from interp.sources.reading.cells import is_word
+from interp.sources.reading.tables import Line
 from probes import InputError
 
 _MATRIX_KEYS = ("matrix", "transition_matrix", "transitions", "kernel", "p", "data")
 _LABEL_KEYS = ("labels", "states", "columns")
 
 
-def read_npy(path: Path) -> Table:
+def read_npy(path: Path) -> pd.DataFrame:
     try:
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, EOFError, OSError) as error:
-        raise InputError(f"It is not a whole .npy file of numbers ({error}).") from None
-    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf" or array.ndim < 2:
+        array = np.lib.format.open_memmap(path, "r")
+    # NumPy parses the header as Python, so a damaged one can raise nearly anything.
+    except Exception as error:
+        raise InputError(
+            f"It is damaged, or not a .npy file of numbers ({type(error).__name__})."
+        ) from None
+    if array.dtype.kind not in "biuf" or array.ndim < 2 or not array.size:
         raise InputError("It must hold one matrix of real numbers, saved by numpy.save.")
-    check_size(int(np.prod(array.shape[:-1])), array.shape[-1])
-    if array.size == 0:
-        raise InputError("It holds no numbers.")
-    values = np.array(array, dtype=np.float64).reshape(-1, array.shape[-1])
-    return Table(values, [f"Row {row + 1}" for row in range(len(values))])
+    check_limit(array.size, MAX_TABLE_CELLS, "The matrix's entries", "Use a smaller chain.")
+    if array.offset + array.nbytes != path.stat().st_size:
+        raise InputError("It is damaged, or holds several arrays: its header leaves bytes over.")
+    table = pd.DataFrame(np.array(array, dtype=float).reshape(-1, array.shape[-1]))
+    return table.rename(
+        index=lambda i: Line(f"Row {i + 1}"), columns=lambda i: Line(f"Column {i + 1}")
+    )
 
 
-def read_json(text: str) -> Table:
-    """A list of rows; a table of rows by state; or either of them under `matrix`, with `labels`."""
-    try:
-        content = json.loads(text, object_pairs_hook=_without_repeats)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"It is not valid JSON: {error}.") from None
-    labels = names = None
-    if isinstance(content, Mapping):
+def json_cells(text: str) -> tuple[pd.DataFrame, bool]:
+    """The cells that a CSV would have, and whether it was a full table of tables by state."""
+    content, labels, names = parse_json(text), None, None
+    if isinstance(content, dict):
         fields = {key.lower(): value for key, value in content.items()}
         if held := [fields[key] for key in _MATRIX_KEYS if _is_nested(fields.get(key))]:
             content, names = held[0], _texts(fields.get("index"))
             labels = next(filter(None, (_texts(fields.get(key)) for key in _LABEL_KEYS)), None)
-    if isinstance(content, Mapping):
-        names, content = list(content), list(content.values())
     if not _is_nested(content):
-        raise InputError(
-            'It must hold rows of numbers, alone or as {"matrix": ..., "labels": ...}.'
+        raise InputError('It must hold rows, alone or as {"matrix": ..., "labels": ...}.')
+    if is_by_state := isinstance(content, dict):
+        names, content = [*content], [*content.values()]
+    # An order-k kernel may be nested k + 1 deep.
+    while all(isinstance(row, list) and _is_nested(row) for row in content):
+        content = [inner for row in content for inner in row]
+    if all(isinstance(row, dict) for row in content):
+        keys = [*dict.fromkeys(key for row in content for key in row)]
+        is_by_state &= all(len(row) == len(keys) for row in content)
+        labels = [
+            *dict.fromkeys(
+                [*(labels or (names if {*keys} <= {*(names or ())} else ()) or ()), *keys]
+            )
+        ]
+        check_limit(
+            len(content) * len(labels), MAX_TABLE_CELLS, "Its entries", "Use a smaller chain."
         )
-    rows = _flattened(content)
-    if all(isinstance(row, Mapping) for row in rows):
-        labels = labels or _keys_of(rows, names)
-        check_size(len(rows), len(labels))
-        if unknown := {key for row in rows for key in row} - {*labels}:
-            raise InputError(f"It has a move to {min(unknown)!r}, which is not among its labels.")
-        rows = [[row.get(label, 0) for label in labels] for row in rows]
-    if names is not None and len(names) != len(rows):
-        raise InputError(f"It names {len(names)} rows, but has {len(rows)}.")
-    places = [f"Row {i + 1}" + (f" ({names[i]})" if names else "") for i in range(len(rows))]
-    width = len(labels or rows[0]) if isinstance(rows[0], list) else 0
-    values = [_numbers(row, place, width) for row, place in zip(rows, places, strict=True)]
-    check_size(len(values), width)
-    return Table(np.array(values), places, labels, [[name] for name in names] if names else None)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise InputError(f"It has the key {key!r} twice.")
-        table[key] = value
-    return table
+        content = [[row.get(label, 0) for label in labels] for row in content]
+    if names and len(names) != len(content):
+        raise InputError(f"It names {len(names)} rows, but has {len(content)}.")
+    rows = {i + 1: (names or [])[i : i + 1] + (_texts(row) or []) for i, row in enumerate(content)}
+    if labels:
+        # "to 10" is plainly a label, and loses its "to" later.
+        header = labels if any(map(is_word, labels)) else [f"to {label}" for label in labels]
+        rows = {0: [""] * bool(names) + header} | rows
+    return pd.DataFrame(
+        [*zip_longest(*rows.values(), fillvalue="")], columns=[*rows]
+    ).T, is_by_state
 
 
 def _is_nested(value: Any) -> bool:
-    rows = list(value.values()) if isinstance(value, Mapping) else value
-    return isinstance(rows, list) and any(isinstance(row, list | Mapping) for row in rows)
+    rows = list(value.values()) if isinstance(value, dict) else value
+    return isinstance(rows, list) and any(row and isinstance(row, list | dict) for row in rows)
 
 
 def _texts(value: Any) -> list[str] | None:
     return [str(each).strip() for each in value] if isinstance(value, list) else None
-
-
-def _flattened(rows: list[Any]) -> list[Any]:
-    """An order-k kernel may be nested k + 1 deep."""
-    while all(isinstance(row, list) and _is_nested(row) for row in rows):
-        rows = [inner for row in rows for inner in row]
-    return rows
-
-
-def _keys_of(rows: list[Mapping[str, Any]], names: list[str] | None) -> list[str]:
-    keys = list(dict.fromkeys(key for row in rows for key in row))
-    return names if names and {*keys} <= {*names} else keys
-
-
-def _numbers(row: Any, place: str, width: int) -> list[float]:
-    if not isinstance(row, list) or len(row) != width or not row:
-        raise InputError(f"{place} is ragged: it must be a list of {width or 'S'} numbers.")
-    values = []
-    for column, cell in enumerate(row, start=1):
-        if (value := number(str(cell).strip())) is None:
-            what = "a missing entry" if cell is None or cell != cell else f"{str(cell)[:40]!r}"
-            raise InputError(f"{place} has {what} in column {column}, where a number must be.")
-        values.append(value)
-    return values

@@ -1,108 +1,94 @@
-"""From the text of a table to its rows of cells, and from a cell to a number."""
+"""From a file to a grid of cells, and from a cell to a number or a state's label."""
 
-import csv
 import io
 import re
-from dataclasses import dataclass
-from itertools import islice, pairwise
+from collections.abc import Iterable
+from functools import lru_cache
+from math import isnan, nan
+from pathlib import Path
+from unicodedata import normalize
 
+import pandas as pd
+
+from interp.files import read_sheet, read_text
+from interp.limits import MAX_FILE_CELLS, check_limit
+from interp.settings import first_few
 from probes import InputError
 
-_DELIMITERS = ("\t", ";", "|", ",", " ")
-_SAMPLED_ROWS = 40
-_NUMBER = r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
-_CELL = re.compile(rf"({_NUMBER})\s*(?:(%)|/\s*([1-9][0-9]*))?")
-_TOTALS = ("total", "totals", "sum", "row sum", "row total", "grand total")
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
+
+_NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?) *(?:(%)|/ *([1-9]\d*))?")
 
 
-@dataclass(frozen=True)
-class Row:
-    """`line` counts from 1, as an editor or a spreadsheet does."""
+def content_of(path: Path, sheet: str | None, limit: int, notes: list[str]) -> str:
+    is_workbook = sheet or path.suffix.lower() in (".xlsx", ".xlsm")
+    text = read_sheet(path, limit, sheet) if is_workbook else read_text(path, limit, notes)
+    if not text.strip(' \t\n",;|'):
+        raise InputError(f"{path} is empty.")
+    return normalize("NFC", text)
 
-    line: int
-    cells: list[str]
+
+def read_cells(text: str, is_one_column: bool = False) -> pd.DataFrame:
+    """As text, without blank rows. The index counts lines from 1, as an editor does."""
+    lines = text.split("\n")
+    # csv.Sniffer takes a decimal comma for the delimiter, and is thrown by a title.
+    sample = [line for line in lines[:200] if not re.search(r"\d,\d+ +\d+,\d", line)]
+    uses = {mark: sum(mark in line for line in sample) for mark in "\t;|,"}
+    mark = next((each for each in uses if 3 * uses[each] > max(3, *uses.values())), " ")
+    mark = "\t" if is_one_column else mark
+    width = max(len(line.split(None if mark == " " else mark)) for line in lines) or 1
+    check_limit(width * len(lines), MAX_FILE_CELLS, "Its cells", "Use a smaller file.")
+    try:
+        cells = pd.read_csv(
+            io.StringIO(text), sep=r"\s+" if mark == " " else mark, names=range(width), dtype=str,
+            na_filter=False, skip_blank_lines=False, skipinitialspace=mark != "\t",
+        )  # fmt: skip
+    except ValueError as error:
+        raise InputError(f"It cannot be split into cells: {str(error).strip()}.") from None
+    cells = cells.set_axis(range(1, len(cells) + 1)).apply(lambda column: column.str.strip())
+    return cells[(cells != "").any(axis=1)]
 
 
-def number(cell: str) -> float | None:
-    """0.25, 0,25, 25% or 1/4. A probability has no thousands, so a comma is a decimal one."""
-    if not (match := _CELL.fullmatch(cell.replace("\N{MINUS SIGN}", "-").removeprefix("'"))):
-        return None
+@lru_cache(maxsize=2**16)
+def number(cell: str) -> float:
+    """0.25, 0,25, 25% or 1/4; otherwise NaN."""
+    cell = normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").removeprefix("'")
+    if not (match := _NUMBER.fullmatch(cell)):
+        return nan
     return float(match[1].replace(",", ".")) / (100 if match[2] else float(match[3] or 1))
 
 
-def read_rows(text: str) -> list[Row]:
-    """The rows of the table itself, without titles, notes, totals and empty rows or columns."""
-    delimiter = max(_DELIMITERS, key=lambda each: _fit(text, each))
-    rows = _split(text, delimiter)
-    body = [index for index, row in enumerate(rows) if _is_data(row)]
-    if not body:
-        raise InputError(
-            "It has no row of two or more numbers. A transition matrix has a row for each state."
-        )
-    width = max(_filled(rows[index]) for index in body)
-    first, last = body[0], body[-1]
-    # A row of the table that has lost its numbers must stay, to be reported.
-    while last + 1 < len(rows) and _holds_number(rows[last + 1]):
-        last += 1
-    while first and _holds_number(rows[first - 1]) and not _is_remark(rows[first - 1]):
-        first -= 1
-    if first and (header := _as_header(rows[first - 1], delimiter, width)):
-        rows[first := first - 1] = header
-    return _without_margins(rows[first : last + 1])
+def is_word(cell: str) -> bool:
+    return isnan(number(cell)) and cell.lower() not in MISSING
 
 
-def _split(text: str, delimiter: str, limit: int | None = None) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-    rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    try:
-        return list(islice((row for row in rows if any(row.cells)), limit))
-    except csv.Error as error:
-        if limit is not None:
-            return []
-        raise InputError(f"Row {reader.line_num} cannot be read: {error}.") from None
+def label(cell: str) -> str:
+    """pandas and NumPy write the state 1 as 1.0, even beside a 1."""
+    is_float = re.fullmatch(r"-?\d+\.(0+|\d+e\+0\d)", cell) and float(cell).is_integer()
+    return f"{float(cell):.0f}" if is_float else cell
 
 
-def _fit(text: str, delimiter: str) -> tuple[int, int]:
-    """csv.Sniffer takes a decimal comma for a delimiter, so go by how many numbers come out."""
-    rows = _split(text, delimiter, _SAMPLED_ROWS)
-    return sum(map(_is_data, rows)), sum(number(c) is not None for r in rows for c in r.cells)
+def lookalikes(labels: Iterable[str]) -> str | None:
+    """A sentence, if two labels may be spellings of one state. Aa and AA are too short to be."""
+    seen: dict[str, str] = {}
+    for each in labels:
+        plain = normalize("NFKC", each).casefold().rstrip(".")
+        if len(plain) > 2 and seen.setdefault(plain, each) != each:
+            return f"The states {seen[plain]!r} and {each!r} may be one, spelt in two ways."
+    return None
 
 
-def _filled(row: Row) -> int:
-    return sum(map(bool, row.cells))
+def is_count(labels: list[str]) -> bool:
+    """Whether they run 0, 1, 2 or 1, 2, 3, as the names that programs give."""
+    return any(labels == [str(start + i) for i in range(len(labels))] for start in (0, 1))
 
 
-def _is_data(row: Row) -> bool:
-    pairs = pairwise(number(cell) for cell in row.cells if cell)
-    return any(None not in pair for pair in pairs) and not _is_remark(row)
-
-
-def _is_remark(row: Row) -> bool:
-    return row.cells[0].startswith("# ") or (row.cells[0] == "#" and row.cells[-1].isalpha())
-
-
-def _holds_number(row: Row) -> bool:
-    return any(number(cell) is not None for cell in row.cells) and not _is_prose(row)
-
-
-def _is_prose(row: Row) -> bool:
-    return sum(bool(cell) and number(cell) is None for cell in row.cells) > 2
-
-
-def _as_header(row: Row, delimiter: str, width: int) -> Row | None:
-    """None for a title. numpy.savetxt writes its header as a comment."""
-    cells = [row.cells[0].removeprefix("# "), *row.cells[1:]]
-    if delimiter == " " and cells[0] == "#":
-        cells = cells[1:]
-    names = sum(map(bool, cells))
-    # Split at spaces, a title has several cells too.
-    fits = width - 1 <= names <= width if delimiter == " " else names >= 2
-    return Row(row.line, cells) if fits and names >= 2 else None
-
-
-def _without_margins(rows: list[Row]) -> list[Row]:
-    used = {index for row in rows for index, cell in enumerate(row.cells) if cell}
-    if rows[0].cells[max(used) :] and rows[0].cells[max(used)].lower() in _TOTALS:
-        used.remove(max(used))
-    rows = [Row(row.line, [c for i, c in enumerate(row.cells) if i in used]) for row in rows]
-    return rows[:-1] if len(rows) > 2 and rows[-1].cells[0].lower() in _TOTALS else rows
+def column_index(header: list[str], name: str) -> int:
+    """By its name, in any case; failing that, by its number from 1."""
+    found = [i for i, cell in enumerate(header) if cell.casefold() == name.casefold()]
+    if not found and name.isdecimal() and 1 <= int(name) <= len(header):
+        return int(name) - 1
+    if len(found) != 1:
+        listed = first_few(repr(cell or place) for place, cell in enumerate(header, start=1))
+        raise InputError(f"It has {len(found) or 'no'} columns called {name!r}, among {listed}.")
+    return found[0]

@@ -1,18 +1,20 @@
 """A hidden chain's matrices in files. Named rows and columns are matched by name."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
-from interp.sources.reading.contexts import row_order, state_labels
-from interp.sources.reading.matrices import check_entries, read_table
-from interp.sources.reading.tables import Table
+from interp.files import naming
+from interp.sources.reading.contexts import names_of, row_order, state_labels
+from interp.sources.reading.matrices import read_table
+from interp.sources.reading.options import MatrixOptions
+from interp.sources.reading.tables import Fits
 from probes import InputError
 
 FILE_KEYS = ("transition", "emission", "matrices")
@@ -34,7 +36,7 @@ def with_files_read(options: Mapping[str, Any]) -> dict[str, Any]:
     found = dict(options)
     transition, emission, matrices = map(options.get, FILE_KEYS)
     if is_path(transition) or is_path(emission):
-        moves = _square(transition, None) if is_path(transition) else _Read(transition)
+        moves = _square(transition, None, True) if is_path(transition) else _Read(transition)
         emits, symbols = (
             _emission(emission, moves) if is_path(emission) else (_Read(emission), None)
         )
@@ -52,7 +54,7 @@ def _one_for_each_symbol(paths: Iterable[Any]) -> list[Float[np.ndarray, "hidden
     """The first file that names its hidden states sets their order."""
     matrices, names = [], None
     for path in paths:
-        matrices.append(_square(path, names))
+        matrices.append(_square(path, names, False))
         names = names or matrices[-1].names
     _check_one_order(matrices)
     return [each.values for each in matrices]
@@ -71,22 +73,21 @@ def is_path(value: Any) -> bool:
 
 
 @contextmanager
-def _table_in(path: Any, fits: Callable[[int, int], bool]) -> Iterator[Table]:
-    table = read_table(Path(path).expanduser(), fits)
-    try:
-        check_entries(table)
+def _table_in(path: Any, fits: Fits, are_laws: bool) -> Iterator[pd.DataFrame]:
+    # One symbol's rows do not sum to 1, so nothing would confirm an edge list or a total.
+    options = MatrixOptions(path=str(path), edges=are_laws, totals=are_laws)
+    table = read_table(options, fits, [])
+    with naming(path):
         yield table
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
-def _square(path: Any, wanted: Names) -> _Read:
+def _square(path: Any, wanted: Names, are_laws: bool) -> _Read:
     """In the order of `wanted`, if that is given and the file has names."""
-    with _table_in(path, lambda rows, columns: rows == columns) as table:
-        rows, columns = table.values.shape
+    with _table_in(path, lambda rows, columns: rows == columns, are_laws) as table:
+        rows, columns = table.shape
         if rows != columns:
             raise InputError(f"It must be square, but has {rows} row(s) of {columns} number(s).")
-        if table.rows is None and table.columns is None:
+        if not (names_of(table.index) or names_of(table.columns)):
             return _Read(table.values)
         own = state_labels(table, 1)
         names = wanted or own
@@ -101,16 +102,18 @@ def _emission(path: Any, transition: _Read) -> tuple[_Read, Names]:
     """The matrix, and the names of the symbols."""
     moves, names = transition.values, transition.names
     hidden = len(moves) if isinstance(moves, list | tuple | np.ndarray) else None
-    with _table_in(path, lambda rows, _: rows == hidden) as table:
-        if names is None or table.rows is None or len(names) != len(table.values):
-            return _Read(table.values), table.columns
-        return _Read(table.values[row_order(table, names, 1)], names), table.columns
+    with _table_in(path, lambda rows, _: rows == hidden, True) as table:
+        if names is None or not names_of(table.index) or len(names) != len(table.values):
+            return _Read(table.values), names_of(table.columns) or None
+        return _Read(table.values[row_order(table, names, 1)], names), names_of(
+            table.columns
+        ) or None
 
 
 def _stacked(path: Any) -> Float[np.ndarray, "state hidden hidden"]:
-    with _table_in(path, lambda rows, columns: rows % columns == 0) as table:
-        rows, hidden = table.values.shape
-        if rows % hidden or table.rows is not None:
+    with _table_in(path, lambda rows, columns: columns and rows % columns == 0, False) as table:
+        rows, hidden = table.shape
+        if rows % hidden or names_of(table.index):
             raise InputError(
                 "It must hold a square matrix for each symbol, as [symbol, from, to], with no row "
                 "names. Or give a file for each, as in matrices=[zero.csv,one.csv]."

@@ -1,22 +1,27 @@
 """From a file to a checked transition matrix."""
 
-from collections.abc import Callable
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
-from interp.files import check_file, read_text
-from interp.limits import MAX_MATRIX_BYTES
-from interp.sources.reading.arrays import read_json, read_npy
-from interp.sources.reading.cells import read_rows
+from interp.files import check_file, naming
+from interp.limits import MAX_MATRIX_BYTES, MAX_ORDER
+from interp.sources.base import check_table
+from interp.sources.reading.arrays import json_cells, read_npy
+from interp.sources.reading.cells import content_of
 from interp.sources.reading.contexts import row_order, state_labels
-from interp.sources.reading.tables import Table, as_table, check_shape, check_size, order_of
+from interp.sources.reading.edges import TO, edge_columns, pivoted
+from interp.sources.reading.options import MatrixOptions
+from interp.sources.reading.tables import Fits, as_table, find_table, rows_are_laws, without_totals
 from probes import InputError
 
 _EXACT = 1e-6
 _MOST_ROUNDING = 0.1
+_TURN = "If moves start from the columns, add transpose=true; if from the rows, transpose=false."
 
 Kernel = Float[np.ndarray, "context state"]
 
@@ -31,84 +36,110 @@ class Reading:
     notes: list[str]
 
 
-def read_table(path: Path, fits: Callable[[int, int], object]) -> Table:
-    """`fits` says whether so many rows and columns of numbers make sense."""
+def read_table(options: MatrixOptions, fits: Fits, notes: list[str]) -> pd.DataFrame:
+    """Rows that sum to 1 show that it was read rightly. Without them, any doubt is an error."""
+    path, doubts = Path(options.path).expanduser(), list[str]()
     check_file(path, MAX_MATRIX_BYTES)
-    text = None if path.suffix.lower() == ".npy" else read_text(path, MAX_MATRIX_BYTES)
-    try:
-        if text is None:
-            return read_npy(path)
-        if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[[", "[\n")):
-            return read_json(text)
-        return as_table(read_rows(text), fits)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    is_npy = path.suffix.lower() == ".npy"
+    text = None if is_npy else content_of(path, options.sheet, MAX_MATRIX_BYTES, notes)
+    with naming(path):
+        table = read_npy(path) if text is None else _from_text(text, fits, options, doubts, notes)
+        table = without_totals(table, fits, notes) if options.totals else table
+        table = table.T if options.transpose else table
+        are_counts = options.normalise and table.max(axis=None) > 1
+        if doubts and (are_counts or not rows_are_laws(table)):
+            raise InputError(doubts[0])
+        for row, column in np.argwhere(~np.isfinite(table) | (table < 0))[:1]:
+            value, place = table.iat[row, column], table.index[row].place
+            cause = "negative" if value < 0 else "missing or infinite"
+            raise InputError(f"{place} has a {cause} entry, {value:g}, as its number {column + 1}.")
+    return table
 
 
-def read_matrix(path: Path, transpose: bool | None, normalise: bool) -> Reading:
-    table = read_table(path, order_of)
-    try:
-        return _checked(_transposed(table) if transpose else table, transpose, normalise)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+def _from_text(
+    text: str, fits: Fits, options: MatrixOptions, doubts: list[str], notes: list[str]
+) -> pd.DataFrame:
+    is_json = options.path.lower().endswith(".json") or re.match(r"\s*(\{|\[\s*[\[{\n])", text)
+    cells, is_by_state = json_cells(text) if is_json else (find_table(text), False)
+    cells = _without_thousands(cells, options.decimal, doubts)
+    named = options.edges if isinstance(options.edges, tuple) else None
+    if options.edges and (columns := edge_columns(cells, named, doubts)):
+        return pivoted(cells[columns])
+    table, corner, last = as_table(cells, fits, doubts), cells.iat[0, 0], cells.iat[0, -1]
+    if options.transpose is None:
+        if TO.fullmatch(re.split(r"\s*[\\/]", corner)[0]) or re.match(r"(?i)from[\s_:]", last):
+            doubts.append(f"Its header puts the next state on the rows. {_TURN}")
+        # Only its spacing tells DataFrame.to_json from a table that was written row by row.
+        if is_by_state and '":{' in text:
+            doubts.append(f"It may be transposed, since pandas writes columns first. {_TURN}")
+        if is_by_state and rows_are_laws(table) == rows_are_laws(table.T):
+            notes.append("Moves were read from the outer keys; transpose=true turns that.")
+    return table
 
 
-def _transposed(table: Table) -> Table:
-    return Table(
-        table.values.T,
-        [f"Column {column + 1} of the numbers" for column in range(table.values.shape[1])],
-        None if table.rows is None else [row[-1] for row in table.rows],
-        None if table.columns is None else [[name] for name in table.columns],
-    )
-
-
-def check_entries(table: Table) -> None:
-    values = table.values
-    check_size(*values.shape)
-    for wrong, cause in ((~np.isfinite(values), "missing or infinite"), (values < 0, "negative")):
-        if wrong.any():
-            row, column = np.argwhere(wrong)[0]
-            raise InputError(
-                f"{table.places[row]} has a {cause} entry, {values[row, column]:g}, as its "
-                f"number {column + 1}. Entries must be probabilities."
+def _without_thousands(cells: pd.DataFrame, decimal: str | None, doubts: list[str]) -> pd.DataFrame:
+    distinct = pd.unique(cells.to_numpy().ravel())
+    for mark, decimal_then in ((",", "point"), (".", "comma")):
+        grouped = re.compile(rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^\d{mark}]\d+)?")
+        marked = [*filter(re.compile(rf"\d[{mark}]\d").search, distinct)]
+        if decimal == decimal_then:
+            plain = {cell: cell.replace(mark, "") for cell in filter(grouped.fullmatch, marked)}
+            cells = cells.map(lambda cell, plain=plain: plain.get(cell, cell))
+        elif marked and not decimal and all(map(grouped.fullmatch, marked)):
+            doubts.append(
+                f"In the cell {marked[0]!r}, the {mark!r} may mark thousands or decimals. Say "
+                "which mark is the decimal one, with decimal=point or decimal=comma."
             )
+    return cells
 
 
-def _checked(table: Table, transpose: bool | None, normalise: bool) -> Reading:
-    check_entries(table)
-    values = table.values
-    order = check_shape(*values.shape)
-    labels = state_labels(table, order)
-    if len(empty := np.flatnonzero(values.sum(1) == 0)):
-        raise InputError(f"{table.places[empty[0]]} is all zeros, so nothing can follow it.")
-    notes = [] if normalise else _check_sums(table, may_be_transposed=transpose is None)
-    kernel = values / values.sum(1, keepdims=True)
-    return Reading(kernel[row_order(table, labels, order)], labels, order, notes)
+def order_of(rows: int, columns: int) -> int | None:
+    """The k for which there are columns^k rows."""
+    return next((k for k in range(1, MAX_ORDER + 1) if columns > 1 and columns**k == rows), None)
 
 
-def _check_sums(table: Table, may_be_transposed: bool) -> list[str]:
-    values = table.values
-    whole = 100 if abs(np.median(values.sum(1)) - 100) <= 100 * _MOST_ROUNDING else 1
-    if whole == 1 and np.abs(values.sum(0) - 100).max() <= 1:
-        whole = 100
-    values = values / whole
-    rows, columns = np.abs(values.sum(1) - 1), np.abs(values.sum(0) - 1)
-    slack = _rounding(values)
+def read_matrix(options: MatrixOptions) -> Reading:
+    notes: list[str] = []
+    fits = (lambda rows, columns: order_of(columns, rows)) if options.transpose else order_of
+    table = read_table(options, fits, notes)
+    with naming(Path(options.path)):
+        rows, columns = table.shape
+        if (order := order_of(rows, columns)) is None:
+            hint = " If its columns are the contexts, add transpose=true."
+            raise InputError(
+                f"It has {rows} row(s) of {columns} number(s). A chain on S states needs S "
+                "columns, and S rows at order 1 or S^k at order k."
+                + (hint if order_of(columns, rows) and not options.transpose else "")
+            )
+        check_table(columns, order)
+        labels = state_labels(table, order)
+        contexts, values = row_order(table, labels, order), table.to_numpy()
+        for line in table.index[values.sum(1) == 0][:1]:
+            raise InputError(f"{line.place} is all zeros, so nothing can follow it.")
+        notes += _check_sums(table, options)
+    return Reading((values / values.sum(1, keepdims=True))[contexts], labels, order, notes)
+
+
+def _check_sums(table: pd.DataFrame, options: MatrixOptions) -> list[str]:
+    values = table.to_numpy()
+    in_percent = np.isclose(values.sum(1), 100, rtol=_MOST_ROUNDING).mean() >= 0.5
+    whole = 100 if in_percent or np.abs(values.sum(0) - 100).max() <= 1 else 1
+    rows, columns = np.abs(values.sum(1) / whole - 1), np.abs(values.sum(0) / whole - 1)
+    slack = _rounding(values / whole)
     wrong = np.flatnonzero(rows > slack)
     row = wrong[0] if len(wrong) else rows.argmax()
-    sums = f"{table.places[row]} sums to {whole * values[row].sum():.6g}"
+    sums = f"{table.index[row].place} sums to {values[row].sum():.6g}"
     by_columns = columns.max() <= (slack if len(wrong) else _EXACT) and rows.max() > _EXACT
-    if by_columns and may_be_transposed:
-        raise InputError(
-            f"{sums}: its columns sum to {whole}, and its rows do not. If each column is the law "
-            "of the next state, add transpose=true; if each row is, transpose=false."
-        )
-    if len(wrong):
-        raise InputError(
-            f"{sums}, not {whole}, which rounding cannot explain. For counts, add normalise=true."
-        )
-    if rows.max() <= _EXACT:
+    if by_columns and options.transpose is None and len(rows) == len(columns):
+        raise InputError(f"{sums}: its columns sum to {whole}, and its rows do not. {_TURN}")
+    if options.normalise or rows.max() <= _EXACT:
         return []
+    if len(wrong):
+        # Rescaling would only hide a mistyped probability.
+        are_counts = np.array_equal(values, values.round()) and 2 * len(wrong) > len(rows)
+        is_joint = abs(values.sum() - 1) <= slack
+        fix = "For counts, add normalise=true." if are_counts or is_joint else "Correct the row."
+        raise InputError(f"{sums}, not {whole}, which rounding cannot explain. {fix}")
     return [f"The matrix's rows were up to {rows.max():.2g} from summing to 1, and were rescaled."]
 
 

@@ -1,152 +1,164 @@
-"""Telling a table's labels from its numbers."""
+"""Finding a table in a text, and telling its labels and totals from its numbers.
+
+A table is a DataFrame of numbers, with a `Line` for each row and each column.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
+from typing import TypeAlias
 
 import numpy as np
-from jaxtyping import Float
+import pandas as pd
 
-from interp.limits import MAX_ORDER, MAX_STATES, MAX_TABLE_CELLS, check_limit
-from interp.sources.reading.cells import Row, number
+from interp.limits import MAX_ORDER
+from interp.sources.reading.cells import is_count, is_word, label, number, read_cells
 from probes import InputError
 
-_MISSING = ("", "na", "n/a", "nan", "null", "none", "-", "?")
+_TOTAL = re.compile(r"(row |grand )?(totals?|sum)", re.IGNORECASE)
+
+Fits: TypeAlias = Callable[[int, int], object]
+"""Whether so many rows and columns of numbers make sense."""
 
 
 @dataclass(frozen=True)
-class Table:
-    """A matrix as it was written. `places` names each row for an error."""
+class Line:
+    """A row or a column: what an error calls it, and the labels that it has in the file."""
 
-    values: Float[np.ndarray, "row column"]
-    places: list[str]
-    columns: list[str] | None = None
-    rows: list[list[str]] | None = None
+    place: str
+    names: tuple[str, ...] = ()
 
 
-def order_of(rows: int, columns: int) -> int | None:
-    """The k for which there are columns^k rows."""
-    return next((k for k in range(1, MAX_ORDER + 1) if columns > 1 and columns**k == rows), None)
+def rows_are_laws(table: pd.DataFrame) -> bool:
+    """Roughly, in probabilities or in percent."""
+    return any(np.allclose(table.sum(axis=1), whole, rtol=0.03) for whole in (1, 100))
 
 
-def check_size(rows: int, columns: int) -> None:
-    check_limit(rows * columns, MAX_TABLE_CELLS, "The matrix's entries", "Use a smaller chain.")
-    check_limit(min(rows, columns), MAX_STATES, "The states", "Use a smaller chain.")
-
-
-def check_shape(rows: int, columns: int) -> int:
-    """The order of a matrix of this shape."""
-    if (order := order_of(rows, columns)) is None:
-        hint = " If its columns are the contexts, add transpose=true."
-        raise InputError(
-            f"It has {rows} row(s) of {columns} number(s). A chain on S states needs S columns, "
-            f"and S rows at order 1 or S^k at order k.{hint if order_of(columns, rows) else ''}"
-        )
-    return order
-
-
-def as_table(rows: list[Row], fits: Callable[[int, int], object]) -> Table:
-    """Labels can be numbers, so the shape decides which cells are labels.
-
-    The fewest are taken that leave a count of rows and columns that `fits`.
-    """
-    rows = _words_first(_rectangular(_without_r_indices(rows)))
-    width = len(rows[0].cells)
-    check_size(max(len(rows) - 1, 1), max(width - MAX_ORDER - 1, 1))
-    readings = _readings(rows)
-    shaped = [(top, left) for top, left in readings if fits(len(rows) - top, width - left)]
-    top, left = (shaped or readings)[0]
-    body = rows[top:]
-    names = [row.cells[:left] for row in body]
-    places = [
-        f"Row {row.line}" + (f" ({' '.join(name)})" if left else "")
-        for row, name in zip(body, names, strict=True)
-    ]
-    values = [_numbers(row, place, left) for row, place in zip(body, places, strict=True)]
-    header = rows[0].cells[left:] if top else None
-    return Table(np.array(values), places, header, names if left else None)
-
-
-def _without_r_indices(rows: list[Row]) -> list[Row]:
-    """R prints [1,] and [,1] for a row and a column that have no name."""
-    is_index = re.compile(r"\[(\d+,|,\d+)\]").fullmatch
-    kept = (Row(row.line, [cell for cell in row.cells if not is_index(cell)]) for row in rows)
-    return [row for row in kept if row.cells] or rows
-
-
-def _rectangular(rows: list[Row]) -> list[Row]:
-    widths = Counter(len(row.cells) for row in rows[len(rows) > 2 :])
-    width = max(widths, key=lambda each: (widths[each], each == len(rows[0].cells), each))
+def find_table(text: str) -> pd.DataFrame:
+    """The cells of its header and rows, without titles, comments, notes and empty columns."""
+    # numpy.savetxt writes a header as a comment. Between spaces, that could as well be a title.
+    text = re.sub(r"\A((?:#.*\n)*)# (?=[^\W\d]\w*[,;\t]\S.*\n[^#])", r"\1", text)
+    # R prints [1,] and [,1] for a row and a column that have no name.
+    cells = read_cells(re.sub(r"(?m)^#+( .*|$)|\[(\d+,|,\d+)\]", "", text))
+    filled, numbers = (cells != "").sum(axis=1), cells.map(number).count(axis=1)
+    if not len(candidates := cells.index[(numbers > 0) & (filled > 1)]):
+        raise InputError("It has no row of two or more numbers. Sequences take text:, not file:.")
+    middle, words = candidates[len(candidates) // 2], filled - numbers
+    width, is_full = filled[middle], filled == filled[middle]
+    # A row that has lost some of its numbers must stay, to be reported.
+    recurs = cells[0].duplicated(keep=False) & (cells[0] != "") & (filled > 1)
+    is_row = (recurs | (numbers > 0)) & (words <= words[middle] + 1)
+    above = filled[~is_row & (cells.index < (is_row & is_full).idxmax())].tail(1)
+    start = max((line + (size < max(2, width - 2)) for line, size in above.items()), default=1)
+    cells = cells.loc[start : cells.index[is_row | is_full][-1]]
+    cells = cells.loc[:, (cells != "").any()]
+    cells = cells.set_axis(range(cells.shape[1]), axis=1)
     # R leaves out the corner above the row names.
-    if len(rows[0].cells) == width - 1 and _is_header(rows[0].cells):
-        rows = [Row(rows[0].line, ["", *rows[0].cells]), *rows[1:]]
-    for row in rows:
-        if len(row.cells) != width:
-            raise InputError(
-                f"Row {row.line} is ragged: it has {len(row.cells)} cell(s), where other rows have "
-                f"{width}. Between commas, a decimal comma needs quotes."
-            )
-    return rows
-
-
-def _words_first(rows: list[Row]) -> list[Row]:
-    """Columns of words among or after the numbers, such as remarks, go before all the others."""
-    columns, body = range(len(rows[0].cells)), rows[1:]
-    words = [i for i in columns if len(body) > 1 and all(_is_word(row.cells[i]) for row in body)]
-    late = [index for place, index in enumerate(words) if index > place]
-    # A counter, as pandas writes before the rows' names, stays in front of them.
-    if not late or (all(row.cells[0].isdecimal() for row in body) and late[0] == 1):
-        return rows
-    order = late + [index for index in columns if index not in late]
-    return [Row(row.line, [row.cells[index] for index in order]) for row in rows]
-
-
-def _readings(rows: list[Row]) -> list[tuple[int, int]]:
-    """Each possible count of header rows and label columns, the likeliest first."""
-    first, width = rows[0].cells, len(rows[0].cells)
-    words = 0
-    for index in range(min(width - 1, MAX_ORDER + 1)):
-        if 2 * sum(_is_word(row.cells[index]) for row in rows[1:]) > len(rows) - 1:
-            words = index + 1
-    found = []
-    for left in range(words, min(max(width - 1, words + 1), MAX_ORDER + 2)):
-        if left > words and not all(row.cells[left - 1].isdecimal() for row in rows[1:]):
-            break
-        named = {row.cells[left - 1] for row in rows[1:]} if left else set()
-        if _is_header(first[left:]) or (left and {*first[left:]} == named):
-            found.append((1, left))
-        is_counted = left == words or first[left - 1].isdecimal()
-        if is_counted and 2 * sum(map(_is_word, first[left:])) <= width - left:
-            found.append((0, left))
-
-    def oddness(reading: tuple[int, int]) -> tuple[bool, int, int]:
-        """Words among a first row of numbers, or the reverse, are more likely a corner."""
-        top, left = reading
-        kinds = {number(cell) is None for cell in first[left:]}
-        return len(kinds) > 1, top + left, left
-
-    return sorted(found, key=oddness) or [(0, words)]
-
-
-def _is_word(cell: str) -> bool:
-    return number(cell) is None and cell.lower() not in _MISSING
+    if cells.iat[0, -1] == "" and _is_header([*cells.iloc[0, :-1]]):
+        cells.iloc[0] = ["", *cells.iloc[0, :-1]]
+    # What is called a total need not add up.
+    cells = cells.iloc[:, :-1] if _TOTAL.fullmatch(cells.iat[0, -1]) else cells
+    return cells.iloc[:-1] if _TOTAL.fullmatch(cells.iat[-1, 0]) and len(cells) > 2 else cells
 
 
 def _is_header(cells: list[str]) -> bool:
-    counts = [[str(start + index) for index in range(len(cells))] for start in (0, 1)]
-    names = all(cell and (number(cell) is None or cell.isdecimal()) for cell in cells)
-    return names and (any(map(_is_word, cells)) or cells in counts)
+    labels = [*map(label, cells)]
+    are_names = all(each.isdecimal() or (each and np.isnan(number(each))) for each in labels)
+    return are_names and (any(map(is_word, labels)) or is_count(labels))
 
 
-def _numbers(row: Row, place: str, left: int) -> list[float]:
-    values = []
-    for column, cell in enumerate(row.cells[left:], start=left + 1):
-        if (value := number(cell)) is None:
-            problem = f"has {cell[:40]!r}, which is not a number," if _is_word(cell) else None
-            raise InputError(
-                f"{place} {problem or 'has a missing entry'} in column {column}. "
-                "Write 0 for a move that never happens."
-            )
-        values.append(value)
-    return values
+def as_table(cells: pd.DataFrame, fits: Fits, doubts: list[str]) -> pd.DataFrame:
+    """Labels can be numbers, so as few cells as leave a fitting shape are taken for labels."""
+    # Columns of remarks go in front, so that a row's name comes just before its numbers.
+    are_words = cells.iloc[:200].map(is_word).mean() > 0.5
+    late = are_words & (~are_words & (cells.columns > 0)).cummax()
+    cells = cells[[*cells.columns[late], *cells.columns[~late]]]
+    fewest = max((i + 1 for i, column in enumerate(cells) if are_words[column]), default=0)
+    flaws: dict[tuple[int, int], tuple[bool, ...]] = {}
+    for top, left, is_odd in _layouts(cells, fewest):
+        rows, columns = len(cells) - top, cells.shape[1] - left
+        if any(fits(rows - a, columns - b) for a, b in product((0, 1), repeat=2)):
+            table = _labelled(cells, top, left)
+            if fits(*(smaller := without_totals(table, fits, [])).shape):
+                if left and flaws and not any(min(flaws.values())) and _lists_contexts(table):
+                    doubts.append("Its first column may hold labels. Add a header of names.")
+                flaws[top, left] = table.isna().any(axis=None), is_odd, smaller is not table
+    plainest = int(_is_header([*cells.iloc[0, fewest:]])), fewest
+    return numbers_in(cells, *min(flaws, key=flaws.__getitem__, default=plainest))
+
+
+def _layouts(cells: pd.DataFrame, fewest: int) -> Iterator[tuple[int, int, bool]]:
+    """Possible counts of header rows and of label columns, and whether the first row looks odd."""
+    for left in range(fewest, min(cells.shape[1], MAX_ORDER + 2)):
+        names, first = {*cells.iloc[1:, left - 1].map(label)}, [*cells.iloc[0, left:].map(label)]
+        are_states = left > 0 and len(names & {*first}) == len(first) >= len(names) - 1
+        if left > fewest and not (are_states or all(n.isdecimal() or is_word(n) for n in names)):
+            return
+        words = sum(map(is_word, first))
+        if 2 * words <= len(first):
+            yield 0, left, words > 0 or are_states
+        if are_states or _is_header(first):
+            yield 1, left, 0 < words < len(first)
+
+
+def _lists_contexts(table: pd.DataFrame) -> bool:
+    names = [line.names for line in table.index]
+    states = [name for line in table.columns for name in line.names] or ["0", "1"]
+    return {*names} == {*product(states, repeat=min(len(names[0]), 2))}
+
+
+def _labelled(cells: pd.DataFrame, top: int, left: int) -> pd.DataFrame:
+    rows = [
+        Line(f"Row {line}" + f" ({' '.join(names)})" * any(names), (*map(label, names),))
+        for line, names in zip(cells.index[top:], cells.to_numpy()[top:, :left], strict=True)
+    ]
+    columns = [
+        Line(f"Column {i + 1}", (label(name),) * top) for i, name in cells.iloc[0, left:].items()
+    ]
+    return pd.DataFrame(cells.iloc[top:, left:].map(number).to_numpy(float), rows, columns)
+
+
+def numbers_in(cells: pd.DataFrame, top: int, left: int) -> pd.DataFrame:
+    """The table under `top` header rows, and right of `left` columns of names."""
+    table = _labelled(cells, top, left)
+    if (ends := cells.iloc[top:, -1] == "").any():
+        line = ends.idxmax() if ends.mean() <= 0.5 else ends.idxmin()
+        raise InputError(f"Row {line} is ragged: it is longer or shorter than the other rows.")
+    for row, column in np.argwhere(table.isna())[:1]:
+        cell = cells.iat[top + row, left + column]
+        what = f"{cell[:40]!r}, which is not a number," if is_word(cell) else "a missing entry"
+        raise InputError(
+            f"{table.index[row].place} has {what} in {table.columns[column].place.lower()}. "
+            "Write 0 for a move that never happens."
+        )
+    return table
+
+
+def without_totals(table: pd.DataFrame, fits: Fits, notes: list[str]) -> pd.DataFrame:
+    """A total is known by its sums, and so in any language. It goes if the rest `fits`."""
+    if fits(*table.shape) and (rows_are_laws(table) or rows_are_laws(table.T)):
+        return table
+    # In a bare table, one total could as well be chance, or a row that was lost.
+    is_bare = not any(line.names for line in (*table.index, *table.columns))
+    for columns in (_total_row(table.T), []):
+        for rows in (_total_row(table.drop(columns=columns)), []):
+            smaller = table.drop(rows).drop(columns=columns)
+            if fits(*smaller.shape) and ((rows and columns) or not is_bare):
+                kept = "holds totals, and was left out (totals=false keeps it)."
+                notes += [f"{line.place} {kept}" for line in (*rows, *columns)]
+                return smaller
+    return table
+
+
+def _total_row(table: pd.DataFrame) -> list[Line]:
+    if len(table) < 3:
+        return []
+    # Entries may be rounded, and one may be mistyped.
+    is_total = np.isclose(table, table.sum() - table, rtol=0.02, atol=0).mean(1) > 0.7
+    # Under rows that are laws, a crosstab's margin is their average, and is named as no state is.
+    name, others = table.index[-1].names[-1:], table.iloc[:-1]
+    states = {line.names[-1:] for line in (*table.columns, *others.index)}
+    if any(map(is_word, name)) and name not in states and rows_are_laws(table):
+        is_total[-1] |= table.iloc[-1].between(others.min(), others.max()).all()
+    return [*table.index[is_total][-1:]]

@@ -1,0 +1,69 @@
+"""Edge lists: a row for each move, with where it starts, where it ends and its weight."""
+
+import re
+
+import pandas as pd
+
+from interp.limits import MAX_TABLE_CELLS, check_limit
+from interp.sources.reading.cells import column_index, is_word, label, lookalikes
+from interp.sources.reading.tables import Line, numbers_in
+from probes import InputError
+
+FROM = re.compile(r"(from|source|src|origin|current|prev|previous)([\W_]*(state|node|id))?", re.I)
+TO = re.compile(r"(to|target|dst|dest|destination|next)([\W_]*(state|node|id))?", re.I)
+
+_ASK = "Name its columns, as in edges=[from,to,count] or edges=[1,2,3]. For a matrix, edges=false."
+
+
+def edge_columns(
+    cells: pd.DataFrame, named: tuple[str, ...] | None, doubts: list[str]
+) -> list[int]:
+    """Those of the context, the next state and the weight; none if it is no edge list."""
+    header, body = [*cells.iloc[0]], cells.iloc[1:].map(label)
+    if named:
+        return [
+            column_index(header if is_word(header[-1]) else [""] * len(header), n) for n in named
+        ]
+    # pandas and R write an index under a blank name.
+    columns = [i for i, name in enumerate(header) if name or i]
+    ends = [[i for i in columns if end.fullmatch(header[i])] for end in (FROM, TO)]
+    if [*map(len, ends)] == [1, 1] and not body.isin(header).any(axis=None):
+        rest = [i for i in columns if [i] not in ends and not is_word(cells.iat[-1, i])]
+        if len(rest) != 1:
+            raise InputError(f"It has from, to and {len(rest)} columns of numbers. {_ASK}")
+        if alike := lookalikes(body[ends[0] + ends[1]].stack()):
+            doubts.append(f"{alike} Correct that or, if they differ, name the columns with edges.")
+        return [*ends[0], *ends[1], *rest]
+    if len(columns) == 3 and len(body) > 1:
+        start, end = body[columns[0]], body[columns[1]]
+        are_moves = (
+            len({*end} - {*start}) <= (len(body) > 2) and not body.duplicated(columns[:2]).any()
+        )
+        if are_moves and end.map(is_word).all():
+            # Words cannot be a matrix's numbers. If the rows are not laws, the direction is open.
+            if is_word(header[-1]):
+                doubts.append(f"Its header does not say which way the moves go. {_ASK}")
+            return columns
+        if are_moves:
+            doubts.append(f"It may be an edge list. {_ASK}")
+    return []
+
+
+def pivoted(cells: pd.DataFrame) -> pd.DataFrame:
+    """A move that is not listed has weight 0."""
+    has_header = is_word(cells.iat[0, -1]) and cells.iat[0, -2] not in cells.iloc[1:].to_numpy()
+    listed = numbers_in(cells, int(has_header), cells.shape[1] - 1).iloc[:, 0]
+    weights: dict[tuple[str, ...], float] = {}
+    for line, weight in listed.items():
+        if "" in line.names or line.names in weights:
+            raise InputError(f"{line.place} lacks a state, or repeats a move. List each move once.")
+        weights[line.names] = weight
+    contexts = dict.fromkeys(move[:-1] for move in weights)
+    states = dict.fromkeys(move[-1:] for move in weights)
+    if contexts.keys() & states.keys():
+        contexts = states = contexts | states
+    labels = sorted(states, key=lambda state: int(state[0]) if state[0].isdecimal() else -1)
+    check_limit(len(contexts) * len(labels), MAX_TABLE_CELLS, "Its entries", "Use a smaller chain.")
+    values = [[weights.get(context + state, 0.0) for state in labels] for context in contexts]
+    rows = [Line(f"The row of {' '.join(context)!r}", context) for context in contexts]
+    return pd.DataFrame(values, rows, [Line(f"The column of {s[0]!r}", s) for s in labels])

@@ -1,0 +1,108 @@
+"""Sequences in tables: event logs, with a row for each step, and lists in JSON."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from interp.files import parse_json
+from interp.settings import first_few
+from interp.sources.reading.cells import column_index, is_count, is_word, label, number, read_cells
+from interp.sources.reading.options import TextOptions
+from probes import InputError
+
+_INDEX = "index"
+"""What a first column without a name is called."""
+
+_TIME = re.compile(r"t|time|date|datetime|timestamp|step", re.IGNORECASE)
+
+
+def json_rows(text: str) -> list[list[str]] | str:
+    """Its lists of states; or, for records, the table that a CSV would hold."""
+    if re.search(r"[\]}] *\n\s*[\[{]", text):
+        text = "[" + ",".join(filter(str.strip, text.split("\n"))) + "]"
+    content = parse_json(text)
+    if isinstance(content, dict) and len(content) == 1:
+        (content,) = content.values()
+    items = content if isinstance(content, list) else [[content]]
+    if items and all(isinstance(each, dict) for each in items):
+        return pd.DataFrame(items, dtype=object).to_csv(sep="\t", index=False, lineterminator="\n")
+    rows = items if all(isinstance(each, list) for each in items) else [items]
+    if any(isinstance(each, list | dict) for row in rows for each in row):
+        raise InputError("It must hold a list of states, a list of such lists, or of records.")
+    return [["" if each is None else str(each).strip() for each in row] for row in rows]
+
+
+def refuse_table(rows: list[list[str]], header: bool | None) -> None:
+    """Where each row is a sequence, all columns hold the same states. Ids and times stand out."""
+    width, count = max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1], default=(0, 0))
+    if width < 2 or count < 2 or 2 * count <= len(rows):
+        return
+    # Between spaces, a header has no cell above an index.
+    rows = [[""] * (width - len(row)) + row for row in rows if 0 <= width - len(row) <= 1]
+    first, *body = [[*map(label, row)] for row in rows]
+    is_named = all(is_word(c) or not c for c in first) and all(map({*first}.isdisjoint, body))
+    # t1, t2, t3 is plainly a header over sequences; 0, 1, 2 may be one.
+    is_unclear = is_count(first) or (is_named and len({c.rstrip("0123456789") for c in first}) > 1)
+    columns = [*zip(*body if is_named or header else (first, *body), strict=True)]
+    uses = Counter(cell for cells in columns for cell in {*cells})
+
+    def is_odd(cells: tuple[str, ...]) -> bool:
+        own, steps = sum(uses[cell] == 1 for cell in {*cells}), np.diff([*map(number, cells)])
+        return 2 * own > max(2, len({*cells})) or (len(steps) > 8 and np.mean(steps == 1) > 0.6)
+
+    if (is_unclear and header is None) or any(map(is_odd, columns[:3] + columns[-1:])):
+        names = first_few(repr(name or _INDEX) for name in first)
+        raise InputError(
+            f"It is a table, whose header or first row is {names}. If a row is a step, name the "
+            "columns of states and of sequence ids, as in column=state,group=id. If a row is a "
+            "sequence, name its id with group=; or, if all cells are states, add split=symbols and "
+            "header=true or header=false. A transition matrix takes file:, not text:."
+        )
+
+
+def _header_and_cells(text: str, options: TextOptions) -> tuple[list[str], pd.DataFrame]:
+    asked = [name.casefold() for name in (options.column, options.group) if name and is_word(name)]
+    lines = text[: 2**12].casefold().split("\n")
+    cells = read_cells(text, is_one_column=len(asked) == 1 and asked[0] in lines)
+    # Above the header there may be a title, which has fewer cells and not the asked names.
+    top = cells.head(200)
+    filled, is_named = (top != "").sum(axis=1), top.map(str.casefold).isin(asked).any(axis=1)
+    cells = cells.loc[(is_named if is_named.any() else 2 * filled > filled.median()).idxmax() :]
+    cells = cells.loc[:, (cells != "").any()]
+    header, body = [*cells.iloc[0]], cells.iloc[1:]
+    # R leaves out the corner above its row names.
+    header = ["", *header[:-1]] if header[-1] == "" and (body.iloc[:, -1] != "").all() else header
+    has_header = asked or is_count([*filter(None, header)]) or not (body == header).any(axis=None)
+    if has_header if options.header is None else options.header:
+        return [header[0] or _INDEX, *header[1:]], body
+    return [""] * len(header), cells
+
+
+def logged_rows(text: str, options: TextOptions, notes: list[str]) -> list[list[str]]:
+    """The states in `column`, for each `group`; without a column, the rest of each row."""
+    header, cells = _header_and_cells(text, options)
+    ids = pd.Series("", cells.index)
+    if options.group:
+        ids = cells.iloc[:, column_index(header, options.group)]
+    if options.column is None:
+        if ids.duplicated().any():
+            raise InputError(f"Its ids repeat, so add column=, from {first_few(header)}.")
+        return cells.drop(columns=ids.name).to_numpy().tolist()
+    states = cells.iloc[:, column_index(header, options.column)]
+    if options.group and (lost := (ids == "") & (states != "")).any():
+        raise InputError(f"Row {lost.idxmax()} has no {options.group!r}. Give every row one.")
+    if not options.group and len(header) - header.count(_INDEX) > 1:
+        notes.append("All rows were read as one sequence. If they hold several, add group=.")
+    for name in filter(_TIME.fullmatch, header):
+        written = cells.iloc[:, header.index(name)]
+        times = pd.to_numeric(written, errors="coerce")
+        if times.isna().all():
+            times = pd.to_datetime(written, format="ISO8601", errors="coerce", utc=True)
+        if (is_back := times < times.groupby(ids).shift()).any():
+            raise InputError(
+                f"Its {name!r} goes back at row {is_back.idxmax()}. If it holds several sequences, "
+                "name their ids with group=. If not, sort the rows, or rename that column."
+            )
+    return [each.tolist() for _, each in states.groupby(ids, sort=False)]
