@@ -4,6 +4,7 @@ import csv
 import gc
 import io
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,15 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+
+OUT_OF_MEMORY = (
+    "There is not enough memory. What was written is intact. Use fewer or shorter sequences or a "
+    "smaller model, or raise the limit (ulimit -v, or the job's)."
+)
+_NO_ROOM = re.compile(
+    "(can't|cannot) allocate memory|out of memory|bad_alloc|failed to map segment|start new thread",
+    re.IGNORECASE,
+)
 
 # What the commands that open a model have in common. A name is no Path, as hf:a/b is none.
 Checkpoint = Annotated[
@@ -86,6 +96,16 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether that is what lies behind it. Each library has its own way to say so."""
+    if error is None:
+        return False
+    says_so = isinstance(error, RuntimeError | OSError | ImportError) and _NO_ROOM.search(
+        str(error)
+    )
+    return isinstance(error, MemoryError) or bool(says_so) or is_out_of_memory(error.__context__)
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Turn a mistake into one message and exit status 2, with no traceback."""
@@ -96,8 +116,15 @@ def plain_errors() -> Iterator[None]:
         try:
             yield
         except (InputError, OSError) as error:
+            if is_out_of_memory(error):
+                raise
             say(f"error: {error}")
             raise typer.Exit(2) from None
     except KeyboardInterrupt:
         say("Interrupted. What was written is intact, and training resumes where it stopped.")
         raise typer.Exit(130) from None
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        say(f"error: {OUT_OF_MEMORY}")
+        raise typer.Exit(2) from None

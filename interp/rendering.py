@@ -1,7 +1,8 @@
-"""Vega-Lite to SVG, in a process of its own.
+"""Vega-Lite to SVG or PNG, in a process of its own.
 
-vl-convert holds Python's lock, and takes a second to start. Apart, it draws one figure while the
-next is described. That process runs this file as a script, so it must import little.
+vl-convert holds Python's lock, takes a second to start, and kills its process if the address space
+is limited. Apart, it draws one figure while the next is described, and its death is only an error.
+That process runs this file as a script, so it must import little.
 """
 
 import atexit
@@ -9,12 +10,18 @@ import json
 import os
 import subprocess
 import sys
+from base64 import b64encode
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from typing import IO, Any, cast
 
-_FIRST = {"data": {"values": [{"x": 0}]}, "mark": "bar", "encoding": {"x": {"field": "x"}}}
+SMALLEST = {"data": {"values": [{"x": 0}]}, "mark": "bar", "encoding": {"x": {"field": "x"}}}
+PNG_SCALE = 1.5
+CANNOT_DRAW = (
+    "vl-convert, which draws the figures, cannot run here. The usual cause is ulimit -v: it "
+    "reserves over 64 GB of address space."
+)
 
 
 class _Renderer:
@@ -22,12 +29,15 @@ class _Renderer:
 
     def __init__(self) -> None:
         self.queue, self._process = ThreadPoolExecutor(1), self._started()
+        self._has_drawn, self._is_hopeless = False, False
 
     def _started(self) -> subprocess.Popen[bytes]:
         process = subprocess.Popen(
             [sys.executable, "-P", __file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            # V8 dies with a page of C stack.
+            stderr=subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             # Ctrl-C is for the user's own work. This process ends when its input does.
             start_new_session=True,
@@ -35,24 +45,24 @@ class _Renderer:
         atexit.register(_stop, process)
         return process
 
-    def draw(self, spec: dict[str, Any]) -> str:
-        from probes import InputError
-
+    def draw(self, spec: dict[str, Any], as_png: bool) -> str | None:
+        if self._is_hopeless:
+            return None
         if self._process.poll() is not None:
             self._process = self._started()
         requests, answers = cast(tuple[IO[bytes], ...], (self._process.stdin, self._process.stdout))
         with suppress(BrokenPipeError):
-            requests.write(json.dumps(spec).encode() + b"\n")
+            requests.write(json.dumps([spec, as_png]).encode() + b"\n")
             requests.flush()
         if not (line := answers.readline()):
-            raise InputError(
-                f"vl-convert, which draws the figures, ended with status {self._process.wait()}. "
-                "The usual cause is a limit on memory."
-            )
-        svg, error = json.loads(line)
+            self._process.wait()
+            self._is_hopeless = not self._has_drawn
+            return None
+        self._has_drawn = True
+        image, error = json.loads(line)
         if error:
             raise ValueError(error)
-        return svg
+        return image
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
@@ -70,21 +80,28 @@ def warm_up() -> None:
     _renderer(os.getpid())
 
 
-def rendered(spec: dict[str, Any]) -> Future[str]:
+def rendered(spec: dict[str, Any], as_png: bool = False) -> Future[str | None]:
+    """The SVG, or the PNG in base 64; None if vl-convert cannot run."""
     renderer = _renderer(os.getpid())
-    return renderer.queue.submit(renderer.draw, spec)
+    return renderer.queue.submit(renderer.draw, spec, as_png)
 
 
 def _serve() -> None:
     import vl_convert
 
+    def draw(spec: dict[str, Any], as_png: bool) -> str:
+        if not as_png:
+            return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+        png = vl_convert.vegalite_to_png(spec, scale=PNG_SCALE, allowed_base_urls=[])
+        return b64encode(png).decode()
+
     # Whatever the library prints must not be taken for an answer.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    vl_convert.vegalite_to_svg(_FIRST, allowed_base_urls=[])
+    draw(SMALLEST, False)
     for line in sys.stdin.buffer:
         try:
-            answer = vl_convert.vegalite_to_svg(json.loads(line), allowed_base_urls=[]), ""
+            answer = draw(*json.loads(line)), ""
         except ValueError as error:
             answer = "", str(error)
         print(json.dumps(answer), file=answers, flush=True)

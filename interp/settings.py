@@ -1,13 +1,14 @@
 """Frozen, validated settings, whose errors read as plain sentences."""
 
+import reprlib
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from interp.files import read_text
 from interp.limits import MAX_CONFIG_BYTES
@@ -16,6 +17,15 @@ from probes import InputError
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _true_is_no_number(cls, values: Any, validate: Callable[[Any], Self]) -> Self:
+        parsed = validate(values)
+        for key, value in values.items() if isinstance(values, Mapping) else ():
+            if _became_a_number(value, vars(parsed).get(key)):
+                raise InputError(f"{key} takes numbers, not true or false.")
+        return parsed
 
     @classmethod
     def parse(cls, values: Any, what: str) -> Self:
@@ -37,7 +47,7 @@ class Settings(BaseModel):
         if problem["type"] == "value_error":
             return str(problem["ctx"]["error"])
         rule = problem["msg"].replace("Input should", "it should")
-        return f"{key} = {repr(problem['input'])[:60]} is not allowed: {rule}."
+        return f"{key} = {reprlib.repr(problem['input'])} is not allowed: {rule}."
 
     @classmethod
     def _keys_at(cls, path: list[str]) -> list[str]:
@@ -48,6 +58,12 @@ class Settings(BaseModel):
         return [key for key in getattr(section, "model_fields", {}) if key != "kind"]
 
 
+def _became_a_number(given: Any, parsed: Any) -> bool:
+    if isinstance(given, list | tuple) and isinstance(parsed, tuple):
+        return any(map(_became_a_number, given, parsed))
+    return isinstance(given, bool) and type(parsed) in (int, float)
+
+
 def optional(default: Any, **limits: Any) -> Any:
     """A field that is stored only if it is used, so that runs without it keep their identity."""
     return Field(default=default, exclude_if=lambda value: value == default, **limits)
@@ -56,7 +72,7 @@ def optional(default: Any, **limits: Any) -> Any:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path, MAX_CONFIG_BYTES))
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from interp.sources import as_source
+from interp.sources import MarkovSource, as_source
 from probes import Batch
 from probes.core import Note, draw
 from probes.models import Inspectable, Predictor
@@ -81,6 +81,13 @@ def held_out(source: Any, states: int, length: int, count: int | None = None) ->
     """256 sequences, or fewer long ones: each of those holds more evidence."""
     if isinstance(source, Batch):
         return source
-    if count is None:
-        count = max(_FEWEST_SEQUENCES, min(_MOST_SEQUENCES, _TOKENS // length))
-    return draw(as_source(source), count, length, _HELD_OUT_SEED, states)
+    source = as_source(source)
+    usual = max(_FEWEST_SEQUENCES, min(_MOST_SEQUENCES, _TOKENS // length))
+    return draw(
+        source, count or within_limit(usual, source, length), length, _HELD_OUT_SEED, states
+    )
+
+
+def within_limit(count: int, source: Any, length: int) -> int:
+    """A count that the user did not choose must never be refused."""
+    return min(count, source.most_sequences(length)) if isinstance(source, MarkovSource) else count

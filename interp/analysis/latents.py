@@ -15,6 +15,7 @@ from interp.analysis.effort import (
     UNSEEN_POOLS,
     Effort,
     held_out,
+    within_limit,
 )
 from interp.analysis.insides import unless_refused
 from interp.analysis.setting import Setting
@@ -56,7 +57,7 @@ def is_from_a_pool(batch: Batch) -> bool:
 
 def batch_for_beliefs(batch: Batch, source: Any) -> Batch:
     """A read-out has hundreds of weights, so short sequences are needed in greater numbers."""
-    count = BELIEF_TOKENS // batch.length
+    count = within_limit(BELIEF_TOKENS // batch.length, source, batch.length)
     if count <= len(batch) or not isinstance(source, MarkovSource):
         return batch
     return held_out(source, batch.states, batch.length, count)

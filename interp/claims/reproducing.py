@@ -15,11 +15,13 @@ from interp.claims import (
     statistical_induction_heads,
 )
 from interp.claims.claim import Claim, Evidence, Outcome, verdict
+from interp.console import say
 from interp.files import write_atomically, write_csv
+from interp.rendering import CANNOT_DRAW
 from interp.sweeps.grid import read_jobs
 from interp.sweeps.running import run_jobs
 from interp.sweeps.tables import by_run
-from interp.views.charts import to_svg
+from interp.views.images import to_svg
 from probes import InputError
 
 _GROUPS = (
@@ -76,7 +78,10 @@ def reproduce(
     for name, table in kept.items():
         write_csv(home / f"{name}.csv", table, float_format="%.5g")
     for name, figure in outcome.figures.items():
-        write_atomically(home / f"{name}.svg", to_svg(figure).encode())
+        if svg := to_svg(figure):
+            write_atomically(home / f"{name}.svg", svg.encode())
+        else:
+            say(f"note: {name}.svg was not written. {CANNOT_DRAW}")
     shown = checks.drop(columns="values")
     widths = {name: max(len(name), *map(len, shown[name])) for name in shown}
     lines = [

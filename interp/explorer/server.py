@@ -13,7 +13,7 @@ from pydantic import Field
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import BaseWSGIServer, make_server
 
-from interp.console import say
+from interp.console import OUT_OF_MEMORY, is_out_of_memory, say
 from interp.explorer.state import Explorer
 from interp.runs import Run
 from interp.settings import Settings
@@ -87,8 +87,14 @@ def make_app(run: Run, device: str = "cpu") -> Flask:
         # A half-typed sequence is ordinary, and a browser logs any other status as an error.
         return {"error": str(error)}
 
+    @app.errorhandler(RecursionError)
+    def too_deep(_: RecursionError) -> tuple[dict[str, Any], int]:
+        return {"error": "The request is nested too deeply."}, 400
+
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> tuple[dict[str, Any], int]:
+        if is_out_of_memory(getattr(error, "original_exception", None)):
+            return {"error": OUT_OF_MEMORY}, 503
         return {"error": _REFUSALS.get(error.code or 0, error.description)}, error.code or 500
 
     @app.after_request

@@ -40,7 +40,7 @@ class LensBlueprint(Settings):
         config = self.config
         for key in (*_SIZES, "d_mlp", "num_experts", "n_key_value_heads", "rotary_dim"):
             value = config.get(key)
-            if not (isinstance(value, int) and value >= 0) and (key in _SIZES or value is not None):
+            if not (type(value) is int and value >= 0) and (key in _SIZES or value is not None):
                 raise InputError(f"The model's {key} must be a count, not {value!r}.")
         if config.get("dtype") not in _DTYPES:
             raise InputError(f"The model's dtype must be one of {', '.join(_DTYPES)}.")

@@ -72,8 +72,10 @@ def report(
         result = build(opened, length=length, sequences=sequences, device=device)
         for assumption in result.findings["assumptions"]:
             say(f"note: {assumption}")
+        # The findings come first, so that a failure in drawing cannot lose them.
+        also = f" and {result.save_json(json_file)}" if json_file else ""
         page = result.save(output)
-        say(f"Wrote {page}" + (f" and {result.save_json(json_file)}" if json_file else ""))
+        say(f"Wrote {page}{also}")
     print(result.summary.replace("→", "->"), end="")
     if open_page:
         webbrowser.open(page.resolve().as_uri())

@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +9,10 @@ import pandas as pd
 from altair.utils.schemapi import debug_mode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from interp.console import say
 from interp.files import csv_text
-from interp.views.charts import start_svg
+from interp.rendering import CANNOT_DRAW
+from interp.views.images import UNDRAWN, drawing_script, start_markup
 from interp.views.style import NARROW, styled
 
 _TEMPLATES = Environment(
@@ -43,8 +44,8 @@ class Chart:
     title: str
     caption: str
     data: pd.DataFrame
-    small: Future[str]
-    wide: Future[str] | None
+    small: Callable[[], str]
+    wide: Callable[[], str] | None
 
     printed = ""
 
@@ -54,11 +55,11 @@ class Chart:
 
     @property
     def markup(self) -> str:
-        return (self.wide or self.small).result()
+        return (self.wide or self.small)()
 
     @property
     def narrow(self) -> str:
-        return "" if self.is_half else self.small.result()
+        return "" if self.is_half else self.small()
 
     @property
     def downloads(self) -> list[tuple[str, str]]:
@@ -93,22 +94,25 @@ def chart(
     """The figure that `draw(width)` gives, with its SVG and its `data` to download."""
     # Otherwise Altair checks every piece against its schema, which doubles the time.
     with debug_mode(False):
-        small = start_svg(styled(draw(NARROW)))
-        wide = None if is_half else start_svg(styled(draw(_FULL)))
+        small = start_markup(styled(draw(NARROW)))
+        wide = None if is_half else start_markup(styled(draw(_FULL)))
     return Chart(title, caption, data, small, wide)
 
 
 def downloads(title: str, svg: str, data: pd.DataFrame) -> list[tuple[str, str]]:
     name = "-".join("".join(c if c.isalnum() else " " for c in title.lower()).split())
-    files = {"svg": ("image/svg+xml", svg), "csv": ("text/csv", csv_text(data, "%.6g"))}
-    return [
-        (
-            f"{name}.{suffix}",
-            f"data:{kind};base64,{b64encode(text.encode(errors='replace')).decode()}",
-        )
-        for suffix, (kind, text) in files.items()
-    ]
+    drawn = "" if svg.startswith(UNDRAWN) else _data_url("image/svg+xml", svg)
+    return [(f"{name}.svg", drawn), (f"{name}.csv", _data_url("text/csv", csv_text(data, "%.6g")))]
+
+
+def _data_url(kind: str, text: str) -> str:
+    return f"data:{kind};base64,{b64encode(text.encode(errors='replace')).decode()}"
 
 
 def render(template: str, **values: Any) -> str:
-    return _TEMPLATES.get_template(template).render(**values)
+    page = _TEMPLATES.get_template(template).render(**values)
+    if UNDRAWN not in page:
+        return page
+    say(f"note: {CANNOT_DRAW} The page draws them itself, in the browser.")
+    body, end, rest = page.rpartition("</body>")
+    return body + drawing_script() + end + rest

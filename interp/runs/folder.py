@@ -1,10 +1,12 @@
 """The layout of a run folder, and the only code that writes into one."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import torch
 from filelock import FileLock, Timeout
@@ -27,6 +29,7 @@ SAMPLE = "sample.safetensors"
 SOURCES = "earlier-sources.json"
 CHECKPOINTS = "checkpoints"
 _LOCK = ".lock"
+_NO_FLOCK = "This file system has no flock, so if that process was killed, remove"
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -65,7 +68,7 @@ class Writer:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    # The system releases this lock when its process dies, so a kill leaves nothing stale.
+    # The system releases a flock when its process dies. Without flock, the file is the lock.
     lock = FileLock(folder / _LOCK)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -73,6 +76,7 @@ def locked(folder: Path) -> Iterator[None]:
     except Timeout:
         raise InputError(
             f"Another process is writing to {folder}. Wait for it, or use another folder."
+            + ("" if _has_flock(folder) else f" {_NO_FLOCK} {folder / _LOCK}.")
         ) from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
@@ -80,6 +84,17 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _has_flock(folder: Path) -> bool:
+    try:
+        import fcntl
+
+        with TemporaryFile(dir=folder) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+    except (ImportError, OSError):
+        return os.name == "nt"
+    return True
 
 
 @contextmanager
@@ -91,7 +106,8 @@ def writing(folder: Path, manifest: Manifest, sample: Batch | None = None) -> It
     _refuse_other_files(folder)
     with locked(folder):
         if (folder / MANIFEST).exists():
-            _refuse_other_run(folder, manifest, sample)
+            manifest = _with_stored_remarks(manifest, stored := read_manifest(folder))
+            _refuse_other_run(folder, stored, manifest, sample)
         else:
             description = manifest.model_dump_json(indent=2, exclude={"step"}) + "\n"
             write_atomically(folder / MANIFEST, description.encode())
@@ -114,8 +130,19 @@ def _refuse_other_files(folder: Path) -> None:
         )
 
 
-def _refuse_other_run(folder: Path, manifest: Manifest, sample: Batch | None) -> None:
-    changes = differences(read_manifest(folder).identity(), manifest.identity())
+def _with_stored_remarks(manifest: Manifest, stored: Manifest) -> Manifest:
+    """Another release may read the same chain from a file, and only word its notes otherwise."""
+    new, old = manifest.model_dump(), stored.model_dump()
+    for own, other in zip(
+        [new, *new.get("stages", ())], [old, *old.get("stages", ())], strict=False
+    ):
+        if "remarks" in (own["source"] or {}) and "remarks" in (other["source"] or {}):
+            own["source"]["remarks"] = other["source"]["remarks"]
+    return Manifest.model_validate(new)
+
+
+def _refuse_other_run(folder: Path, old: Manifest, new: Manifest, sample: Batch | None) -> None:
+    changes = differences(old.identity(), new.identity())
     stored = read_sample(snapshot(folder / SAMPLE)) if (folder / SAMPLE).exists() else None
     if sample is not None and stored is not None and not torch.equal(stored.tokens, sample.tokens):
         changes.append("the source (the same seed now gives other sequences)")

@@ -94,10 +94,10 @@ class Manifest(Settings):
     def from_json(cls, text: str | bytes, path: Path) -> "Manifest":
         try:
             values = json.loads(text)
-        except ValueError as error:
+        except (RecursionError, ValueError) as error:
             raise InputError(f"{path} is damaged: its description is not JSON ({error}).") from None
         found = values.get("format") if isinstance(values, dict) else None
-        if not isinstance(found, int) or found < 1:
+        if type(found) is not int or found < 1:
             raise InputError(f"{path} has no format version, so it does not describe a run.")
         if found > FORMAT:
             raise InputError(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from interp.files import parse_json
 from interp.runs.tensor_files import read_tensors, write_tensors
 from interp.snapshots import Snapshot
 from interp.sources import MarkovSource, OwnSamples
@@ -56,7 +57,7 @@ def write_sample(path: Path, batch: Batch) -> None:
 def read_sample(file: Snapshot) -> Batch:
     tensors, header = read_tensors(file)
     try:
-        stored = json.loads(header)
+        stored = parse_json(header)
         return Batch(
             tensors["tokens"],
             true_law=tensors.get("true_law"),

@@ -1,58 +1,85 @@
 """Our safetensors files: tensors and a header, which open without running anything."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 from torch import Tensor
 
-from interp.files import write_atomically
+from interp.files import parse_json, write_atomically
 from interp.snapshots import Snapshot, snapshot
 from probes import InputError
 
-_KEY = "markov-interp"
+_KEY, _CHECKSUM = "markov-interp", "markov-interp-sha256"
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: str) -> None:
-    write_atomically(path, save(dict(tensors), {_KEY: header}))
+    # safetensors writes two keys of metadata in a random order, and a resumed run must have the
+    # same bytes. So they are put here into its index, which is the JSON after the first 8 bytes.
+    bare = save(dict(tensors))
+    end = 8 + int.from_bytes(bare[:8], "little")
+    metadata = {_KEY: header, _CHECKSUM: _checksum(tensors, header)}
+    index = json.dumps({"__metadata__": metadata, **json.loads(bare[8:end])}).encode()
+    index += b" " * (-len(index) % 8)
+    write_atomically(path, len(index).to_bytes(8, "little") + index + memoryview(bare)[end:])
+
+
+def _checksum(tensors: Mapping[str, Tensor], header: str) -> str:
+    digest = hashlib.sha256(header.encode(errors="replace"))
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def is_ours(path: Path) -> bool:
     try:
         with safe_open(path, framework="pt") as file:
-            return _KEY in (file.metadata() or {})
+            return not {_KEY, _CHECKSUM}.isdisjoint(file.metadata() or {})
     except (OSError, SafetensorError):
         return False
 
 
 def read_header(file: Snapshot) -> str:
+    return _metadata(file)[_KEY]
+
+
+def _metadata(file: Snapshot) -> dict[str, str]:
     if file.size == 0:
         raise InputError(f"{file.path} is empty. Restore it, or use another checkpoint.")
-    # safetensors gives metadata only from a path. It is in the JSON after the 8 bytes of its size.
+    # safetensors gives metadata only from a path.
     with file.open() as stream:
         index = stream.read(min(int.from_bytes(stream.read(8), "little"), file.size))
     try:
-        header = json.loads(index).get("__metadata__", {}).get(_KEY)
-    except (AttributeError, ValueError):
+        metadata = dict(parse_json(index).get("__metadata__", {}))
+    except (AttributeError, TypeError, ValueError):
         raise _damaged(file.path, "its header is not a JSON table") from None
-    if header is None:
+    if _KEY not in metadata and _CHECKSUM in metadata:
+        raise _damaged(file.path, "it has lost its description")
+    if _KEY not in metadata:
         raise InputError(
             f"{file.path} was not written by markov-interp, unlike the files beside it. "
             "Move it away."
         )
-    return header
+    return metadata
 
 
 def read_tensors(file: Path | Snapshot) -> tuple[dict[str, Tensor], str]:
     """The tensors in a file of ours, all finite, and its header."""
     file = file if isinstance(file, Snapshot) else snapshot(file)
-    header = read_header(file)
+    metadata = _metadata(file)
     try:
         tensors = load(file.read())
     except SafetensorError as error:
         raise _damaged(file.path, str(error)) from None
+    # Runs from the first release have no checksum.
+    header = metadata[_KEY]
+    if _CHECKSUM in metadata and metadata[_CHECKSUM] != _checksum(tensors, header):
+        raise _damaged(file.path, "its weights do not match their checksum")
     for name, tensor in tensors.items():
         if not tensor.isfinite().all():
             raise InputError(

@@ -138,6 +138,10 @@ class MarkovSource(Settings):
         """How many table entries are drawn for one sequence."""
         return 0
 
+    def most_sequences(self, length: int) -> int:
+        """How many one sample may hold."""
+        return MAX_SAMPLE_CELLS // max(length * self.states, self._kernel_cells(length))
+
     def check_size(self, count: int, length: int) -> None:
         if count < 1 or length < 1:
             raise InputError(f"count and length must be at least 1, not {count} and {length}.")

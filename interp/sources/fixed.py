@@ -3,12 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import lru_cache
+from math import gcd
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from jaxtyping import Float
 from pydantic import model_validator
 
+from interp.limits import MAX_SOLVED_CONTEXTS
 from interp.settings import first_few
 from interp.sources.base import (
     Alpha,
@@ -40,6 +42,9 @@ class FixedSource(TableSource):
 
     @abstractmethod
     def _kernel(self) -> Kernel: ...
+
+    def _start(self, kernel: Kernel) -> Float[np.ndarray, " context"]:
+        return unique_stationary(kernel, self._labels, self._JOIN)
 
     @model_validator(mode="after")
     def _has_one_stationary_law(self) -> Self:
@@ -94,7 +99,7 @@ class FixedSource(TableSource):
 @lru_cache(maxsize=16)
 def _solved(source: FixedSource) -> tuple[Kernel, Float[np.ndarray, " context"]]:
     kernel = source._kernel()
-    return kernel, unique_stationary(kernel, source._labels, source._JOIN)
+    return kernel, source._start(kernel)
 
 
 class Binary(FixedSource):
@@ -172,6 +177,20 @@ class Chain(FixedSource):
         shape = [self.states if lag in lags else 1 for lag in range(self.order, 0, -1)]
         full = np.broadcast_to(rows.reshape(*shape, -1), (self.states,) * (self.order + 1))
         return full.reshape(-1, self.states).copy()
+
+    def _start(self, kernel: Kernel) -> Float[np.ndarray, " context"]:
+        """Lags with a common factor interleave independent chains, which are quicker to solve."""
+        strands = gcd(*self.lags or [1])
+        if strands == 1 or len(kernel) <= MAX_SOLVED_CONTEXTS:
+            return super()._start(kernel)
+        lags = tuple(lag // strands for lag in self.lags or ())
+        one = _solved(self.model_copy(update={"lags": lags, "order": lags[-1]}))[1]
+        law = np.ones((self.states,) * self.order)
+        for strand in range(strands):
+            law *= one.reshape(
+                [self.states if i % strands == strand else 1 for i in range(self.order)]
+            )
+        return law.ravel()
 
 
 def _checked(rows: Kernel, states: int, order: int) -> Kernel:

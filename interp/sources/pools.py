@@ -13,12 +13,13 @@ from interp.limits import MAX_SAMPLE_CELLS, MAX_TABLE_CELLS, check_limit
 from interp.sources.base import Alpha, Order, Seed, SlotBeliefs, SlotLaw, States, TokenArray
 from interp.sources.stationary import solve_stationary
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
-from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, context_ids
+from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, compiled, context_ids
 
 Kernels: TypeAlias = Float[np.ndarray, "kernel context state"]
 Posterior: TypeAlias = Float[np.ndarray, "kernel sequence"]
 
 _UNSEEN = 1024
+_LARGE = 4096
 _LEAK = 1e-9
 """A small alpha gives exact zeros, and so several stationary laws. This joins them."""
 
@@ -79,10 +80,23 @@ class Pool(TableSource):
                 law[:, slot] = np.einsum("kb,kbx->bx", posterior, kernels[:, contexts[:, slot]])
         return law
 
+    def _retrieved_quickly(self, tokens: TokenArray, by_frequency: bool) -> SlotLaw:
+        kernels = np.ascontiguousarray(_kernels(self).transpose(1, 2, 0))
+        likelihoods = _frequencies(self).T[None].copy() if by_frequency else kernels
+        law = np.full((len(tokens), tokens.shape[1] + 1, self.states), 1 / self.states)
+        first = 0 if by_frequency else self.order
+        _retrieve(law, tokens, self._contexts(tokens), kernels, likelihoods, first)
+        law[:, : self.order] = 1 / self.states
+        return law
+
     def _bayes(self, tokens: TokenArray) -> SlotLaw:
+        if self.size > _LARGE:
+            return self._retrieved_quickly(tokens, by_frequency=False)
         return self._retrieved(tokens, self._from_transitions(tokens))
 
     def _unigram_retrieval(self, tokens: TokenArray) -> SlotLaw:
+        if self.size > _LARGE:
+            return self._retrieved_quickly(tokens, by_frequency=True)
         return self._retrieved(tokens, self._from_frequencies(tokens))
 
     def _simpler_laws(self) -> dict[str, Callable[[TokenArray], SlotLaw]]:
@@ -108,6 +122,31 @@ class Pool(TableSource):
     @property
     def _bayes_name(self) -> str:
         return POOL
+
+
+@compiled
+def _retrieve(
+    law: SlotLaw,
+    tokens: TokenArray,
+    contexts: Int[np.ndarray, "sequence slot"],
+    kernels: Float[np.ndarray, "context state kernel"],
+    likelihoods: Float[np.ndarray, "#context state kernel"],
+    first: int,
+) -> None:
+    """Products, since exponentials would take most of the time. No weight falls under 1e-200."""
+    for row in range(len(tokens)):
+        weights = np.ones(kernels.shape[2])
+        for slot in range(first, law.shape[1]):
+            context = contexts[row, slot]
+            masses = kernels[context] @ weights
+            law[row, slot] = masses / masses.sum()
+            if slot < tokens.shape[1]:
+                seen, scale = (
+                    likelihoods[context % len(likelihoods), tokens[row, slot]],
+                    1 / masses.sum(),
+                )
+                for k in range(len(weights)):
+                    weights[k] = max(weights[k] * scale * max(seen[k], 1e-100), 1e-200)
 
 
 @lru_cache(maxsize=16)

@@ -6,6 +6,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from interp.limits import check_limit
 from interp.settings import suggestion
 from interp.sources.base import MarkovSource
 from interp.sources.fixed import Binary, Chain, Symmetric
@@ -41,6 +42,7 @@ KINDS: dict[str, type[MarkovSource]] = {
     )
 }
 FROM_FILES = ("file", "text")
+_MOST_BRACKETS = 32
 
 
 @working("preparing the source")
@@ -121,6 +123,7 @@ def _split(text: str, separator: str) -> list[str]:
     pieces, depth, start = [], 0, 0
     for index, character in enumerate(text):
         depth += (character == "[") - (character == "]")
+        check_limit(depth, _MOST_BRACKETS, "The brackets within brackets", "Check the source.")
         if character == separator and depth == 0:
             pieces.append(text[start:index])
             start = index + 1

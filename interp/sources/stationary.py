@@ -70,4 +70,7 @@ def _settled(moves: csr_array) -> Float[np.ndarray, " context"]:
             return law
         # Half a move at a time, so that a periodic chain settles too.
         law = (law + moved) / 2
-    raise InputError("The chain mixes too slowly for its stationary law to be found.")
+    raise InputError(
+        f"The chain mixes too slowly for its stationary law to be found in {_MAX_ITERATIONS:,} "
+        f"steps. Raise alpha or smoothing, or lower the order to {MAX_SOLVED_CONTEXTS:,} contexts."
+    )

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 from os import PathLike
@@ -15,6 +15,7 @@ from pydantic import Field
 from interp import sources
 from interp.limits import MAX_SWEEP_RUNS, check_limit
 from interp.settings import Settings, read_toml
+from interp.sources import MarkovSource
 from interp.sources.base import Seed
 from interp.training.loop import Callback
 from interp.training.planning import make_plan
@@ -37,13 +38,16 @@ class Grid(Settings):
 
 @dataclass(frozen=True)
 class Job:
-    """One run. `keys` are its place in the grid. With a `refusal`, it cannot be trained."""
+    """One run. `keys` are its place in the grid. With a `refusal`, it cannot be trained.
+
+    Its sources hold what they read from files, which a worker may be unable to see.
+    """
 
     name: str
     keys: Mapping[str, Any]
     seed: int
     recipe: Recipe | None
-    probe_on: tuple[str, ...] = ()
+    probe_on: Mapping[str, MarkovSource] = field(default_factory=dict)
     refusal: str | None = None
     insides: bool = True
     model: Prepared | None = None
@@ -74,7 +78,7 @@ def read_jobs(
         raise InputError("A sweep's seeds go at its top, as in seeds = [0, 1, 2].")
     count = len(grid.seeds) * max(len(grid.variants), 1) * prod(map(len, axes.values()))
     check_limit(count, MAX_SWEEP_RUNS, "The runs in this sweep", "Split it, or thin the grid.")
-    probe_on = tuple(dict.fromkeys(str(sources.source(spec)) for spec in grid.probe_on))
+    probe_on = {str(source): source for source in map(sources.source, grid.probe_on)}
     jobs, prepared = [], None if model is None else prepare(model)
     for seed, variant, values in product(
         grid.seeds, grid.variants or [None], product(*axes.values())
@@ -98,19 +102,28 @@ def _job(
     base: Any,
     overrides: dict[str, Any],
     keys: dict[str, Any],
-    probe_on: tuple[str, ...],
+    probe_on: Mapping[str, MarkovSource],
     model: Prepared | None,
 ) -> Job:
     """A run is named after all that decides it, so a changed sweep never reuses a wrong one."""
     try:
         if model is not None:
             refuse_model_keys(overrides)
-        recipe = read_recipe(base, overrides)
+        recipe = _with_sources_read(read_recipe(base, overrides))
         identity = make_plan(recipe, None, prepared=model).manifest.identity()
     except InputError as error:
         # One impossible corner of a grid is no reason to lose the rest.
         return Job(_digest(overrides), keys, overrides["seed"], None, refusal=str(error))
     return Job(_digest(identity), keys, recipe.seed, recipe, probe_on, model=model)
+
+
+def _with_sources_read(recipe: Recipe) -> Recipe:
+    def read(spec: Any) -> Any:
+        source = sources.as_source(spec)
+        return source.model_dump() if isinstance(source, MarkovSource) else source
+
+    stages = [s | {"source": read(s["source"])} if "source" in s else s for s in recipe.stages]
+    return recipe.model_copy(update={"source": read(recipe.source), "stages": tuple(stages)})
 
 
 def _digest(values: Mapping[str, Any]) -> str:

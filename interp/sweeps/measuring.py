@@ -8,6 +8,7 @@ from typing import Any
 
 import probes
 from interp.analysis import batch_for_beliefs, held_out, is_from_a_pool
+from interp.console import OUT_OF_MEMORY, is_out_of_memory
 from interp.runs import CPU, Run
 from interp.sweeps.grid import Job
 from interp.training import train, use_compiled_attention
@@ -32,10 +33,7 @@ def perform(job: Job, folder: Path, device: str) -> list[Row]:
         callback = None if job.callback is None else partial(_tell, job.callback, job)
         options: dict[str, Any] = {"model": job.model, "callback": callback, "device": device}
         run = train(job.recipe.model_dump(), folder, progress=False, **options)
-        for name, source in [
-            (OWN_SOURCE, run.source),
-            *zip(job.probe_on, job.probe_on, strict=True),
-        ]:
+        for name, source in {OWN_SOURCE: run.source, **job.probe_on}.items():
             rows += [{"probed_on": name, **row} for row in _measure(run, source, job.insides)]
     except Exception as error:
         rows.append(failure(error))
@@ -47,6 +45,8 @@ def _tell(callback: Callback, job: Job, record: dict[str, Any]) -> None:
 
 
 def failure(error: BaseException) -> Row:
+    if is_out_of_memory(error):
+        return {"measure": "error", "label": OUT_OF_MEMORY}
     is_plain = isinstance(error, probes.InputError)
     return {"measure": "error", "label": str(error) if is_plain else repr(error)}
 

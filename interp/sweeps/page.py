@@ -17,8 +17,9 @@ from interp.sweeps.tables import by_run
 from interp.training.loop import Callback
 from interp.views.blend_plots import has_weights
 from interp.views.caps import SWEEP_PANELS
-from interp.views.charts import plot, to_svg
+from interp.views.charts import plot
 from interp.views.grid_keys import setting, varying_keys
+from interp.views.images import to_markup
 from probes import InputError
 
 TABLE, PAGE = "results.csv", "report.html"
@@ -119,7 +120,7 @@ def _phase_diagram(table: pd.DataFrame) -> list[Figure]:
         "The heaviest algorithm, by its mean weight over the seeds; paler is a smaller weight. "
         "Pool and unigram retrieval pick among memorised chains, and the counters work in context."
     )
-    return [Figure(to_svg(plot(table)), caption)] if has_weights(table) else []
+    return [Figure(to_markup(plot(table)), caption)] if has_weights(table) else []
 
 
 def _heat_map(runs: pd.DataFrame, keys: list[str]) -> list[Figure]:
@@ -129,7 +130,9 @@ def _heat_map(runs: pd.DataFrame, keys: list[str]) -> list[Figure]:
     value = "bayes gap" if "bayes gap" in runs else "loss"
     chart = figures.heat_map(runs, x, y, value, others)
     return [
-        Figure(to_svg(chart), f"The final {value} in nats, averaged over seeds; lower is better.")
+        Figure(
+            to_markup(chart), f"The final {value} in nats, averaged over seeds; lower is better."
+        )
     ]
 
 
@@ -138,7 +141,7 @@ def _curves(table: pd.DataFrame, keys: list[str]) -> Figure:
         "The lowest curve is the closest strategy. Bands span the seeds. "
         f"Up to {SWEEP_PANELS} settings are drawn; {TABLE} has them all."
     )
-    return Figure(to_svg(figures.curves(table, keys)), caption)
+    return Figure(to_markup(figures.curves(table, keys)), caption)
 
 
 def _transitions(table: pd.DataFrame, keys: list[str]) -> list[Figure | Table | str]:
@@ -151,7 +154,8 @@ def _transitions(table: pd.DataFrame, keys: list[str]) -> list[Figure | Table | 
     ]
     return [
         Figure(
-            to_svg(figures.transition_steps(found)), "When each run changed strategy: a dot a seed."
+            to_markup(figures.transition_steps(found)),
+            "When each run changed strategy: a dot a seed.",
         ),
         Table(["setting", "transition", "step", "seeds that have it"], rows),
     ]

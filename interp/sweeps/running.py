@@ -8,7 +8,7 @@ from time import perf_counter
 
 import pandas as pd
 
-from interp.files import write_atomically
+from interp.files import parse_json, write_atomically
 from interp.models import checked_device
 from interp.runs import locked
 from interp.sweeps import workers as pools
@@ -50,7 +50,7 @@ def run_jobs(
         for done, (index, outcome) in enumerate(outcomes, start=1):
             job = todo[index]
             rows[job.name] = [failure(outcome)] if isinstance(outcome, BaseException) else outcome
-            record = {"measured": _MEASURED, "probe_on": job.probe_on, "rows": rows[job.name]}
+            record = {"measured": _MEASURED, "probe_on": [*job.probe_on], "rows": rows[job.name]}
             record["insides"] = job.insides
             write_atomically(_record_path(folder, job), json.dumps(record).encode())
             if progress:
@@ -83,7 +83,7 @@ def _error(rows: list[Row]) -> str | None:
 
 def _stored(folder: Path, job: Job) -> list[Row] | None:
     try:
-        record = json.loads(_record_path(folder, job).read_bytes())
+        record = parse_json(_record_path(folder, job).read_bytes())
         is_current = record["measured"] == _MEASURED and set(job.probe_on) <= set(
             record["probe_on"]
         )

@@ -1,7 +1,10 @@
 """Where jobs run: local processes, or a Dask cluster."""
 
+import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
+from threading import Thread
 from typing import Any
 
 import loky
@@ -26,7 +29,9 @@ def locally(function: Callable[..., Any], calls: Sequence[tuple], workers: int |
         # A process that dies takes its whole pool along. To find out which call is to blame,
         # those that may have been running are then tried one at a time.
         turn = pending[:1] if alone else list(pending)
-        pool = loky.ProcessPoolExecutor(min(count, len(turn)), env=environment)
+        pool = loky.ProcessPoolExecutor(
+            min(count, len(turn)), initializer=_end_with, initargs=(os.getpid(),), env=environment
+        )
         try:
             futures = {pool.submit(function, *calls[index]): index for index in turn}
             for future in as_completed(futures):
@@ -37,6 +42,19 @@ def locally(function: Callable[..., Any], calls: Sequence[tuple], workers: int |
         finally:
             pool.shutdown(kill_workers=True)
         alone = alone - 1 if alone else count
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot stop its workers, so each one watches for that."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    # In a Windows venv the parent is a launcher, and orphans keep their parent's id.
+    if os.name == "posix":
+        Thread(target=watch, daemon=True).start()
 
 
 def on_cluster(function: Callable[..., Any], calls: Sequence[tuple], address: str) -> Outcomes:

@@ -123,6 +123,7 @@ def _bayes_floor(stage: StagePlan) -> tuple[float | None, str]:
         # In training-sized batches, which are known to be within the limits.
         size = min(stage.training.batch, 256)
         repeats = min(64, max(1, _FLOOR_CELLS // (size * stage.length * stage.states)))
+        repeats = min(repeats, stage.source.most_sequences(stage.length) // size)
         batches = [draw(stage.source, size, stage.length, seed) for seed in range(repeats)]
     losses = [loss.mean() for batch in batches if (loss := bayes_loss(batch, "all")) is not None]
     if not losses:

@@ -23,7 +23,7 @@ from torch import Tensor
 from interp.analysis import AttentionRecord, record_attention, window_starts
 from interp.files import write_atomically
 from interp.views import attention_data
-from interp.views.charts import as_image
+from interp.views.images import as_image
 from interp.views.style import ATTENTION, styled
 
 _LEVELS = 32
@@ -64,9 +64,9 @@ class AttentionView:
     def _repr_html_(self) -> str:
         return attention_iframe(self._record)
 
-    def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
+    def _repr_png_(self) -> tuple[bytes, dict[str, Any]] | None:
         data, metadata = as_image(_still(self._record, heads=4))
-        return data["image/png"], metadata["image/png"]
+        return (data["image/png"], metadata["image/png"]) if metadata else None
 
     def __repr__(self) -> str:
         record = self._record

@@ -1,17 +1,13 @@
-"""From a result to its figure, and from a figure to an image."""
+"""From a result to its figure."""
 
-import json
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeGuard
 
 import altair as alt
 import pandas as pd
-import vl_convert
-from altair.utils.schemapi import debug_mode
 
 from interp.analysis import Comparison
-from interp.rendering import rendered
 from interp.views import (
     belief_plots,
     blend_plots,
@@ -23,6 +19,7 @@ from interp.views import (
 from interp.views.caps import HEAD_PANELS
 from interp.views.circuit_diagram import circuit_diagram
 from interp.views.faithfulness_plot import faithfulness_plot
+from interp.views.images import as_image, save
 from interp.views.phase_plot import phase_plot
 from interp.views.style import WIDTH, styled
 from probes import InputError, Result
@@ -98,39 +95,5 @@ def plot(result: Result | Any) -> Any:
     chart = styled(result)
     # Altair's own display loads its scripts from a CDN, and code hosts strip inline SVG.
     object.__setattr__(chart, "_repr_mimebundle_", lambda **_: as_image(chart))
+    object.__setattr__(chart, "save", partial(save, chart))
     return chart
-
-
-def _spec(chart: Any) -> dict[str, Any]:
-    """The rows are added last, since Altair would copy them once for each level of nesting."""
-    datasets: dict[str, Any] = {}
-
-    def by_name(data: Any) -> Any:
-        if not isinstance(data, pd.DataFrame):
-            return alt.to_values(data)
-        name = f"rows-{len(datasets)}"
-        datasets[name] = json.loads(
-            data.to_json(orient="records", date_format="iso", double_precision=15)
-        )
-        return {"name": name}
-
-    alt.data_transformers.register("markov-interp", by_name)
-    with alt.data_transformers.enable("markov-interp"), debug_mode(False):
-        spec = chart.to_dict(validate=False)
-    return spec | {"datasets": spec.get("datasets", {}) | datasets}
-
-
-def start_svg(chart: Any) -> Future[str]:
-    return rendered(_spec(chart))
-
-
-def to_svg(chart: Any) -> str:
-    return start_svg(chart).result()
-
-
-def as_image(chart: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A notebook's output and its metadata: a PNG, shown smaller than its pixels to stay sharp."""
-    scale = 1.5
-    png = vl_convert.vegalite_to_png(_spec(chart), scale=scale, allowed_base_urls=[])
-    width = int.from_bytes(png[16:20], "big")
-    return {"image/png": png}, {"image/png": {"width": round(width / scale)}}

@@ -12,10 +12,11 @@ from probes.core.batch import (
     iid_tokens,
     law_of,
 )
-from probes.core.compiling import compiled, report_compile_failure
+from probes.core.compiling import compiled, jit, report_compile_failure
 from probes.core.limits import (
     MAX_ATTENTION_CELLS,
     MAX_BELIEF_FEATURES,
+    MAX_BELIEF_STATES,
     MAX_EDGES,
     MAX_LANDSCAPE_WEIGHTS,
     MAX_LOOKUP_CELLS,
@@ -75,6 +76,7 @@ __all__ = [
     "FREQUENCY_INFERENCE",
     "MAX_ATTENTION_CELLS",
     "MAX_BELIEF_FEATURES",
+    "MAX_BELIEF_STATES",
     "MAX_EDGES",
     "MAX_LANDSCAPE_WEIGHTS",
     "MAX_LOOKUP_CELLS",
@@ -117,6 +119,7 @@ __all__ = [
     "explained_share",
     "iid_tokens",
     "is_watched",
+    "jit",
     "law_of",
     "mean",
     "mean_divergence",

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numba
 from numba.core.errors import NumbaError
@@ -12,17 +12,25 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """Compiled without the GIL, and cached on disk if the package or HOME can be written to."""
+    try:
+        return numba.njit(function, nogil=True, cache=True, **options)
+    except RuntimeError:
+        return numba.njit(function, nogil=True, **options)
+
+
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
     """If numba cannot compile it, a message says so and Python runs it."""
-    chosen = numba.njit(function, cache=True, nogil=True)
+    chosen = jit(function)
 
     @wraps(function)
     def run(*arguments: P.args, **options: P.kwargs) -> R:
         nonlocal chosen
         try:
             return chosen(*arguments, **options)
-        # LLVM's own failures are RuntimeErrors.
-        except (NumbaError, RuntimeError) as error:
+        # LLVM's own failures are RuntimeErrors, and a cache over its quota is an OSError.
+        except (NumbaError, OSError, RuntimeError) as error:
             report_compile_failure(error, f"running {function.__name__} in Python")
             chosen = function
             return function(*arguments, **options)

@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from probes.core import (
     MAX_BELIEF_FEATURES,
+    MAX_BELIEF_STATES,
     Batch,
     Estimate,
     Note,
@@ -168,6 +169,10 @@ def _affordable(model: Inspectable, batch: Batch) -> tuple[Batch, Table]:
     if len(batch) < _FEWEST_SEQUENCES:
         raise OutOfScope(f"Decoding beliefs needs at least {_FEWEST_SEQUENCES} sequences.")
     hidden = as_targets("The belief", batch.belief_function, batch.tokens[:1]).shape[-1]
+    if hidden > MAX_BELIEF_STATES:
+        raise OutOfScope(
+            f"The belief is over {hidden:,} states; the limit is {MAX_BELIEF_STATES:,}."
+        )
     some = batch[: max(_FEWEST_SEQUENCES, FEATURE_CELLS // (batch.length * (features + hidden)))]
     target = as_targets("The belief", batch.belief_function, some.tokens)
     if not varies(target):

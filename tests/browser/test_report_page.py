@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import pandas as pd
 import pytest
 
@@ -67,3 +71,18 @@ def test_hostile_labels_stay_text(visit, hostile_run, tmp_path):
     with page.expect_download() as download:
         page.press("a[download$='writes-ov.csv']", "Enter")
     assert {*pd.read_csv(download.value.path())["output"]} == {HOSTILE[0], "'=1+1", HOSTILE[2]}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces ulimit -v.")
+def test_under_a_limit_on_address_space_the_page_draws_itself(visit, tiny_run, tmp_path):
+    command = f"ulimit -v {16 * 2**20}; '{sys.executable}' -m interp.report run --json found.json"
+    done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "The page draws them itself" in done.stderr
+    assert json.loads((tmp_path / "found.json").read_text())["loss"]["value"] > 0
+    page = visit((tmp_path / "report.html").as_uri())
+    page.wait_for_function("!document.querySelector('.undrawn')")
+    assert page.locator("figure svg:visible").count() > 3
+    with page.expect_download() as download:
+        page.locator("a[download$='.svg']").first.press("Enter")
+    assert download.value.path().read_text().startswith("<svg")

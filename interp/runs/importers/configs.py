@@ -1,6 +1,7 @@
 """A checkpoint's config, from wherever it was put, and a record of what had to be assumed."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
@@ -19,6 +20,10 @@ GivenConfig: TypeAlias = str | PathLike[str] | Mapping[str, Any] | None
 
 BESIDE = ("config.json", "hooked_model_config.json", "train_config.json", "summary.json")
 _NESTED = ("model_args", "model_config", "model", "cfg", "config", "args", "hyper_parameters")
+_NUMBERS = re.compile(
+    r"[nd]_\w+|num_\w+|\w+_(size|dim|base|cap|factor|range|theta)|attn_scale|eps|memory|order|p|q"
+)
+"""Python would take true for 1."""
 
 
 class Config:
@@ -65,7 +70,10 @@ class Config:
         """The value under any of these names for one setting; None if there is none."""
         self._asked.update(keys)
         value = next((table[key] for table in self._tables for key in keys if key in table), None)
-        return _typed(value.item() if isinstance(value, np.generic) else value)
+        value = _typed(value.item() if isinstance(value, np.generic) else value)
+        if isinstance(value, bool) and _NUMBERS.fullmatch(keys[0]):
+            raise InputError(f"In the config, {keys[0]} must be a number, not true or false.")
+        return value
 
     def assume(self, keys: Collection[str], default: Any, what: str) -> Any:
         """The setting, or else `default` and a sentence that says so."""

@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load
 
+from interp.console import is_out_of_memory
 from interp.limits import MAX_CHECKPOINT_BYTES, check_limit
 from interp.snapshots import Snapshot
 from probes import InputError
@@ -103,6 +104,8 @@ def read_file(file: Snapshot) -> Any:
             raise
         # A damaged pickle can raise nearly anything.
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             raise _refusal(file.path, error) from None
         finally:
             file.check_unchanged()
@@ -114,7 +117,10 @@ def _refusal(path: Path, error: Exception) -> InputError:
             f"{path} holds {asked[1] or 'a call'}, and opening that could run code. Save "
             "the weights alone: torch.save(model.state_dict(), ...)."
         )
-    cause = error if isinstance(error, SafetensorError) else type(error).__name__
+    return _damaged(path, error if isinstance(error, SafetensorError) else type(error).__name__)
+
+
+def _damaged(path: Path, cause: object) -> InputError:
     return InputError(
         f"{path} is truncated, damaged or not a checkpoint ({cause}). Restore it, or use another."
     )
@@ -125,7 +131,10 @@ def _unpickle(stream: BinaryIO, path: Path) -> Any:
     if zipfile.is_zipfile(stream):
         with zipfile.ZipFile(stream) as archive:
             size = sum(member.file_size for member in archive.infolist())
-        check_limit(size, MAX_CHECKPOINT_BYTES, f"The bytes in {path}", "Use a smaller model.")
+            check_limit(size, MAX_CHECKPOINT_BYTES, f"The bytes in {path}", "Use a smaller model.")
+            # torch does not check the CRCs. If it was told to skip them, it wrote zeros.
+            if any(member.CRC for member in archive.infolist()) and (bad := archive.testzip()):
+                raise _damaged(path, f"{bad} fails its CRC check")
         stream.seek(0)
         named = torch.serialization.get_unsafe_globals_in_checkpoint(stream)
     stream.seek(0)

@@ -37,11 +37,11 @@ def json_rows(text: str) -> list[list[str]] | str:
 def refuse_table(rows: list[list[str]], header: bool | None) -> None:
     """Where each row is a sequence, all columns hold the same states. Ids and times stand out."""
     width, count = max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1], default=(0, 0))
-    if width < 2 or count < 2 or 2 * count <= len(rows):
-        return
     # Between spaces, a header has no cell above an index.
-    rows = [[""] * (width - len(row)) + row for row in rows if 0 <= width - len(row) <= 1]
-    first, *body = [[*map(label, row)] for row in rows]
+    padded = [[""] * (width - len(row)) + row for row in rows if 0 <= width - len(row) <= 1]
+    if width < 2 or count < 2 or 2 * count < len(rows):
+        return
+    first, *body = [[*map(label, row)] for row in padded]
     is_named = all(is_word(c) or not c for c in first) and all(map({*first}.isdisjoint, body))
     # t1, t2, t3 is plainly a header over sequences; 0, 1, 2 may be one.
     is_unclear = is_count(first) or (is_named and len({c.rstrip("0123456789") for c in first}) > 1)

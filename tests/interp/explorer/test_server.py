@@ -102,3 +102,12 @@ def test_a_model_without_heads_has_laws(tmp_path):
 def test_a_written_sequence_reads_back(labels):
     tokens = [0, 0, 1, 2, 1, 1, 0, 2]
     assert read_sequence(write_sequence(tokens, labels), labels, 99) == tokens
+
+
+def test_a_deeply_nested_request_gets_a_message(client):
+    body = '{"text": ' + "[" * 5000 + "]" * 5000 + "}"
+    answer = client.post("/observe", data=body, content_type="application/json")
+    assert (answer.status_code, answer.json) == (
+        400,
+        {"error": "The request is nested too deeply."},
+    )

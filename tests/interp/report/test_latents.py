@@ -13,7 +13,7 @@ from interp.sweeps.grid import read_jobs
 from interp.sweeps.measuring import perform
 from interp.views.belief_plots import points_frame
 from interp.views.blend_plots import leading_algorithms
-from interp.views.charts import as_image
+from interp.views.images import as_image
 from tests.known import TINY
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from numba.extending import intrinsic
 
+from probes.core import jit
+
 Matrix: TypeAlias = Float[np.ndarray, "row column"]
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
@@ -43,4 +45,4 @@ def entry_point(function: Callable[..., Any]) -> Any:
     """Called from Python, without the GIL, and cached on disk."""
     # numba's cache watches only the function's own file, and would miss a change to a helper.
     function.__qualname__ += f"_{_VERSION}"
-    return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
+    return jit(function, **_OPTIONS)
