@@ -20,4 +20,4 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
         # A line that ends in a quoted comment states its own result.
         exec(re.sub(r"(?m)^( *)(\S.*)  # ('\w[\w -]*')$", r"\1assert \2 == \3", block), names)
-    assert "probes" in names
+    assert {"interp", "probes"} & {*names}

@@ -64,7 +64,7 @@ def is_word(cell: str) -> bool:
 
 def label(cell: str) -> str:
     """pandas and NumPy write the state 1 as 1.0, even beside a 1."""
-    is_float = re.fullmatch(r"-?\d+\.(0+|\d+e\+0\d)", cell) and float(cell).is_integer()
+    is_float = re.fullmatch(r"-?\d+(\.0+|(\.\d+)?[eE]\+0\d)", cell) and float(cell).is_integer()
     return f"{float(cell):.0f}" if is_float else cell
 
 

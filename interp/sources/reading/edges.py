@@ -31,8 +31,15 @@ def edge_columns(
         rest = [i for i in columns if [i] not in ends and not is_word(cells.iat[-1, i])]
         if len(rest) != 1:
             raise InputError(f"It has from, to and {len(rest)} columns of numbers. {_ASK}")
-        if alike := lookalikes(body[ends[0] + ends[1]].stack()):
+        starts, targets = body[ends[0][0]], body[ends[1][0]]
+        unreached = starts[~starts.isin(targets)]
+        if alike := lookalikes([*starts, *targets]):
             doubts.append(f"{alike} Correct that or, if they differ, name the columns with edges.")
+        elif 0 < len(unreached) < len(starts):
+            doubts.append(
+                f"No move leads to {unreached.iloc[0]!r}, in row {unreached.index[0]}. Correct it "
+                "or, if it is a state, name the columns, as in edges=[from,to,count]."
+            )
         return [*ends[0], *ends[1], *rest]
     if len(columns) == 3 and len(body) > 1:
         start, end = body[columns[0]], body[columns[1]]

@@ -102,6 +102,13 @@ def test_an_ambiguous_table_names_the_key_that_settles_it(content, message, key,
     np.testing.assert_allclose(by_state(read("file", content, f",normalise=true,{key}")), P)
 
 
+def test_a_stray_cell_in_an_edge_list_is_no_state(read):
+    content = edges(COUNTS, "from", "to", "n").replace("rain,fog", "#REF!,fog")
+    with pytest.raises(InputError, match="No move leads to '#REF!', in row 7"):
+        read("file", content, ",normalise=true")
+    assert "#REF!" in read("file", content, ",normalise=true,edges=[from,to,n]").labels
+
+
 def test_normalise_is_not_advised_for_a_mistyped_probability(read):
     with pytest.raises(InputError, match=r"Row 2 \(sun\) sums to 0.37.*Correct the row"):
         read("file", P.to_csv().replace("0.7,", "0.07,"))

@@ -12,7 +12,7 @@ import probes
 from interp.analysis.history import key_steps
 from interp.notebook import register_displays
 from interp.views.attention_data import describe_sequences
-from interp.views.charts import to_svg
+from interp.views.images import to_svg
 from interp.views.style import colour_of
 from probes.core import counter_name
 from tests.known import matching
