@@ -1,6 +1,7 @@
 """Makes probe results draw themselves in a notebook."""
 
 import sys
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -8,6 +9,9 @@ from typing import Any
 def register_displays() -> None:
     """Does nothing outside IPython, and imports nothing until a result is shown."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if shell is not None:
+        # TransformerLens imports tqdm's widgets, which nothing here uses.
+        warnings.filterwarnings("ignore", "IProgress not found")
     if shell is not None and "text/html" in shell.display_formatter.active_types:
         formatter = shell.display_formatter.ipython_display_formatter
         formatter.for_type_by_name("probes.core.results", "Result", _show)

@@ -15,7 +15,7 @@ from interp.analysis.effort import KEPT_HEADS, KEPT_SEQUENCES, held_out
 from interp.analysis.history import key_steps, with_stages
 from interp.runs import CPU, InMemory, Run, as_run, same_source, source_name
 from probes import Batch, InputError, Result
-from probes.behaviour import StrategyResult
+from probes.behaviour import StrategyResult, Transition
 from probes.core import as_tokens, columns, one_thread, probe
 from probes.models import Model, as_predictor, inspectable_for, parse_parts, predictor_for
 from probes.timelines import Timeline, score_checkpoint, timeline_of
@@ -131,7 +131,10 @@ def record_attention(
     if not len(parts) == len(shown) or not 0 < len(shown) <= KEPT_HEADS:
         raise InputError(f"heads must name 1 to {KEPT_HEADS} heads, as in [(0, 0), (1, 0)].")
     models: Iterable[tuple[int | None, Model]] = [(None, last)]
+    transitions: Sequence[Transition] = ()
     if run is not None and len(run.steps) > 1:
-        models = ((step, run.model(step)) for step in key_steps(timeline(run)))
+        phases = timeline(run)
+        models = ((step, run.model(step)) for step in key_steps(phases))
+        transitions = phases.transitions
     patterns = {s: windows_of(inspectable_for(model, batch), batch, shown) for s, model in models}
-    return AttentionRecord(batch, shown, len(last.heads), patterns)
+    return AttentionRecord(batch, shown, len(last.heads), patterns, transitions)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from interp.analysis.effort import KEPT_WINDOW
 from probes import Batch
+from probes.behaviour import Transition
 from probes.mechanism import HeadResult, InductionResult
 from probes.models import Hook, Inspectable, Site
 
@@ -23,6 +24,7 @@ class AttentionRecord:
     heads: Sequence[tuple[int, int]]
     head_count: int
     patterns: Mapping[int | None, Patterns] = field(repr=False)
+    transitions: Sequence[Transition] = ()
 
     @property
     def names(self) -> list[str]:
@@ -35,10 +37,14 @@ def window_starts(length: int) -> list[int]:
 
 
 def windows_of(
-    model: Inspectable, batch: Batch, heads: Sequence[tuple[int, int]], hooks: Sequence[Hook] = ()
+    model: Inspectable,
+    batch: Batch,
+    heads: Sequence[tuple[int, int]],
+    hooks: Sequence[Hook] = (),
+    starts: Sequence[int] = (),
 ) -> Patterns:
     """Each sequence's windows in turn."""
-    spans = [slice(start, start + KEPT_WINDOW) for start in window_starts(batch.length)]
+    spans = [slice(start, start + KEPT_WINDOW) for start in starts or window_starts(batch.length)]
     windows = []
     for chunk in model.chunks(batch.tokens, [Site("pattern", layer) for layer, _ in heads], hooks):
         whole = [chunk.activations[Site("pattern", layer)][:, head] for layer, head in heads]

@@ -216,4 +216,5 @@ def _attention(
     viewed = batch[:KEPT_SEQUENCES]
     patterns: dict[int | None, Patterns]
     patterns = history.patterns if history else {None: windows_of(model, viewed, heads)}
-    return AttentionRecord(viewed, heads, len(model.heads), patterns)
+    transitions = history.timeline.transitions if history else ()
+    return AttentionRecord(viewed, heads, len(model.heads), patterns, transitions)

@@ -9,7 +9,7 @@ import probes
 from interp.claims.claim import SEEDS, Check, Claim, Evidence, Outcome
 from interp.claims.fraction_learnt import LEARNT, TRAPPED, learns, sticks
 from interp.constructions import assemble
-from interp.sweeps import figures
+from interp.views import sweep_plots
 
 PAPER = "Attention with Markov"
 NEAR = 0.005
@@ -78,8 +78,8 @@ def _trap(found: Evidence) -> Outcome:
         ),
     ]
     maps = {
-        "plane": figures.heat_map(plane, "source.p", "source.q", "learnt", ["variant"]),
-        "sizes": figures.heat_map(sizes, "width", "layer_norm", "learnt"),
+        "plane": sweep_plots.heat_map(plane, "source.p", "source.q", "learnt", ["variant"]),
+        "sizes": sweep_plots.heat_map(sizes, "width", "layer_norm", "learnt"),
     }
     return Outcome(checks, maps)
 
@@ -155,7 +155,7 @@ def _skip_path(found: Evidence) -> Outcome:
         ),
         learns(found, "runs", "MLP only"),
     ]
-    figure = figures.bands(frame, "norm ratio", alt.Scale(range=["#6B4C9A"]))
+    figure = sweep_plots.bands(frame, "norm ratio", alt.Scale(range=["#6B4C9A"]))
     return Outcome(checks, {"norm-ratio": figure}, {"norm-ratio": history})
 
 

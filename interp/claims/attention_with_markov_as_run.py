@@ -13,7 +13,7 @@ from interp.claims.merged_states import merging
 from interp.claims.protocols import FEW_NEW_SEEDS, markov_gpt
 from interp.claims.three_scalar import descend
 from interp.sources.fixed import Binary
-from interp.sweeps import figures
+from interp.views import sweep_plots
 from interp.views.style import styled
 
 _FIGURE_STEPS = 600
@@ -44,7 +44,7 @@ def _five_states(found: Evidence) -> Outcome:
             learns(found, "runs", "p=0.9, untied"),
             learns(found, "runs", "p=0.1, tied", control=True),
         ],
-        {"curves": figures.curves(found.tables["runs"])},
+        {"curves": sweep_plots.curves(found.tables["runs"])},
     )
 
 
@@ -103,7 +103,7 @@ def _window(found: Evidence) -> Outcome:
         stalls(found, "runs", "window 101", theirs="0.13"),
         sticks(found, "runs", "full attention"),
     ]
-    return Outcome(checks, {"curves": figures.curves(found.tables["runs"])})
+    return Outcome(checks, {"curves": sweep_plots.curves(found.tables["runs"])})
 
 
 _FIXED_CHAIN = {"insides": False}

@@ -7,7 +7,7 @@ from interp.analysis import held_out
 from interp.claims.claim import NEW_SEEDS, Check, Claim, Evidence, Outcome
 from interp.claims.statistical_induction_heads import STATES
 from interp.runs import Run
-from interp.sweeps import figures
+from interp.views import sweep_plots
 
 _PREVIOUS_TOKEN = [{"head": "0.0", "lags": [1]}]
 _INTERVENTIONS: dict[str, dict[str, Any]] = {
@@ -45,7 +45,9 @@ def _judge(found: Evidence) -> Outcome:
         ]
     images = map(is_negative_image, found.runs("forbidden", "2 states"))
     checks.append(Check("2 states, forbidden: counts in negative image", images))
-    return Outcome(checks, {name: figures.curves(found.tables[name]) for name in _INTERVENTIONS})
+    return Outcome(
+        checks, {name: sweep_plots.curves(found.tables[name]) for name in _INTERVENTIONS}
+    )
 
 
 _FREE = {"recipe": "bigram", "seeds": NEW_SEEDS, "variants": STATES}

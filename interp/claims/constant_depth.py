@@ -13,7 +13,7 @@ from interp.claims.claim import SEEDS, Check, Claim, Evidence, Outcome
 from interp.claims.in_context import attainment_of
 from interp.claims.protocols import FEW_NEW_SEEDS, markov_gpt
 from interp.runs import Run
-from interp.sweeps import figures
+from interp.views import sweep_plots
 from probes.core import Batch, Law, context_ids, mean_divergence
 from probes.models import as_predictor
 
@@ -46,7 +46,7 @@ def _two_layers(found: Evidence) -> Outcome:
         checks += _reaches(found, name, 3, judged=False)
     for name in ("order-3", "order-3-three-heads", "order-3-three-layers"):
         checks.append(Check(f"{name}: step to 4-gram", found.values(name, "step to 4-gram")))
-    return Outcome(checks, {"order-4": figures.curves(found.tables["order-4"])})
+    return Outcome(checks, {"order-4": sweep_plots.curves(found.tables["order-4"])})
 
 
 def _both_tasks(states: int, order: int, steps: int, layers: int) -> dict[str, Any]:
@@ -130,7 +130,7 @@ def _five_states(found: Evidence) -> Outcome:
         Check(f"{IN_CONTEXT}: Bayes gap", found.values("direct", "bayes gap", IN_CONTEXT)),
         *_what_it_is(found, IN_CONTEXT, 3),
     ]
-    return Outcome(checks, {"direct": figures.curves(found.tables["direct"])})
+    return Outcome(checks, {"direct": sweep_plots.curves(found.tables["direct"])})
 
 
 def _decay(found: Evidence) -> Outcome:
@@ -173,7 +173,7 @@ def _high_orders(found: Evidence) -> Outcome:
             for n in (32, 128, 512, 2048)
         ),
     ]
-    return Outcome(checks, {"direct": figures.curves(found.tables["direct"])})
+    return Outcome(checks, {"direct": sweep_plots.curves(found.tables["direct"])})
 
 
 CLAIMS = (

@@ -5,7 +5,7 @@ from typing import Any
 import probes
 from interp.claims.claim import NEW_SEEDS, Check, Claim, Evidence, Outcome
 from interp.runs import Run
-from interp.sweeps import figures
+from interp.views import sweep_plots
 
 _LAGS = {"lag 2": [2], "lags 1 and 3": [1, 3]}
 _HAZARDS = {"hazard 0.05": 0.05, "hazard 0.02": 0.02, "no switches": 0.0}
@@ -49,7 +49,7 @@ def _judge(found: Evidence) -> Outcome:
             else Check(what, discounts, low=0.995, reference="1", control=True),
             Check(f"{name}: unexplained, nats", [form.mixture_unexplained.value for form in forms]),
         ]
-    return Outcome(checks, {"sparse": figures.curves(found.tables["sparse"])})
+    return Outcome(checks, {"sparse": sweep_plots.curves(found.tables["sparse"])})
 
 
 CLAIMS = (

@@ -11,7 +11,7 @@ from interp.claims.claim import NEW_SEEDS, SEEDS, Check, Claim, Evidence, Outcom
 from interp.claims.minimal_model import train_minimal
 from interp.claims.protocols import induction_gpt
 from interp.runs import Run
-from interp.sweeps import figures
+from interp.views import sweep_plots
 from interp.views.style import strategy_scale
 from probes.behaviour import crossing
 from probes.core import mean_divergence, reference_laws
@@ -37,7 +37,9 @@ def _phases(found: Evidence) -> Outcome:
             )
         reached = found.values("one-layer", "phases label", name).str.contains("bigram")
         checks.append(Check(f"{name}, one layer: has a bigram phase", reached, 0, 0, "no"))
-    return Outcome(checks, {name: figures.curves(table) for name, table in found.tables.items()})
+    return Outcome(
+        checks, {name: sweep_plots.curves(table) for name, table in found.tables.items()}
+    )
 
 
 _PURE, _MIXED = "doubly stochastic", "75% doubly stochastic"
@@ -91,7 +93,7 @@ def _delay(found: Evidence) -> Outcome:
         Check("mixed is the later, by seed", mixed > pure),
     ]
     history = pd.concat(curves)
-    figure = figures.bands(
+    figure = sweep_plots.bands(
         history.assign(setting="steps count only doubly stochastic sequences"),
         "KL(true law || model), nats",
         alt.Scale(range=["#6B4C9A", "#117733"]),
@@ -107,7 +109,7 @@ def _trigrams(found: Evidence) -> Outcome:
         Check("step to bigram", found.values("runs", "step to bigram")),
         Check("step to trigram", found.values("runs", "step to trigram")),
     ]
-    return Outcome(checks, {"curves": figures.curves(found.tables["runs"])})
+    return Outcome(checks, {"curves": sweep_plots.curves(found.tables["runs"])})
 
 
 def _minimal(found: Evidence) -> Outcome:
@@ -132,10 +134,10 @@ def _minimal(found: Evidence) -> Outcome:
     long = history.melt(["seed", "step"], var_name="series").assign(setting="minimal model")
     is_share = long["series"].isin(shares)
     charts = {
-        "curves": figures.bands(
+        "curves": sweep_plots.bands(
             long[~is_share], "KL(strategy ‖ model), nats", strategy_scale(long[~is_share]["series"])
         ),
-        "weights": figures.bands(
+        "weights": sweep_plots.bands(
             long[is_share], "share of the squared norm", alt.Scale(range=["#6B4C9A", "#117733"])
         ),
     }

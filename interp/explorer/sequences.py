@@ -6,6 +6,10 @@ from collections.abc import Sequence
 from interp.settings import first_few
 from probes import InputError
 
+_SEPARATOR = re.compile(r"""(tensor|array)\(|[\s,\[\]()"']""")
+"""Enough to paste a list as Python prints it."""
+_WORD = re.compile(r"""[^\s,\[\]"']{0,40}""")
+
 
 def write_sequence(tokens: Sequence[int], labels: Sequence[str]) -> str:
     if any(label in (" ", ",") for label in labels):
@@ -20,19 +24,21 @@ def read_sequence(text: str, labels: Sequence[str], longest: int) -> list[int]:
     states = {label: state for state, label in enumerate(labels) if label}
     label = re.compile("|".join(map(re.escape, sorted(states, key=len, reverse=True))))
     tokens: list[int] = []
-    place = 0
+    place = word_start = before_word = 0
     while place < len(text):
         if found := label.match(text, place):
             tokens.append(states[found[0]])
             place = found.end()
-        elif text[place].isspace() or text[place] == ",":
-            place += 1
+        elif found := _SEPARATOR.match(text, place):
+            place = word_start = found.end()
+            before_word = len(tokens)
         else:
-            word = re.split(r"[\s,]", text[place : place + 20])[0]
+            number, word = before_word + 1, _WORD.findall(text, word_start)[0]
+            # In a run of letters such as ACGXT, the letter is at fault and not the run.
+            if place > word_start and max(map(len, states)) == 1:
+                number, word = len(tokens) + 1, text[place]
             known = first_few(labels, 12)
-            raise InputError(
-                f"Token {len(tokens) + 1}, {word!r}, is not a state. The states are {known}."
-            )
+            raise InputError(f"Token {number}, {word!r}, is not a state. The states are {known}.")
     if not tokens:
         raise InputError("Type a sequence, or sample one.")
     if len(tokens) > longest:

@@ -6,6 +6,7 @@ import socket
 import webbrowser
 from threading import Lock
 from typing import Any
+from uuid import uuid4
 
 from flask import Flask, Response, request
 from jinja2 import ChoiceLoader, Environment, PackageLoader
@@ -33,6 +34,7 @@ _HEADERS = {
         "default-src 'none'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:; "
         "script-src 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'none'"
     ),
+    "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
 }
 _REFUSALS = {
@@ -50,6 +52,7 @@ class _Observing(Settings):
     step: int
     cut: list[str] = Field(default_factory=list)
     layer: int | None = None
+    query: int | None = None
 
 
 def make_app(run: Run, device: str = "cpu") -> Flask:
@@ -58,12 +61,19 @@ def make_app(run: Run, device: str = "cpu") -> Flask:
     # The Host check stops a web page from reaching this server by rebinding its own name.
     app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES)
     explorer, one_at_a_time = Explorer(run, device), Lock()
+    identity = uuid4().hex
     page = _TEMPLATES.get_template("explorer.html").render(
         name=run.origin.name,
         assumptions=run.assumptions,
-        setting=explorer.setting(),
+        setting=explorer.setting() | {"server": identity},
         circuitsvis=circuitsvis_script(),
     )
+
+    @app.before_request
+    def refuse_an_earlier_servers_page() -> dict[str, Any] | None:
+        """Its title and labels may be those of another run."""
+        is_stale = request.headers.get("X-Explorer", identity) != identity
+        return {"restarted": True} if is_stale else None
 
     @app.get("/")
     def index() -> str:
@@ -80,7 +90,7 @@ def make_app(run: Run, device: str = "cpu") -> Flask:
         asked = _Observing.parse(request.get_json(), "The request")
         # Hooks are put on the model itself, so two passes must not overlap.
         with one_at_a_time:
-            return explorer.observe(asked.text, asked.step, asked.cut, asked.layer)
+            return explorer.observe(asked.text, asked.step, asked.cut, asked.layer, asked.query)
 
     @app.errorhandler(InputError)
     def explain(error: InputError) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from interp.explorer.sequences import read_sequence, write_sequence
 from interp.runs import Run
 from interp.sources import MarkovSource
 from interp.views import attention_data
+from interp.views.labels import short_labels
 from interp.views.style import colour_of
 from probes import Batch, InputError
 from probes.core import BAYES, divergence, draw, one_thread, reference_laws, window
@@ -46,6 +47,7 @@ class Explorer:
     def setting(self) -> dict[str, Any]:
         return {
             "labels": self._batch.labels,
+            "shortLabels": short_labels(self._batch.labels),
             "order": self._batch.order or 1,
             "steps": self._run.steps,
             "layers": self._last.heads_by_layer,
@@ -61,7 +63,9 @@ class Explorer:
         return write_sequence(tokens.tolist(), self._batch.labels)
 
     @one_thread()
-    def observe(self, text: str, step: int, cut: list[str], layer: int | None) -> dict[str, Any]:
+    def observe(
+        self, text: str, step: int, cut: list[str], layer: int | None, query: int | None
+    ) -> dict[str, Any]:
         """The attention of one layer or, if they are few, of all; and every predictor's law."""
         batch, model = self._as_batch(text), self._model(step)
         parts = parse_parts(cut, model)
@@ -69,12 +73,14 @@ class Explorer:
             raise InputError(f"Heads and skip paths can be switched off, but not {unknown[0]}.")
         hooks = self._ablator(step).hooks(parts) if parts else []
         heads = [head for head in model.heads if layer in (None, head[0])]
-        patterns = windows_of(model, batch, heads, hooks) if heads else None
+        starts = _starts(batch.length, query)
+        patterns = windows_of(model, batch, heads, hooks, starts) if heads else None
+        windows = attention_data.windows_in(batch, starts)
         return {
             "heads": [f"{layer}.{head}" for layer, head in heads],
-            "windows": attention_data.describe_sequences(batch),
-            "patterns": None if patterns is None else attention_data.packed(patterns),
-            "predictors": _predictors(model, batch, hooks),
+            "windows": attention_data.described(windows, patterns),
+            "patterns": None if patterns is None else attention_data.packed(windows, patterns),
+            "predictors": _predictors(model, batch, hooks, starts),
         }
 
     def _as_batch(self, text: str) -> Batch:
@@ -87,19 +93,27 @@ class Explorer:
         )
 
 
-def _predictors(model: Inspectable, batch: Batch, hooks: list[Hook]) -> list[dict[str, Any]]:
+def _starts(length: int, query: int | None) -> list[int]:
+    """The usual windows, and a third if the chosen query lies between them."""
+    if query is not None and KEPT_WINDOW <= query < length - KEPT_WINDOW:
+        return [*window_starts(length), query + 1 - KEPT_WINDOW]
+    return window_starts(length)
+
+
+def _predictors(
+    model: Inspectable, batch: Batch, hooks: list[Hook], starts: list[int]
+) -> list[dict[str, Any]]:
     log_probs = model.log_probs(batch.tokens, hooks)
     laws = {"model": log_probs.exp()}
     if hooks:
         laws["uncut model"] = model.log_probs(batch.tokens).exp()
     laws |= {name: law for name, law in reference_laws(batch).items() if name != BAYES}
     laws |= {} if batch.bayes_law is None else {"Bayes": batch.bayes_law}
-    starts, size = window_starts(batch.length), KEPT_WINDOW
     return [
         {
             "name": name,
             "colour": colour_of(name.removeprefix("uncut ")),
-            "laws": [law[0, start : start + size].round(decimals=3).tolist() for start in starts],
+            "laws": [law[0, start : start + KEPT_WINDOW].tolist() for start in starts],
             "kl": float(divergence(law, log_probs)[0, window(batch.length)].mean()),
         }
         for name, law in laws.items()

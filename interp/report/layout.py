@@ -74,6 +74,13 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Links:
+    """A table's cell: each text and its address."""
+
+    links: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
 class Command:
     line: str
 

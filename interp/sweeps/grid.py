@@ -54,27 +54,29 @@ class Job:
     callback: Callback | None = None
 
 
+def read_grid(sweep: str | PathLike[str] | Mapping[str, Any]) -> tuple[Grid, Path]:
+    """The sweep, and the folder that its recipe's path starts from."""
+    if isinstance(sweep, Mapping):
+        return Grid.parse(sweep, "Sweep"), Path()
+    path = Path(sweep).expanduser()
+    return Grid.parse(read_toml(path), f"Sweep {path}"), path.parent
+
+
 def read_jobs(
     sweep: str | PathLike[str] | Mapping[str, Any],
     model: Any = None,
     callback: Callback | None = None,
 ) -> list[Job]:
-    if isinstance(sweep, Mapping):
-        grid, home = Grid.parse(sweep, "Sweep"), Path()
-    else:
-        path = Path(sweep).expanduser()
-        grid, home = Grid.parse(read_toml(path), f"Sweep {path}"), path.parent
+    grid, home = read_grid(sweep)
     is_file = isinstance(grid.recipe, str) and grid.recipe not in built_in_recipes()
     recipe = home / str(grid.recipe) if is_file else grid.recipe
-    axes = dict(_flat(grid.grid))
+    axes = dict(flat(grid.grid))
     for key, values in {**axes, "seeds": list(grid.seeds)}.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"In [grid], {key} must be a list of values. Put one value in [set].")
         if len({repr(value) for value in values}) < len(values):
             raise InputError(f"In the sweep, {key} lists a value twice.")
-    if any(
-        "seed" in dict(_flat(table)) for table in (grid.grid, grid.set, *grid.variants.values())
-    ):
+    if any("seed" in dict(flat(table)) for table in (grid.grid, grid.set, *grid.variants.values())):
         raise InputError("A sweep's seeds go at its top, as in seeds = [0, 1, 2].")
     count = len(grid.seeds) * max(len(grid.variants), 1) * prod(map(len, axes.values()))
     check_limit(count, MAX_SWEEP_RUNS, "The runs in this sweep", "Split it, or thin the grid.")
@@ -84,8 +86,8 @@ def read_jobs(
         grid.seeds, grid.variants or [None], product(*axes.values())
     ):
         point = dict(zip(axes, values, strict=True))
-        changes = dict(_flat(grid.variants[variant])) if variant is not None else {}
-        overrides = dict(_flat(grid.set)) | changes | point | {"seed": seed}
+        changes = dict(flat(grid.variants[variant])) if variant is not None else {}
+        overrides = dict(flat(grid.set)) | changes | point | {"seed": seed}
         keys = {} if variant is None else {"variant": variant}
         keys |= {
             key: str(value) if isinstance(value, list | dict) else value
@@ -133,10 +135,10 @@ def _digest(values: Mapping[str, Any]) -> str:
     )
 
 
-def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """TOML reads an unquoted `model.width` as a nested table."""
     for key, value in table.items():
         if isinstance(value, Mapping) and "kind" not in value:
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from flat(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

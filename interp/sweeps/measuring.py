@@ -113,7 +113,7 @@ def _insides(model: Predictor, batch: Batch, last: int) -> list[Row]:
     for layer in reliance.layers:
         name = f"layer {layer.layer}"
         rows += [
-            _row(last, f"{name} verdict", None, layer.verdict),
+            _row(last, f"{name} verdict", int(layer.certain), layer.verdict),
             _row(last, f"{name} attention share", layer.attention_share),
             _row(last, f"{name} skip share", layer.skip_share),
             _row(last, f"{name} norm ratio", layer.norm_ratio),

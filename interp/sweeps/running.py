@@ -18,7 +18,7 @@ from interp.training.planning import TRAINING_DEVICES
 from probes import InputError
 
 COLUMNS = ["probed_on", "step", "measure", "value", "low", "high", "label"]
-_MEASURED = 1
+_MEASURED = 2
 """Raise this when measures change, so that stored rows are measured again."""
 
 

@@ -4,10 +4,11 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
-from threading import Thread
+from threading import RLock, Thread
 from typing import Any
 
 import loky
+from tqdm import tqdm
 
 from interp.cores import usable_cores
 from probes import InputError
@@ -30,7 +31,10 @@ def locally(function: Callable[..., Any], calls: Sequence[tuple], workers: int |
         # those that may have been running are then tried one at a time.
         turn = pending[:1] if alone else list(pending)
         pool = loky.ProcessPoolExecutor(
-            min(count, len(turn)), initializer=_end_with, initargs=(os.getpid(),), env=environment
+            min(count, len(turn)),
+            initializer=_start_worker,
+            initargs=(os.getpid(),),
+            env=environment,
         )
         try:
             futures = {pool.submit(function, *calls[index]): index for index in turn}
@@ -42,6 +46,12 @@ def locally(function: Callable[..., Any], calls: Sequence[tuple], workers: int |
         finally:
             pool.shutdown(kill_workers=True)
         alone = alone - 1 if alone else count
+
+
+def _start_worker(parent: int) -> None:
+    # tqdm's own lock is a named semaphore, which a killed worker would leak.
+    tqdm.set_lock(RLock())
+    _end_with(parent)
 
 
 def _end_with(parent: int) -> None:

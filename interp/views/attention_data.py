@@ -1,46 +1,115 @@
-"""What the attention viewer is sent: windows of patterns, a byte to a weight."""
+"""Windows of a sequence, their true matches, and their patterns as the viewer is sent them."""
 
 from base64 import b64encode
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
+import numpy as np
 import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
 
 from interp.analysis import KEPT_WINDOW, Patterns, window_starts
 from probes import Batch
 from probes.core import context_ids
 
+Heads: TypeAlias = Float[Tensor, "head query key"]
 
-def describe_sequences(batch: Batch) -> list[dict[str, Any]]:
-    """Key i is a true match for query n if `before[i]` equals `after[n]`, and is not -1."""
+DARKEST = 3
+"""A cell is fully dark only at this many times the uniform weight, so that uniform is pale."""
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """`contexts` numbers what comes before each slot of the whole sequence; -1 if too little."""
+
+    start: int
+    tokens: Int[Tensor, " position"]
+    contexts: Int[np.ndarray, " slot"]
+    order: int
+
+    @property
+    def positions(self) -> Int[np.ndarray, " position"]:
+        return self.start + np.arange(len(self.tokens))
+
+    @property
+    def _all_matches(self) -> Bool[np.ndarray, "query any_key"]:
+        """A key is a true match if what precedes it is the query's own context."""
+        queries, keys = self.positions[:, None], np.arange(self.positions[-1] + 1)
+        own = self.contexts[queries + 1]
+        return (self.contexts[keys] == own) & (own != -1) & (keys <= queries)
+
+    @property
+    def matches(self) -> Bool[np.ndarray, "query key"]:
+        return self._all_matches[:, self.start :]
+
+    def on_matches(self, heads: Heads) -> Float[Tensor, "head query"]:
+        """As a share of the attention that falls within the window."""
+        return (heads * torch.from_numpy(self.matches)).sum(-1) / heads.sum(-1).clamp(min=1e-30)
+
+    def shades(self, heads: Heads) -> Heads:
+        """Spread over many keys, raw attention would be drawn nearly white."""
+        least = torch.from_numpy(DARKEST / (self.positions[:, None] + 1)).clamp(max=1).float()
+        return heads / heads.amax(-1, keepdim=True).maximum(least)
+
+    def telling_query(self, heads: Heads) -> int:
+        """One with several matches, and none so recent that any nearsighted head would find it.
+
+        Among those it is the most typical, and not the most flattering.
+        """
+        counts, size = self.matches.sum(-1), len(self.tokens)
+        if not counts.any():
+            return int(self.positions[-1])
+        are_far = (counts > 0) & ~np.triu(self.matches, -self.order).any(-1)
+        shares = self.on_matches(heads).numpy()
+        oddness = np.abs(shares - shares[:, counts > 0].mean(1, keepdims=True)).sum(0)
+        return self.start + max(
+            range(size), key=lambda q: (are_far[q], min(counts[q], 2), 2 * q >= size, -oddness[q])
+        )
+
+    def described(self, heads: Heads | None) -> dict[str, Any]:
+        """Key i is a true match for query n if `before[i]` equals `after[n]`, and is not -1."""
+        return {
+            "start": self.start,
+            "tokens": self.tokens.tolist(),
+            # As text, since JavaScript would round a long id.
+            "before": list(map(str, self.contexts[self.positions])),
+            "after": list(map(str, self.contexts[self.positions + 1])),
+            "earlierMatches": self._all_matches[:, : self.start].sum(-1).tolist(),
+            "opening": int(self.positions[-1]) if heads is None else self.telling_query(heads),
+        }
+
+    def packed(self, heads: Heads) -> list[dict[str, Any]]:
+        """For each head: the lower triangle of its shades, a byte each, and figures by row."""
+        queries, keys = torch.tril_indices(*heads.shape[-2:])
+        shades = (255 * self.shades(heads)).round().to(torch.uint8)[:, queries, keys].numpy()
+        by_row = {
+            "totals": heads.sum(-1),
+            "peaks": heads.amax(-1),
+            "onMatches": self.on_matches(heads),
+        }
+        return [
+            {name: rows[head].double().round(decimals=6).tolist() for name, rows in by_row.items()}
+            | {"weights": b64encode(shades[head].tobytes()).decode()}
+            for head in range(len(heads))
+        ]
+
+
+def windows_in(batch: Batch, starts: Sequence[int] = ()) -> list[Window]:
+    """In the order of `windows_of`."""
     lags = range(1, (batch.order or 1) + 1)
     contexts = context_ids(batch.tokens.numpy(), batch.states, lags)
     return [
-        {
-            "start": start,
-            "tokens": tokens[start : start + KEPT_WINDOW].tolist(),
-            # As text, since JavaScript would round a long id.
-            "before": list(map(str, ids[:-1][start : start + KEPT_WINDOW])),
-            "after": list(map(str, ids[1:][start : start + KEPT_WINDOW])),
-        }
+        Window(start, tokens[start : start + KEPT_WINDOW], ids, len(lags))
         for tokens, ids in zip(batch.tokens, contexts, strict=True)
-        for start in window_starts(batch.length)
+        for start in starts or window_starts(batch.length)
     ]
 
 
-def packed(windows: Patterns) -> list[list[dict[str, Any]]]:
-    """For each window and head: each row's sum, and its lower triangle over the row's largest."""
-    queries, keys = torch.tril_indices(*windows.shape[-2:])
-    scaled = (255 * by_row(windows)).round().to(torch.uint8)[..., queries, keys].numpy()
-    totals = windows.sum(-1).double().round(decimals=4).tolist()
-    return [
-        [
-            {"totals": total, "weights": b64encode(weights.tobytes()).decode()}
-            for total, weights in zip(*window, strict=True)
-        ]
-        for window in zip(totals, scaled, strict=True)
-    ]
+def described(windows: Sequence[Window], patterns: Patterns | None) -> list[dict[str, Any]]:
+    return [w.described(None if patterns is None else patterns[i]) for i, w in enumerate(windows)]
 
 
-def by_row(windows: Patterns) -> Patterns:
-    """Spread over many keys, raw attention would be drawn nearly white."""
-    return windows / windows.amax(-1, keepdim=True).clamp(min=1e-30)
+def packed(windows: Sequence[Window], patterns: Patterns) -> list[list[dict[str, Any]]]:
+    return [window.packed(heads) for window, heads in zip(windows, patterns, strict=True)]

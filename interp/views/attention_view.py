@@ -3,32 +3,24 @@
 circuitsvis's own HTML loads from a CDN and does not escape tokens, so only its script is used.
 """
 
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from html import escape
 from importlib.metadata import distribution
 from math import ceil
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import altair as alt
 import numpy as np
-import pandas as pd
-from jaxtyping import Float
-from jinja2 import Environment, PackageLoader
-from torch import Tensor
 
 from interp.analysis import AttentionRecord, record_attention, window_starts
 from interp.files import write_atomically
 from interp.views import attention_data
-from interp.views.images import as_image
-from interp.views.style import ATTENTION, styled
-
-_LEVELS = 32
-
-TEMPLATES = Environment(loader=PackageLoader("interp.views"), autoescape=True)
+from interp.views.attention_still import TEMPLATES, attention_png
+from interp.views.images import shown_width
+from interp.views.labels import short_labels
 
 
 @cache
@@ -62,11 +54,11 @@ class AttentionView:
         return Path(path)
 
     def _repr_html_(self) -> str:
-        return attention_iframe(self._record)
+        return attention_iframe(self._record, attention_png(self._record))
 
-    def _repr_png_(self) -> tuple[bytes, dict[str, Any]] | None:
-        data, metadata = as_image(_still(self._record, heads=4))
-        return (data["image/png"], metadata["image/png"]) if metadata else None
+    def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
+        png = attention_png(self._record)
+        return png, {"width": shown_width(png)}
 
     def __repr__(self) -> str:
         record = self._record
@@ -74,77 +66,38 @@ class AttentionView:
 
 
 def _page(record: AttentionRecord) -> str:
+    windows, last = attention_data.windows_in(record.batch), list(record.patterns.values())[-1]
     setting = {
         "labels": record.batch.labels,
+        "shortLabels": short_labels(record.batch.labels),
         "order": record.batch.order or 1,
         "heads": record.names,
         "steps": list(record.patterns),
-        "windows": attention_data.describe_sequences(record.batch),
+        "windows": attention_data.described(windows, last),
         "windowsEach": len(window_starts(record.batch.length)),
-        "patterns": [attention_data.packed(each) for each in record.patterns.values()],
+        "patterns": [attention_data.packed(windows, each) for each in record.patterns.values()],
     }
+    steps = [step for step in record.patterns if step is not None]
+    # The slider's stops are evenly spaced, whatever their steps.
+    marks = [
+        (np.interp(each.step, steps, np.linspace(0, 100, len(steps))), each)
+        for each in record.transitions
+    ]
     return TEMPLATES.get_template("attention.html").render(
-        circuitsvis=circuitsvis_script(), setting=setting, head_count=record.head_count
+        circuitsvis=circuitsvis_script(),
+        setting=setting,
+        head_count=record.head_count,
+        transitions=marks,
     )
 
 
-def attention_iframe(record: AttentionRecord) -> str:
-    # The frame keeps the script's styles and globals away from the page around it.
-    height = 190 + 620 * ceil(len(record.heads) / 2)
-    return (
-        '<iframe title="Attention patterns" sandbox="allow-scripts" '
-        f'style="width:100%;height:{height}px;border:0" srcdoc="{escape(_page(record))}"></iframe>'
-    )
-
-
-def _first_window(record: AttentionRecord) -> tuple[int, Float[Tensor, "head query key"]]:
-    """Where the last checkpoint's first window starts, and its patterns."""
-    return window_starts(record.batch.length)[0], list(record.patterns.values())[-1][0]
-
-
-def attention_table(record: AttentionRecord) -> pd.DataFrame:
-    start, window = _first_window(record)
-    queries, keys = np.tril_indices(window.shape[-1])
-    return pd.concat(
-        pd.DataFrame({"head": name, "query": start + queries, "key": start + keys}).assign(
-            attention=raw[queries, keys].numpy(), scaled=scaled[queries, keys].numpy()
-        )
-        for name, raw, scaled in zip(
-            record.names, window, attention_data.by_row(window), strict=True
-        )
-    )
-
-
-def _still(record: AttentionRecord, heads: int) -> Any:
-    frame, axis = attention_table(record), alt.Axis(labelExpr="datum.value % 10 ? '' : datum.value")
-    axis.labelAngle, axis.ticks = 0, False
-    cells = alt.Chart(frame[frame["head"].isin(record.names[:heads])]).mark_rect(aria=False)
-    cells = cells.encode(
-        alt.X("key:O", title="key position", axis=axis),
-        alt.Y("query:O", title="query position", axis=axis),
-        alt.Color(
-            "scaled:Q",
-            scale=alt.Scale(range=ATTENTION, interpolate="lab"),
-            title="of the row's largest",
-        ),
-    )
-    panel = alt.Facet("head:N", sort=record.names)
-    return styled(cells.properties(width=256, height=256).facet(panel, columns=2))
-
-
-def attention_svg(record: AttentionRecord) -> str:
-    """Every head's first window. Vega would take seconds and megabytes over the cells."""
-    start, window = _first_window(record)
-    levels = (_LEVELS * attention_data.by_row(window)).round().int().numpy()
-    panels = {
-        name: {
-            level / _LEVELS: "".join(f"M{k} {q}h1v1h-1z" for q, k in np.argwhere(cells == level))
-            for level in np.unique(cells[cells > 0]).tolist()
-        }
-        for name, cells in zip(record.names, levels, strict=True)
-    }
-    return TEMPLATES.get_template("attention.svg").render(
-        panels=panels, start=start, size=window.shape[-1], colour=ATTENTION[-1]
+def attention_iframe(record: AttentionRecord, still: bytes = b"") -> str:
+    """`still` is a PNG, for where the frame is not allowed."""
+    return TEMPLATES.get_template("frame.html").render(
+        page=_page(record),
+        height=240 + 700 * ceil(len(record.heads) / 2),
+        still=b64encode(still).decode(),
+        width=shown_width(still),
     )
 
 

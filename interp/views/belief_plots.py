@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from PIL import Image, ImageColor, ImageDraw
+from scipy.sparse.linalg import svds
 
 from interp.views.caps import NAMED_CORNERS
 from interp.views.strategy_plots import bars_with_intervals
@@ -38,7 +39,7 @@ class _Plane:
         if hidden <= 3:
             corners = _TRIANGLE[:hidden]
         else:
-            corners = np.linalg.svd(flat - flat.mean(0), full_matrices=False)[2][:2].T
+            corners = svds(flat - flat.mean(0), k=2, random_state=0)[2][::-1].T
         centred = corners - (corners.min(0) + corners.max(0)) / 2
         return cls(0.5 + (0.5 - _MARGIN) * centred / np.abs(centred).max())
 

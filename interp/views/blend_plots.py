@@ -1,5 +1,6 @@
 """The weights of competing algorithms: for one model, over training, and over a sweep."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import altair as alt
@@ -8,10 +9,23 @@ import pandas as pd
 from interp.views.grid_keys import setting, varying_keys
 from interp.views.strategy_plots import bars_with_intervals
 from interp.views.style import NARROW, step_axis, strategy_scale
-from probes import InputError
 from probes.behaviour import POOR_FIT, BlendResult
+from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL
 
 _CHAINS = {"source": "on the source's chains", "fresh": "on fresh chains"}
+_MEANINGS = {
+    POOL: "picks a memorised chain by its transitions",
+    UNIGRAM_RETRIEVAL: "picks a memorised chain by its frequencies",
+    FREQUENCY_INFERENCE: "guesses a chain from the frequencies, with no memory",
+    "bigram": "counts in context",
+    "unexplained": "is where no blend fits",
+}
+
+
+def meanings(drawn: Iterable[str]) -> str:
+    """A caption's words for the strategies that a figure shows."""
+    said = [f"{name} {_MEANINGS[name]}" for name in dict.fromkeys(drawn) if name in _MEANINGS]
+    return f"{'; '.join(said).capitalize()}." if said else ""
 
 
 def _by_chains(chart: Any, width: int) -> Any:
@@ -86,15 +100,3 @@ def phase_diagram(table: pd.DataFrame, width: int) -> Any:
         x2="end:Q",
     )
     return _by_chains(chart.properties(width=_panel_width(width), height=alt.Step(26)), width)
-
-
-def weights_figure(frame: pd.DataFrame, width: int) -> Any:
-    """For a sweep's table, or for what `run.map(probes.blend, batch)` returned."""
-    if has_weights(frame):
-        return phase_diagram(frame, width)
-    if {"step", "chains", "strategy", "weight"} <= set(frame):
-        return weights_over_training(frame, width)
-    raise InputError(
-        "There is no figure for this DataFrame. There is one for the table of a sweep on pools, "
-        "and for run.map(probes.blend, batch)."
-    )

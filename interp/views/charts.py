@@ -12,8 +12,10 @@ from interp.views import (
     belief_plots,
     blend_plots,
     head_plots,
+    map_plots,
     reliance_plots,
     strategy_plots,
+    sweep_plots,
     table_plots,
 )
 from interp.views.caps import HEAD_PANELS
@@ -46,7 +48,25 @@ def _beliefs_plot(result: BeliefsResult, width: int) -> Any:
 
 
 def _circuit_plot(result: CircuitResult, width: int) -> Any:
-    return circuit_diagram(result, width // 2) | faithfulness_plot(result, width // 2)
+    both = circuit_diagram(result, width // 2) | faithfulness_plot(result, width // 2)
+    return both.resolve_scale(color="independent")
+
+
+def _frame_plot(frame: pd.DataFrame, width: int) -> Any:
+    columns = set(frame)
+    if frame.empty or "step" not in columns:
+        raise InputError(
+            "There is no figure for this DataFrame. There is one for the rows of a sweep's table, "
+            "and for what run.map returns."
+        )
+    if {"run", "seed", "measure", "value"} <= columns:
+        draw = (
+            blend_plots.phase_diagram if blend_plots.has_weights(frame) else sweep_plots.table_plot
+        )
+        return draw(frame, width)
+    if {"chains", "strategy", "weight"} <= columns and "seed" not in columns:
+        return blend_plots.weights_over_training(frame, width)
+    return map_plots.map_plot(frame, width)
 
 
 def _are_beliefs(results: Any) -> TypeGuard[Mapping[Any, BeliefsResult]]:
@@ -77,8 +97,8 @@ def plot(result: Result | Any) -> Any:
     Args:
         result: What `timeline`, `compare`, `strategy`, `reliance`, `induction`, `circuit`,
             `token_tables`, `closed_form`, `beliefs` or `blend` returned. Or `{step: beliefs}`, for
-            a strip over training; `run.map(probes.blend, batch)`; the table of a sweep on pools,
-            for its phase diagram; or an Altair chart of your own.
+            a strip over training; what `run.map` returned, or several such frames with a `seed`
+            column; a sweep's table, or some of its rows; or an Altair chart of your own.
 
     Returns:
         An Altair chart. `.save` writes PDF, SVG or PNG without a browser.
@@ -88,7 +108,7 @@ def plot(result: Result | Any) -> Any:
     elif _are_beliefs(result):
         result = belief_plots.simplex_strip(result, WIDTH)
     elif isinstance(result, pd.DataFrame):
-        result = blend_plots.weights_figure(result, WIDTH)
+        result = _frame_plot(result, WIDTH)
     elif not isinstance(result, alt.TopLevelMixin):
         hint = " Plot interp.timeline(run)." if hasattr(result, "checkpoints") else ""
         raise InputError(f"There is no figure for a {type(result).__name__}.{hint}")

@@ -61,12 +61,14 @@ def lags_plot(result: InductionResult, width: int) -> Any:
     heads = notable(result, HEAD_PANELS)
     furthest = _furthest_lag(heads)
     axis = alt.Axis(labelAngle=0, values=list(range(0, furthest + 1, furthest // 4)))
+    frame = result.lags_frame().query(f"lag <= {furthest}")
+    # Uniform attention must not fill the panel.
+    top = max(frame["attention"].max(), min(5 * heads[0].lags.null, 1))
     bars = alt.Chart().mark_bar(color=PATHS["attention"])
     bars = bars.encode(
         alt.X("lag:O", title="lag, tokens", axis=axis),
-        alt.Y("attention:Q", title="attention, of 1"),
+        alt.Y("attention:Q", title="attention, of 1", scale=alt.Scale(domain=[0, top], nice=True)),
     )
-    frame = result.lags_frame().query(f"lag <= {furthest}")
     return _by_head([bars, rule_at(y=heads[0].lags.null)], frame, heads, width)
 
 
@@ -87,7 +89,7 @@ def lag_history_plot(timeline: Timeline, heads: Sequence[HeadResult], width: int
     x.shorthand = "start:Q"
     colour = alt.Color(
         "attention:Q",
-        scale=alt.Scale(type="sqrt", domainMin=0, range=ATTENTION, interpolate="lab"),
+        scale=alt.Scale(type="sqrt", domain=[0, 1], range=ATTENTION, interpolate="lab"),
         legend=alt.Legend(orient="top", title="attention, of 1"),
     )
     lag = alt.Y("lag:O", title="lag, tokens", axis=alt.Axis(values=[0, 1, *range(5, lags + 1, 5)]))

@@ -67,8 +67,11 @@ def as_image(chart: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         # JupyterLab and VS Code draw this type themselves.
         return {"application/vnd.vegalite.v5+json": spec, "text/plain": CANNOT_DRAW}, {}
     png = b64decode(encoded)
-    width = int.from_bytes(png[16:20], "big")
-    return {"image/png": png}, {"image/png": {"width": round(width / PNG_SCALE)}}
+    return {"image/png": png}, {"image/png": {"width": shown_width(png)}}
+
+
+def shown_width(png: bytes) -> int:
+    return round(int.from_bytes(png[16:20], "big") / PNG_SCALE)
 
 
 def save(chart: Any, fp: Any, format: str | None = None, *more: Any, **options: Any) -> None:

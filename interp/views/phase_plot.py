@@ -8,6 +8,8 @@ import pandas as pd
 
 from interp.views.caps import PHASE_POINTS
 from interp.views.style import INK, legend_above, step_axis, strategy_scale
+from probes.core import columns
+from probes.mechanism import Formation
 from probes.timelines import Timeline
 
 
@@ -36,6 +38,27 @@ def phase_plot(timeline: Timeline, width: int) -> Any:
     return alt.vconcat(
         distances.properties(width=width, height=210), losses.properties(width=width, height=150)
     )
+
+
+def phase_table(timeline: Timeline) -> pd.DataFrame:
+    """All that the plot draws: a row for each checkpoint and strategy, then one for each event."""
+    rows = timeline.to_frame().assign(**columns(timeline.bayes_loss, "bayes_floor"))
+    events = [
+        ("transition", f"{each.before} > {each.after}", round(each.step), each.low, each.high)
+        for each in timeline.transitions
+    ]
+    events += [
+        ("formation", _formation_label(each), round(each.step), each.low, each.high)
+        for each in timeline.formations
+    ]
+    events += [("stage", f"stage {i}", s, s, s) for i, s in enumerate(timeline.stage_starts)]
+    listed = pd.DataFrame(events, columns=["event", "label", "step", "step_low", "step_high"])
+    whole = pd.concat([rows, listed.assign(closest=False)], ignore_index=True)
+    return whole.astype(dict.fromkeys(["step", "step_low", "step_high"], "Int64"))
+
+
+def _formation_label(formed: Formation) -> str:
+    return f"head {formed.layer}.{formed.head}: {formed.role}"
 
 
 def _phase_names(spans: pd.DataFrame, step: alt.X, width: int) -> Any:
@@ -82,7 +105,7 @@ def _loss_layers(timeline: Timeline, frame: pd.DataFrame, step: alt.X) -> list[A
         layers.append(floor.mark_rule(strokeDash=[4, 4], color=INK))
         layers.append(floor.mark_text(align="left", x=4, dy=-7).encode(text="label:N"))
     for row, formed in enumerate(timeline.formations[:6]):
-        label = f"head {formed.layer}.{formed.head}: {formed.role}"
+        label = _formation_label(formed)
         mark = alt.Chart(pd.DataFrame({"step": [formed.step], "label": [label]})).encode(step)
         late = formed.step > timeline.steps[-1] / 4
         text = mark.mark_text(

@@ -40,6 +40,16 @@ def strategy_scale(names: Iterable[str]) -> alt.Scale:
     return alt.Scale(domain=domain, range=[colour_of(name) for name in domain])
 
 
+def series_scale(names: Iterable[str]) -> alt.Scale:
+    """Strategies keep their colours; anything else gets colours that differ."""
+    domain = list(dict.fromkeys(names))
+    if len({*map(colour_of, domain)}) == len(domain):
+        return strategy_scale(domain)
+    if len(domain) > len(CATEGORIES):
+        return alt.Scale(domain=domain, scheme="tableau20")
+    return alt.Scale(domain=domain, range=list(CATEGORIES))
+
+
 def colour_of(strategy: str) -> str:
     order = counter_order(strategy)
     return _OTHERS.get(strategy, "#661100") if order is None else _COUNTERS[order % len(_COUNTERS)]
@@ -85,6 +95,7 @@ def step_axis(first: int, last: int, ticks: int = 7, field: str = "step") -> alt
     """A square-root scale: checkpoints are dense early on, and so are phases."""
     rounded = {int(float(f"{last * (index / ticks) ** 2:.1g}")) for index in range(ticks + 1)}
     shown = sorted(tick for tick in rounded if first <= tick <= last)
-    axis = alt.Axis(values=shown if len(shown) > 1 else [int(first), int(last)], format="d")
+    values = shown if len(shown) > 1 else [int(first), int(last)]
+    axis = alt.Axis(values=values, format="d" if last < 100_000 or values != shown else "~s")
     scale = alt.Scale(type="sqrt", domain=[int(first), int(last)], nice=False)
     return alt.X(f"{field}:Q", scale=scale, axis=axis, title="training step (square-root scale)")

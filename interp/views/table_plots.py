@@ -6,12 +6,18 @@ import altair as alt
 import pandas as pd
 
 from interp.views.caps import LABELLED_CELLS
+from interp.views.labels import short_labels
 from interp.views.style import signed_scale
 from probes.mechanism import TokenTables
 
 
 def _heat(frame: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], unit: str) -> Any:
     """`x` and `y` are each a column and its title. Labels keep the order of the states."""
+    for column in {x[0], y[0]} - {"lag"}:
+        labels = [*dict.fromkeys(frame[column])]
+        frame = frame.assign(
+            **{column: frame[column].map(dict(zip(labels, short_labels(labels), strict=True)))}
+        )
     is_short = frame[x[0]].astype(str).str.len().max() <= 3
     axis = alt.Axis(labelAngle=0 if is_short else -45, labelOverlap="parity")
     cells = alt.Chart().encode(

@@ -41,12 +41,18 @@ def visit(browser):
         route.abort()
 
     page.route("**/*", guard)
-    page.on("console", lambda said: said.type == "error" and trouble.append(said.text))
+
+    def log(said):
+        # Some tests stop their server.
+        if said.type == "error" and "net::ERR_CONNECTION" not in said.text:
+            trouble.append(said.text)
+
+    page.on("console", log)
     page.on("pageerror", lambda error: trouble.append(str(error)))
     page.on("dialog", lambda dialog: (trouble.append("a dialog"), dialog.dismiss()))
 
     def visit(address):
-        allowed.append(address)
+        allowed.append(address.partition("#")[0])
         page.goto(address)
         return page
 
@@ -64,8 +70,8 @@ def hostile_run(tmp_path_factory):
 
 
 @contextmanager
-def exploring(run):
-    server = listen(run, 0)
+def exploring(run, port=0):
+    server = listen(run, port)
     thread = Thread(target=server.serve_forever)
     thread.start()
     try:
@@ -76,7 +82,7 @@ def exploring(run):
 
 
 # The count of purple pixels, and a checksum of where they are.
-_INK = """(index) => {
+INK = """(index) => {
   const canvas = document.querySelectorAll("canvas")[index];
   if (!canvas?.width) return "";
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
@@ -92,7 +98,7 @@ def picture(frame, index, unlike=""):
     """Waits until a canvas is painted, steady, and not `unlike` an earlier picture."""
     seen = ""
     for _ in range(200):
-        seen, before = frame.evaluate(_INK, index), seen
+        seen, before = frame.evaluate(INK, index), seen
         if seen and seen == before != unlike:
             return seen
         frame.wait_for_timeout(100)

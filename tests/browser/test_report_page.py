@@ -1,9 +1,12 @@
 import json
 import subprocess
 import sys
+from io import BytesIO
 
 import pandas as pd
 import pytest
+import vl_convert
+from pypdf import PdfReader
 
 import interp
 from tests.browser.conftest import HOSTILE, picture
@@ -34,7 +37,7 @@ def test_attention_is_painted_and_follows_the_controls(visit, default_report):
     other = picture(frame, 1, unlike=trained)
     frame.fill("#step", "0")
     picture(frame, 1, unlike=other)
-    assert frame.inner_text("#step + output") == "0"
+    assert frame.inner_text("#shown-step") == "0"
 
 
 def test_the_marks_are_the_keys_after_the_querys_token(visit, default_report):
@@ -66,7 +69,7 @@ def test_hostile_labels_stay_text(visit, hostile_run, tmp_path):
     frame = attention_frame(page)
     picture(frame, 0)
     assert HOSTILE[0] in page.inner_text("#closed-form")
-    assert {*frame.locator("button").all_inner_texts()} <= {*HOSTILE}
+    assert {*frame.locator("button").all_inner_texts()} <= {"</scri…rt(1)>", *HOSTILE[1:]}
     assert page.locator("img, b").count() == frame.locator("img, b").count() == 0
     with page.expect_download() as download:
         page.press("a[download$='writes-ov.csv']", "Enter")
@@ -86,3 +89,54 @@ def test_under_a_limit_on_address_space_the_page_draws_itself(visit, tiny_run, t
     with page.expect_download() as download:
         page.locator("a[download$='.svg']").first.press("Enter")
     assert download.value.path().read_text().startswith("<svg")
+
+
+def downloaded(page, name):
+    with page.expect_download() as download:
+        page.press(f"a[download='{name}']", "Enter")
+    return download.value.path()
+
+
+def test_the_phase_plots_csv_agrees_with_the_findings(visit, default_report):
+    page, found = visit(default_report[0].as_uri()), default_report[1]
+    table = pd.read_csv(downloaded(page, "strategy-and-loss-over-training.csv"))
+    last = table.query("step == 1000").set_index("strategy")
+    assert last.loc["bigram", "kl"] == pytest.approx(
+        found["strategy"]["kl"]["bigram"]["value"], 1e-5
+    )
+    floor = found["loss"]["value"] - found["bayes_gap"]["value"]
+    # The gap is an expectation over the next token, so the two differ by sampling noise.
+    assert last.loc["bigram", "bayes_floor"] == pytest.approx(floor, abs=0.002)
+    for event in ("transition", "formation"):
+        steps = table.query(f"event == '{event}'")["step"].tolist()
+        assert steps == [round(each["step"]) for each in found[f"{event}s"]] != []
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("strategy-and-loss-over-training", ["KL(strategy || model), nats", "Bayes floor"]),
+        ("attention", ["head 1.0", "a true order-1 match", "share of the row's largest"]),
+    ],
+)
+def test_a_downloaded_svg_keeps_its_text_as_a_pdf(name, words, visit, default_report):
+    svg = downloaded(visit(default_report[0].as_uri()), f"{name}.svg").read_text(encoding="utf-8")
+    text = PdfReader(BytesIO(vl_convert.svg_to_pdf(svg))).pages[0].extract_text()
+    assert [word for word in words if word not in text] == []
+
+
+def test_the_viewer_and_its_downloads_agree(visit, default_report):
+    page = visit(default_report[0].as_uri())
+    frame, table = attention_frame(page), pd.read_csv(downloaded(page, "attention.csv"))
+    rows = table.query("head == 1.0")
+    tokens = rows.query("query == 99")["key_token"].astype(str).tolist()
+    assert frame.locator(".panel").last.locator("button").all_inner_texts() == tokens
+    on_matches = rows[rows["match"]].groupby("query")["attention"].sum()
+    mean = (on_matches / rows.groupby("query")["attention"].sum()).mean()
+    assert f"{len(on_matches)} queries with a match shown: {mean:.0%}" in frame.inner_text(
+        ".panel:last-child .mean"
+    )
+    svg = downloaded(page, "attention.svg").read_text(encoding="utf-8")
+    assert svg.count("<circle") == table["match"].sum() + 1
+    assert frame.locator(".transition").count() == 2
+    assert "unigram → bigram at step 224" in frame.inner_text("#transitions")

@@ -1,17 +1,32 @@
-const MOST_STATES = 6;
-const NOT_STRATEGIES = ["model", "uncut model", "Bayes"];
-const byId = (id) => document.getElementById(id);
+const RETRY_MS = 1500;
 const main = document.querySelector("main");
-const viewer = new Viewer(byId("viewer"), byId("query"), showLaws);
-let seen, seed = 0, isAsking = false, isOutOfDate = false;
+const viewer = new Viewer(byId("viewer"), byId("query"), setting);
+let seen, retry, gesture, windowIndex = 0, seed = 0, edits = 0, pending = 0;
+let isAsking = false, isOutOfDate = false, isQueryChosen = false, seeksQuery = false;
+
+function countPending(change) {
+  pending += change;
+  main.setAttribute("aria-busy", pending > 0);
+  byId("pending").textContent = pending ? "Computing…" : "";
+}
 
 async function ask(route, body) {
   let answer;
+  clearTimeout(retry);
+  countPending(1);
   try {
-    const headers = { "Content-Type": "application/json" };
+    const headers = { "Content-Type": "application/json", "X-Explorer": setting.server };
     answer = await (await fetch(route, { method: "POST", headers, body: JSON.stringify(body) })).json();
   } catch {
-    answer = { error: "The server did not answer. Is the command still running?" };
+    answer = { error: "The server did not answer. Is the command still running? This page keeps trying." };
+    retry = setTimeout(observe, RETRY_MS);
+  }
+  countPending(-1);
+  if (answer.restarted) {
+    answer = { error: "The server has restarted, so this page is reloading." };
+    rememberState();
+    writeAddress();
+    location.reload();
   }
   byId("message").hidden = !answer.error;
   byId("message").textContent = answer.error ?? "";
@@ -21,71 +36,97 @@ async function ask(route, body) {
 
 // One request at a time, so that dragging a slider builds no queue.
 async function observe() {
-  byId("step").nextElementSibling.textContent = setting.steps[byId("step").value];
+  byId("step").nextElementSibling.textContent = chosenStep();
   isOutOfDate = true;
   if (isAsking) return;
-  main.ariaBusy = isAsking = true;
+  isAsking = true;
   while (isOutOfDate) {
     isOutOfDate = false;
     const answer = await ask("observe", {
       text: byId("text").value,
-      step: setting.steps[byId("step").value],
-      cut: [...document.querySelectorAll("#switches input:not(:checked)")].map((box) => box.value),
+      step: chosenStep(),
+      cut: switchedOff(),
       layer: byId("layer").value || null,
+      query: Number.isFinite(viewer.position) ? viewer.position : null,
     });
     if (answer) receive(answer);
+    if (!isOutOfDate) rememberState();
   }
-  main.ariaBusy = isAsking = false;
+  isAsking = false;
 }
 
 function receive(answer) {
   seen = answer;
-  const choice = byId("window"), chosen = Math.min(Math.max(choice.selectedIndex, 0), seen.windows.length - 1);
+  const holdsQuery = (span) => span.start <= viewer.position && viewer.position < span.start + span.tokens.length;
+  // Typing slides the last window along, and the chosen query must not slide out of sight.
+  const current = seen.windows[windowIndex];
+  if (!current || (seeksQuery && !holdsQuery(current))) windowIndex = Math.max(seen.windows.findIndex(holdsQuery), 0);
+  seeksQuery &&= isOutOfDate;
+  const choice = byId("window");
   choice.replaceChildren();
   for (const span of seen.windows) {
     element("option", "", choice, `${span.start} to ${span.start + span.tokens.length - 1}`);
   }
-  choice.selectedIndex = chosen;
+  choice.selectedIndex = windowIndex;
   choice.parentElement.hidden = seen.windows.length < 2;
   showWindow();
 }
 
 function showWindow() {
-  const index = byId("window").selectedIndex;
-  viewer.show(seen.heads, seen.windows[index], seen.patterns?.[index], setting.labels);
+  viewer.show(seen.heads, seen.windows[windowIndex], seen.patterns?.[windowIndex]);
 }
 
-function showLaws(query) {
-  const table = byId("laws"), lawOf = (predictor) => predictor.laws[byId("window").selectedIndex][query];
-  const own = lawOf(seen.predictors[0]);
-  const states = [...own.keys()].sort((a, b) => own[b] - own[a]).slice(0, MOST_STATES).sort((a, b) => a - b);
-  const strategies = seen.predictors.filter(({ name }) => !NOT_STRATEGIES.includes(name));
-  const nearest = strategies.reduce((best, other) => (other.kl < best.kl - 1e-9 ? other : best));
-  table.replaceChildren();
-  const header = element("tr", "", table);
-  const corner = own.length > states.length ? "likeliest" : "";
-  for (const text of [corner, ...states.map((state) => `P(${setting.labels[state]})`), "KL"]) {
-    element("th", "", header, text);
-  }
-  for (const predictor of seen.predictors) {
-    const row = element("tr", predictor === nearest ? "nearest" : "", table);
-    element("th", "", row, predictor.name);
-    for (const chance of states.map((state) => lawOf(predictor)[state])) {
-      const bar = element("div", "bar", element("td", "", row, chance.toFixed(2)));
-      Object.assign(bar.style, { width: percent(chance), background: predictor.colour });
-    }
-    element("td", "", row, predictor.name === "model" ? "" : predictor.kl.toFixed(3));
-  }
+function rememberState() {
+  const isEnd = viewer.position === Infinity && seen;
+  remember(gesture, isEnd ? viewer.span.start + viewer.query : (viewer.position ?? ""), windowIndex);
 }
 
 async function sample() {
+  const before = ++edits;
   const answer = await ask("sample", { length: Number(byId("length").value), seed: seed++ });
-  if (!answer) return;
+  if (!answer || edits !== before) return;
   byId("text").value = answer.text;
+  if (!isQueryChosen) viewer.position = null;
+  seeksQuery = isQueryChosen;
   observe();
 }
 
-byId("sample").onclick = sample;
-byId("window").onchange = showWindow;
-for (const id of ["text", "step", "layer", "switches"]) byId(id).oninput = observe;
-sample();
+function restore() {
+  const state = recall();
+  edits++;
+  gesture = "opening";
+  ({ query: viewer.position, windowIndex } = state);
+  isQueryChosen = state.query !== null;
+  if (state.hasText) observe();
+  else sample();
+}
+
+function on(id, event, act) {
+  byId(id).addEventListener(event, () => {
+    gesture = id;
+    act();
+  });
+}
+
+viewer.onMark = (query) => showLaws(byId("laws"), seen.predictors, ({ laws }) => laws[windowIndex][query]);
+viewer.onChoose = () => {
+  [isQueryChosen, gesture] = [true, "query"];
+  rememberState();
+};
+on("sample", "click", sample);
+on("text", "input", () => {
+  edits++;
+  // Until a query is chosen, it follows the end of what is typed.
+  if (!isQueryChosen) viewer.position = Infinity;
+  seeksQuery = true;
+  observe();
+});
+on("window", "change", () => {
+  windowIndex = byId("window").selectedIndex;
+  if (!isQueryChosen) viewer.position = null;
+  showWindow();
+  rememberState();
+});
+for (const id of ["step", "layer", "switches"]) on(id, "input", observe);
+addEventListener("popstate", restore);
+restore();

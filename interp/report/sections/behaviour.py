@@ -6,7 +6,7 @@ from interp.analysis import Analysis, History
 from interp.report.formats import NONE, fraction, nats
 from interp.report.layout import Item, Section, Table, chart
 from interp.views.caps import TABLE_COLUMNS, TABLE_ROWS
-from interp.views.phase_plot import phase_plot
+from interp.views.phase_plot import phase_plot, phase_table
 from interp.views.strategy_plots import position_plot, strategy_plot, weights_plot
 from probes.behaviour import TABLE, AlgorithmResult, SoftForm
 
@@ -76,17 +76,12 @@ def phases(analysis: Analysis) -> Section:
     if history is None:
         return Section("phases", title, ["Phases need at least two checkpoints."])
     timeline = history.timeline
-    marks = ", and dotted lines the steps at which heads formed" if timeline.formations else ""
     stages = () if analysis.run is None else analysis.run.stages
-    marks += ". A grey line is where a stage of training began" if stages else ""
-    figure = chart(
-        "Strategy and loss over training",
-        partial(phase_plot, timeline),
-        timeline.to_frame(),
-        "The lowest curve is the strategy that the model is nearest to; shading marks each phase"
-        f"{marks}.",
-        is_half=False,
-    )
+    caption = "The lowest curve is the closest strategy, and shading marks each phase."
+    caption += " A dotted line is the step at which a head formed." if timeline.formations else ""
+    caption += " A grey line is where a stage of training began." if stages else ""
+    draw, data = partial(phase_plot, timeline), phase_table(timeline)
+    figure = chart("Strategy and loss over training", draw, data, caption, is_half=False)
     table = Table(
         ["from", "to", "step", "interval", "width, steps"],
         [
@@ -120,7 +115,8 @@ def strategy(analysis: Analysis) -> Section:
         "Loss by context position",
         partial(position_plot, analysis.losses),
         analysis.losses,
-        "A loss that falls along the context is learning in context; no predictor beats Bayes.",
+        "A loss that falls along the context shows learning in context."
+        + (" No predictor can beat Bayes." if "Bayes" in {*analysis.losses["predictor"]} else ""),
         is_half=False,
     )
     table = Table(["measure", "nats"], [*rows, ["loss", nats(result.loss)]])
@@ -138,7 +134,7 @@ def closed_form(analysis: Analysis) -> Section:
     if form.alpha is not None and form.discount is not None:
         rows += [
             ["smoothing, alpha", f"{form.alpha:.2f}"],
-            ["discount a token", f"{form.discount:.4f}"],
+            ["discount per token back", f"{form.discount:.4f}"],
         ]
     items: list[Item] = [
         "The mixture is of a memorised prior and of in-context counters. With S "

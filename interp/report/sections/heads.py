@@ -7,7 +7,8 @@ from interp.analysis import CARRIERS, Analysis, notable
 from interp.report.formats import NONE, fraction, nats
 from interp.report.layout import Figure, Item, Section, Table, chart, downloads
 from interp.views import head_plots
-from interp.views.attention_view import attention_iframe, attention_svg, attention_table
+from interp.views.attention_still import attention_svg, attention_table
+from interp.views.attention_view import attention_iframe
 from interp.views.caps import HEAD_PANELS, HEAD_ROWS, LAG_HISTORIES
 from probes.core import name_lags
 from probes.mechanism import MATCH_THRESHOLD, HeadResult, InductionResult
@@ -46,14 +47,16 @@ def _tables(analysis: Analysis, result: InductionResult) -> list[Item]:
     counting = analysis.insides.counting
     listed = [h for h in result if len(result.heads) <= HEAD_ROWS or h.matches or h.ablation]
     rest = "" if len(listed) == len(result.heads) else " The heads left out match nothing."
-    header = ["head", "order", "matches", "gain at lag 1", "reads", "skips", "ratio a lag"]
+    header = ["head", "order", "matches", "gain at lag 1", "reads", "skips", "growth per lag"]
     groups = {"all that match": result.together, "control: as many others": result.control}
     tables = [
         Table(
             [*header, "closest without it", "loss increase, nats"],
             list(map(_row, listed)),
-            "A pattern is a hint. The last two columns, with the head replaced by its mean, test "
-            f"it.{rest}",
+            "Matches are the lags at which a key's past must agree with the query's. Reads and "
+            "skips are distances that the head favours or avoids, whatever the tokens. Growth is "
+            "the factor by which its attention changes from one lag to the next. A pattern is only "
+            f"a hint: the last two columns test it, by cutting the head.{rest}",
         ),
         Table(
             ["heads cut together", "count", "closest without them", "loss increase, nats"],
@@ -110,13 +113,15 @@ def _carriers(analysis: Analysis) -> list[Item]:
 
 
 def _figures(result: InductionResult) -> list[Item]:
+    unmeasured = any(gain is None for head in notable(result, HEAD_PANELS) for gain in head.gains)
     figures: list[Item] = [
         chart(
             "Gains by head and lag",
             partial(head_plots.gains_plot, result),
             result.gains_frame(),
             f"A bar above {MATCH_THRESHOLD} (dashed) means that the head seeks keys whose past "
-            "agrees with the query's at that lag; an order-k head has such bars at lags 1 to k.",
+            "agrees with the query's at that lag; an order-k head has such bars at lags 1 to k."
+            + (" n/m is a gain that cannot be measured." if unmeasured else ""),
         ),
         chart(
             "Lag profiles",
@@ -128,13 +133,12 @@ def _figures(result: InductionResult) -> list[Item]:
     ]
     if len(result.heads) <= HEAD_PANELS:
         return figures
-    every = chart(
-        "Every head",
-        partial(head_plots.gain_map, result),
-        result.to_frame(),
-        "A number marks an induction head and gives its order, and a dot a gain that cannot be "
-        f"measured; the other figures show the {HEAD_PANELS} heads of most effect.",
-    )
+    caption = f"The other figures show the {HEAD_PANELS} heads of most effect."
+    if any(head.order for head in result):
+        caption += " A number marks an induction head, and gives its order."
+    if any(head.gains[0] is None for head in result):
+        caption += " A dot is a gain that cannot be measured."
+    every = chart("Every head", partial(head_plots.gain_map, result), result.to_frame(), caption)
     return [every, *figures]
 
 
@@ -156,11 +160,11 @@ def attention(analysis: Analysis) -> Section:
     if (record := analysis.attention) is None:
         return Section("attention", "Attention", [_NO_HEADS])
     caption = (
-        "Drawn by circuitsvis. An induction head is dark just where the marks are; the downloads "
-        "hold the first sequence at the last step."
+        "An induction head is dark just where the true matches are. On paper and in the downloads, "
+        "the figure is of the end of the first sequence, at the last checkpoint."
     )
     still = attention_svg(record)
-    files = downloads("attention", still, attention_table(record).drop(columns="scaled"))
+    files = downloads("attention", still, attention_table(record))
     return Section(
         "attention",
         "Attention",

@@ -65,8 +65,8 @@ def blends(analysis: Analysis) -> list[Section]:
         if len(by_step) > 1
         else partial(blend_plots.blend_plot, last),
         frame,
-        "Pool and unigram retrieval pick among memorised chains; unigram and bigram count in "
-        "context. They differ most on fresh chains. Uniform and frequency inference are nulls.",
+        "Each weight is a strategy's part in the blend that best fits the model. "
+        + blend_plots.meanings(frame["strategy"]),
         is_half=False,
     )
     fits = {"on the pool's chains": last.source, "on fresh chains": last.fresh}

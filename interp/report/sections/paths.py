@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import pandas as pd
+
 from interp.analysis import Analysis, History
 from interp.report.formats import fraction, nats
 from interp.report.layout import Item, Section, Table, chart
@@ -22,9 +24,8 @@ def reliance(analysis: Analysis) -> Section:
             "Reliance by layer",
             partial(reliance_plot, result),
             result.to_frame(),
-            f"A path is needed if replacing it by its mean loses at least {SHARE_THRESHOLD} of "
-            "the gain (dashed); above 1 the model is left worse than a constant, and bars stop at "
-            f"{HIGHEST_SHARE}.",
+            f"A path is needed if cutting it loses at least {SHARE_THRESHOLD} of the gain (dashed)."
+            + _beyond_one(by_path(result.to_frame())),
         )
         items = [
             gain,
@@ -34,6 +35,12 @@ def reliance(analysis: Analysis) -> Section:
             result.notes[0].text if result.notes else _direct(result),
         ]
     return Section("reliance", title, items)
+
+
+def _beyond_one(shares: pd.DataFrame) -> str:
+    worse = " Above 1, the cut model is worse than a constant." if shares["share"].max() > 1 else ""
+    stops = f" The scale stops at {HIGHEST_SHARE}."
+    return worse + (stops if shares["share_high"].max() > HIGHEST_SHARE else "")
 
 
 def _over_training(history: History | None) -> Item:
@@ -47,8 +54,8 @@ def _over_training(history: History | None) -> Item:
         "Reliance over training",
         partial(reliance_history_plot, shares, history.steps),
         history.reliance,
-        f"The same shares at {len(history.steps)} checkpoints, on {history.sequences} sequences; "
-        f"they start once the model has a gain, and are drawn up to {HIGHEST_SHARE}.",
+        f"The share of the gain that is lost without each path, on {history.sequences} sequences. "
+        "A point is a checkpoint at which the model has a gain." + _beyond_one(shares),
     )
 
 

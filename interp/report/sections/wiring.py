@@ -34,12 +34,14 @@ def circuit(analysis: Analysis) -> Section:
         f"head {head.name}": short_role(head, analysis.carries(head))
         for head in analysis.insides.induction or ()
     }
+    has_arrows = any(str(edge) in found.without for edge in found.edges)
+    arrows = " An arrow is an input to a head that must also be kept." if has_arrows else ""
     diagram = chart(
         "The circuit",
         partial(circuit_diagram, found, roles=roles),
         found.to_frame(),
         "Read upwards: every box reads the tokens and writes to the logits through the residual "
-        "stream, and an arrow is an input to a head (Q, K or V) that must also be kept." + shown,
+        f"stream.{arrows}{shown}",
     )
     sizes = chart(
         "Faithfulness by size",

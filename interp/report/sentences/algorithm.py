@@ -35,7 +35,7 @@ _OF_SOURCE = {
     POOL: "recognising which kernel of {} is running",
     FREQUENCY_INFERENCE: "guessing a kernel from how often each state occurs, with no memory of {}",
     UNIGRAM_RETRIEVAL: "recognising a kernel of {} by how often each state occurs",
-    BAYES: "the Bayes law of {}",
+    BAYES: "the best possible prediction for {}",
 }
 
 
@@ -58,6 +58,10 @@ def _share(estimate: Estimate | None) -> str:
     return "none" if estimate is None or estimate.value <= 0 else f"{estimate.value:.0%}"
 
 
+def _way_to(predictor: str, explained: Estimate | None) -> str:
+    return f"It gets {_share(explained)} of the way from a constant guess to {predictor}."
+
+
 def _context(lags: tuple[int, ...]) -> str:
     if lags != first_lags(len(lags)):
         return f"the tokens at {name_lags(lags)}"
@@ -78,8 +82,9 @@ def _counts(analysis: Analysis) -> tuple[str, list[str]]:
     found = analysis.algorithm
     what = f"what has followed {_context(found.lags)}" if found.lags else "each state"
     score = (
-        f"On chains that it has never seen, its counting score is {found.counting:.2f} of 1, and "
-        f"it has {_share(found.explained)} of what the {found.counter} counter gains."
+        f"On fresh chains, which it has never seen, its counting score is {found.counting:.2f}, "
+        f"where a counter scores 1 and a memorised table 0. "
+        + _way_to(f"the {found.counter} counter", found.explained)
     )
     return f"It counts in context, at order {found.order}: {what}.", [score]
 
@@ -93,14 +98,14 @@ def _table(analysis: Analysis) -> tuple[str, list[str]]:
             details.append(f"After {' '.join(context)} it predicts {', '.join(chances)}.")
     kernel = found.candidates.get("kernel")
     if kernel is not None and kernel.high < _LEARNT_SHARE:
-        details.append(f"It has {_share(kernel)} of what the chain's own table gains.")
+        details.append(_way_to("the chain's own table", kernel))
     return f"It is a table: it looks up {_context(found.lags or ())}.", details
 
 
 def _inference(analysis: Analysis) -> tuple[str, list[str]]:
     found = analysis.algorithm
     meaning = _OF_SOURCE.get(found.nearest, "a strategy that you supplied").format("its source")
-    details = [f"On its source it has {_share(found.explained)} of what {found.nearest} gains."]
+    details = [_way_to(f"{found.nearest}, on its source", found.explained)]
     if not found.notes and float(found.counting or 0) < COUNTING.passes:
         details.append(_no_counting(found))
     return f"It does inference: it follows {found.nearest} ({meaning}).", details
@@ -163,7 +168,7 @@ def _nearest(analysis: Analysis) -> tuple[list[str], list[str]]:
     if result.bayes_gap is not None:
         bayes = "Bayes" if result.bayes_exact else "approximate Bayes"
         gap = nats(result.bayes_gap)
-        details.append(f"The gap to the best possible ({bayes}) predictor is {gap}.")
+        details.append(f"Its expected loss is {gap} nats above the best possible ({bayes}).")
     return details, doubts
 
 
@@ -174,25 +179,19 @@ def _formula(analysis: Analysis) -> tuple[list[str], list[str]]:
         return [], []
     is_poor = form.unexplained.value > (1 - FAR_SHARE) * form.null.value
     doubts = ["The closed form leaves too much unexplained to describe the model."]
-    left = f"which leaves {form.unexplained.value:.4f} nats unexplained"
-    return [f"In closed form it is {_terms(form)}, {left}."], doubts if is_poor else []
+    said = f"A formula fits it to within {form.unexplained.value:.4f} nats: {_terms(form)}."
+    return [said], doubts if is_poor else []
 
 
 def _terms(form: ClosedForm) -> str:
     if form.best == "soft" and form.soft is not None:
         betas = enumerate(form.soft.betas, start=1)
-        matched = {lag: f"{beta.value:.1f}" for lag, beta in betas if beta.value >= _MATCHED_BETA}
+        matched = [lag for lag, beta in betas if beta.value >= _MATCHED_BETA]
         if not matched:
-            return "a count of all earlier tokens with a fitted link"
-        return (
-            f"a soft match at {name_lags([*matched])} (beta {', '.join(matched.values())}) with a "
-            "fitted link"
-        )
+            return "a count of all earlier tokens"
+        return f"a count that favours places whose past matches at {name_lags(matched)}"
     if form.alpha is None or form.discount is None:
         return "a memorised table"
     ranked = sorted(form.weights.items(), key=lambda item: -item[1].value)
     terms = " + ".join(f"{w.value:.2f} {name}" for name, w in ranked if w.value >= 0.005)
-    return (
-        f"{terms}, with smoothing {form.alpha.value:.2f} and a recency discount of "
-        f"{form.discount.value:.3f}"
-    )
+    return f"the mixture {terms}"

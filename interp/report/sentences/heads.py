@@ -72,17 +72,18 @@ def _by_pattern(analysis: Analysis, result: InductionResult) -> tuple[str, list[
     together = [] if result.together is None else [_together(result.together, result.control)]
     details = others[:1] + together if together else others
     if best is None:
-        idle = [] if others else ["No single head's ablation changes the strategy."]
+        idle = [] if others else ["Cutting any one head leaves the closest strategy as it is."]
         return _no_induction(result), details + idle
-    headline = _head(best, analysis.counting_of(best))
+    counting = analysis.counting_of(best)
     if together and not (best.ablation and best.ablation.changes_strategy):
         names = series([head.name for head in result if head.matches][:NAMED_HEADS])
         more = sum(bool(head.matches) for head in result) > NAMED_HEADS
         return together[0], [
             f"The matching heads {'include' if more else 'are'} {names}.",
-            headline,
+            _head(best, counting),
         ]
-    return headline, details
+    tested = [] if best.ablation is None else [f"Without it the model {_outcome(best.ablation)}."]
+    return f"Head {best.name} {_role(best, counting)}.", tested + details
 
 
 def _no_induction(result: InductionResult) -> str:
@@ -101,7 +102,7 @@ def _no_induction(result: InductionResult) -> str:
             "random tokens they attend almost only to the first."
         )
     return (
-        f"No head has an induction pattern: the highest gain at any lag is {gain:z.2f}, under "
+        f"No head has an induction pattern: the highest match gain is {gain:z.2f}, and one needs "
         f"{MATCH_THRESHOLD}."
     )
 
@@ -112,10 +113,15 @@ def _subject(heads: Sequence[tuple[int, int]], one: str, several: str) -> str:
     return f"Head {names} {one}" if len(heads) == 1 else f"Heads {names} {several}"
 
 
+def _restored(carriers: CarriersResult) -> str:
+    share = float(carriers.restored or 0)
+    return "all" if share >= 0.995 else f"{share:.0%}"
+
+
 def _carried(carriers: CarriersResult) -> str:
     return (
         f"{_subject(carriers.heads, 'carries', 'carry')} the order-{carriers.order} counts: "
-        f"patching restores {float(carriers.restored or 0):.0%} of their effect."
+        f"patching that output into another sequence brings {_restored(carriers)} of their effect."
     )
 
 
@@ -209,20 +215,24 @@ def _outcome(cut: AblationResult) -> str:
 
 
 def _head(head: HeadResult, counting: HeadCounting | None) -> str:
+    tested = "" if head.ablation is None else f"; without it the model {_outcome(head.ablation)}"
+    return f"Head {head.name} {_role(head, counting)}{tested}."
+
+
+def _role(head: HeadResult, counting: HeadCounting | None) -> str:
     gains = ", ".join(f"{gain.value:z.2f}" for lag in head.matches if (gain := head.gains[lag - 1]))
     if head.order and len(head.matches) == head.order:
-        role = f"has an order-{head.order} induction pattern (gain {gains} of 1)"
+        role = (
+            f"has an order-{head.order} induction pattern (match gain {gains}, where 1 is perfect)"
+        )
     elif head.matches:
         role = (
             f"matches the context at lag {series(head.matches)} (gain {gains}; order {head.order})"
         )
     elif head.reads:
         share = sum(head.lags.attention[lag] for lag in head.reads)
-        role = (
-            f"is a lag-{head.reads[0]} head"
-            if len(head.reads) == 1
-            else f"reads {name_lags(head.reads)}"
-        )
+        back = "the previous token" if [*head.reads] == [1] else name_lags(head.reads)
+        role = f"looks at {back}"
         role += f" ({share:.0%} of its attention)"
         role += f" and skips {name_lags(head.skips)}" if head.skips else ""
     elif head.gains[0] is None:
@@ -231,8 +241,7 @@ def _head(head: HeadResult, counting: HeadCounting | None) -> str:
         role = "matches nothing and spreads its attention"
     if counting is not None:
         role += _MECHANISMS[counting.mechanism] + ("" if counting.certain else " (uncertain)")
-    tested = "" if head.ablation is None else f"; without it the model {_outcome(head.ablation)}"
-    return f"Head {head.name} {role}{tested}."
+    return role
 
 
 def _wiring(circuit: CircuitResult | None) -> list[str]:
@@ -261,7 +270,7 @@ def _wiring(circuit: CircuitResult | None) -> list[str]:
         f"{str(sender).capitalize()} feeds the {series(channels)} of {receiver}."
         for (sender, receiver), channels in (fed if len(fed) <= DESCRIBED_HEADS else {}).items()
     ]
-    said.append(f"The circuit, {named}, is {distance}.")
+    said.append(f"With only {named} left (the circuit), it is {distance}.")
     if not circuit.minimal:
         said.append("It is too large to prune one member at a time, so a part of it may do.")
     for head, others in list(circuit.backups.items())[:1]:

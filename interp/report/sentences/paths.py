@@ -10,10 +10,10 @@ from probes.core import MIN_LOSS_GAIN, name_numbers
 from probes.mechanism import LayerReliance
 
 _NEEDS = {
-    "skip": "the skip path and not attention",
-    "attention": "attention and not the skip path",
+    "skip": "the skip path, but not attention",
+    "attention": "attention, but not the skip path",
     "both": "both attention and the skip path",
-    "either": "neither path on its own (either can go)",
+    "either": "only one of attention and the skip path, and either will do",
 }
 
 
@@ -42,7 +42,7 @@ def reliance(analysis: Analysis) -> Answer:
         )
     headline = "; ".join(clause for _, clause in sorted(clauses)).capitalize() + "."
     most = max(layers, key=lambda layer: float(layer.attention_share or 0))
-    details = [f"Its gain over a constant prediction is {nats(result.gain)} nats."]
+    details = [f"Its gain in loss over a constant guess is {nats(result.gain)} nats."]
     details += map(_shares, layers if len(layers) <= DESCRIBED_LAYERS else [most])
     if sum(layer.verdict in ("skip", "either") for layer in layers) > 1:
         details.append(
@@ -58,6 +58,14 @@ def _named(layers: list[int]) -> str:
 def _shares(layer: LayerReliance) -> str:
     assert layer.attention_share is not None and layer.skip_share is not None
     return (
-        f"In layer {layer.layer}, cutting attention loses {layer.attention_share.value:z.0%} of "
-        f"it, and cutting the skip path {layer.skip_share.value:z.0%}."
+        f"In layer {layer.layer}, cutting attention {_loses(layer.attention_share.value)}; cutting "
+        f"the skip path {_loses(layer.skip_share.value)}."
     )
+
+
+def _loses(share: float) -> str:
+    percent = round(100 * share)
+    if percent > 100:
+        return "leaves it worse than a constant guess"
+    part = "none" if percent <= 0 else "all" if percent == 100 else f"{percent}%"
+    return f"loses {part} of that gain"

@@ -43,6 +43,34 @@ function unpack(weights, size) {
 }
 
 const percent = (fraction) => `${Math.round(100 * fraction)}%`;
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+function matchesOf(span, query) {
+  const keys = [...span.tokens.keys()].slice(0, query + 1);
+  return span.after[query] === "-1" ? [] : keys.filter((key) => span.before[key] === span.after[query]);
+}
+
+function ofQuery(span, pattern, query) {
+  const shown = matchesOf(span, query).length, count = shown + span.earlierMatches[query];
+  const has = `Query ${span.start + query} has ${count || "no"} true ${count === 1 ? "match" : "matches"}`;
+  const where = shown < count ? `, ${shown || "none"} of them in this window.` : ".";
+  const outside = 1 - pattern.totals[query];
+  const share =
+    ` ${shown === 1 ? "It gets" : "These get"} ${percent(pattern.onMatches[query])} of the attention shown ` +
+    `(uniform attention: ${percent(shown / (query + 1))}).`;
+  const rest = ` ${percent(outside)} of its attention falls before the window.`;
+  return has + where + (shown ? share : "") + (outside >= 0.005 ? rest : "");
+}
+
+function overQueries(span, pattern) {
+  const queries = [...span.tokens.keys()].filter((query) => matchesOf(span, query).length);
+  if (!queries.length) return "";
+  const mean = (measure) => percent(sum(queries.map(measure)) / queries.length);
+  return (
+    `Mean over the ${queries.length} queries with a match shown: ${mean((query) => pattern.onMatches[query])} ` +
+    `(uniform attention: ${mean((query) => matchesOf(span, query).length / (query + 1))}).`
+  );
+}
 
 class Panel {
   static count = 0;
@@ -65,11 +93,12 @@ class Panel {
     };
     this.strip = element("div", "strip", this.root);
     this.reading = element("p", "reading", this.root);
+    this.mean = element("p", "reading mean", this.root);
   }
 
-  show(name, span, pattern, labels) {
+  show(name, span, pattern, { labels, shortLabels }) {
     const size = span.tokens.length;
-    Object.assign(this, { span, totals: pattern.totals, rows: unpack(pattern.weights, size) });
+    Object.assign(this, { span, pattern, labels, rows: unpack(pattern.weights, size) });
     this.title.textContent = `Head ${name}`;
     for (const [axis, word] of [[this.queries, "query"], [this.keys, "key"]]) {
       axis.replaceChildren();
@@ -86,65 +115,69 @@ class Panel {
     });
     this.strip.replaceChildren();
     span.tokens.forEach((token, index) => {
-      const label = labels[token].trim() ? labels[token] : "␣";
-      element("button", "", this.strip, label).onclick = () => this.choose(index);
+      element("button", "", this.strip, shortLabels[token]).onclick = () => this.choose(index);
     });
+    this.mean.textContent = overQueries(span, pattern);
   }
 
   mark(query) {
-    const { span } = this, row = this.rows[query], size = row.length;
-    const isMatch = (key) =>
-      key <= query && span.after[query] !== "-1" && span.before[key] === span.after[query];
-    const matches = [...row.keys()].filter(isMatch);
-    const sum = (keys) => keys.reduce((total, key) => total + row[key], 0);
-    const whole = sum([...row.keys()]) || 1, scale = this.totals[query] / whole;
-    const below = query < size - 2 ? query + 1.7 : query - 0.7;
+    const { span, pattern } = this, row = this.rows[query], size = row.length;
+    const matches = matchesOf(span, query), scale = pattern.peaks[query] / (Math.max(...row) || 1);
     this.marks.setAttribute("viewBox", `0 0 ${size} ${size}`);
     this.marks.replaceChildren(
       shape("rect", "row", { x: 0, y: query, width: query + 1, height: 1 }),
-      ...matches.map((key) => shape("circle", "match", { cx: key + 0.5, cy: below, r: 0.4 })),
+      ...matches.map((key) => shape("circle", "match", { cx: key + 0.5, cy: query + 0.5, r: 0.25 })),
     );
     [...this.strip.children].forEach((button, key) => {
-      button.classList.toggle("match", isMatch(key));
+      button.classList.toggle("match", matches.includes(key));
       button.setAttribute("aria-current", key === query);
       button.style.background = `rgba(${ATTENTION}, ${row[key]})`;
       button.style.color = key > query ? "#999" : row[key] > 0.6 ? "#fff" : "#222";
-      button.title = `position ${span.start + key}: attention ${(row[key] * scale).toFixed(3)}`;
+      const label = this.labels[span.tokens[key]];
+      button.title = `${label}, at position ${span.start + key}: attention ${(row[key] * scale).toFixed(2)}`;
     });
-    const outside = 1 - this.totals[query];
-    this.reading.textContent =
-      `Of the attention shown for query ${span.start + query}, ${percent(sum(matches) / whole)} is ` +
-      `on its ${matches.length} true ${matches.length === 1 ? "match" : "matches"} (uniform ` +
-      `attention: ${percent(matches.length / (query + 1))}).` +
-      (outside >= 0.005 ? ` ${percent(outside)} of the total falls before the window.` : "");
+    this.reading.textContent = ofQuery(span, pattern, query);
   }
 }
 
+// `position` is the wanted query, counted in the whole sequence, and null until there is one. It is
+// kept even while the window does not hold it. `query` is the row that is marked.
 class Viewer {
-  constructor(root, querySlider, onQuery = () => {}) {
-    Object.assign(this, { root, querySlider, onQuery, panels: [] });
+  position = null;
+  panels = [];
+  onMark = () => {};
+  onChoose = () => {};
+
+  constructor(root, querySlider, setting) {
+    Object.assign(this, { root, querySlider, setting });
     querySlider.oninput = () => this.choose(Number(querySlider.value));
   }
 
-  show(heads, span, patterns, labels) {
-    const last = span.tokens.length - 1;
-    const followsEnd = !this.span || this.query >= this.span.tokens.length - 1;
+  show(heads, span, patterns) {
     this.span = span;
-    this.querySlider.max = last;
+    this.position ??= span.opening;
+    this.querySlider.max = span.tokens.length - 1;
     heads.forEach((name, index) => {
       this.panels[index] ??= new Panel(this.root, (query) => this.choose(query));
-      this.panels[index].show(name, span, patterns[index], labels);
+      this.panels[index].show(name, span, patterns[index], this.setting);
     });
     this.shown = this.panels.slice(0, heads.length);
     this.panels.forEach((panel, index) => (panel.root.hidden = index >= heads.length));
-    this.choose(followsEnd ? last : this.query);
+    this.mark();
   }
 
   choose(query) {
-    this.query = Math.max(0, Math.min(query, this.span.tokens.length - 1));
+    if (!this.span) return;
+    this.position = this.span.start + Math.min(query, this.span.tokens.length - 1);
+    this.mark();
+    this.onChoose();
+  }
+
+  mark() {
+    this.query = Math.max(0, Math.min(this.position - this.span.start, this.span.tokens.length - 1));
     this.querySlider.value = this.query;
     this.querySlider.nextElementSibling.textContent = this.span.start + this.query;
     this.shown.forEach((panel) => panel.mark(this.query));
-    this.onQuery(this.query);
+    this.onMark(this.query);
   }
 }

@@ -111,3 +111,21 @@ def test_a_deeply_nested_request_gets_a_message(client):
         400,
         {"error": "The request is nested too deeply."},
     )
+
+
+@pytest.mark.parametrize("text", ["[0, 1, 2]", "tensor([0, 1, 2])", "('0', '1', '2')", "012"])
+def test_a_pasted_list_reads(text):
+    assert read_sequence(text, ("0", "1", "2"), 99) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "named"),
+    [
+        ("sunny rain", ("sun", "rain"), "Token 1, 'sunny'"),
+        ("['rain', 'sunny']", ("sun", "rain"), "Token 2, 'sunny'"),
+        ("ACCXA", ("A", "C"), "Token 4, 'X'"),
+    ],
+)
+def test_the_word_at_fault_is_named(text, labels, named):
+    with pytest.raises(probes.InputError, match=named):
+        read_sequence(text, labels, 99)

@@ -124,4 +124,4 @@ def test_the_phase_diagram_names_the_leader_over_seeds_or_none():
     ]
     assert found["weight"][0] == pytest.approx(0.65)
     with pytest.raises(probes.InputError, match="no figure for this DataFrame"):
-        interp.plot(table[table["label"].isna()])
+        interp.plot(table.drop(columns="step"))

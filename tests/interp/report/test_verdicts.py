@@ -103,7 +103,7 @@ def test_a_carrier_that_finds_no_match_in_random_tokens_is_not_given_a_gain_of_z
 
 def test_a_head_that_shares_lags_is_named_by_them_all():
     summary = interp.report.build(*built("log-depth", count=32, length=32, order=3)).summary
-    assert "Head 1.0 reads lags 0 and 2 (100% of its attention) and skips lag 1" in summary
+    assert "Head 1.0 looks at lags 0 and 2 (100% of its attention) and skips lag 1" in summary
 
 
 def test_another_source_is_said_to_be_new_and_the_training_law_competes(tmp_path):

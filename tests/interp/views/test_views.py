@@ -11,8 +11,9 @@ import interp
 import probes
 from interp.analysis.history import key_steps
 from interp.notebook import register_displays
-from interp.views.attention_data import describe_sequences
+from interp.views.attention_data import windows_in
 from interp.views.images import to_svg
+from interp.views.labels import short_labels
 from interp.views.style import colour_of
 from probes.core import counter_name
 from tests.known import matching
@@ -48,10 +49,31 @@ def test_the_slider_has_the_checkpoints_around_each_transition(bundled, batch):
 def test_the_marked_matches_are_the_true_ones():
     tokens = torch.randint(2, (1, 80), generator=torch.Generator().manual_seed(0))
     truth = matching(tokens, [1, 2])[0].tril().bool()
-    for span in describe_sequences(probes.Batch.from_tokens(tokens, order=2)):
+    for window in windows_in(probes.Batch.from_tokens(tokens, order=2)):
+        span = window.described(None)
         before, after = np.array(span["before"]), np.array(span["after"])[:, None]
         place = slice(span["start"], span["start"] + 64)
         assert (np.tril((before == after) & (after != "-1")) == truth[place, place].numpy()).all()
+        assert (window.matches == truth[place, place].numpy()).all()
+        assert span["earlierMatches"] == truth[place, : span["start"]].sum(1).tolist()
+
+
+def test_uniform_attention_is_pale():
+    window = windows_in(probes.Batch.from_tokens([0, 1] * 50))[0]
+    uniform = torch.ones(100, 100).tril() / torch.arange(1, 101)[:, None]
+    assert window.shades(uniform[None, 36:, 36:]).max() == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(
+    ("labels", "short"),
+    [
+        (["weather_state_sunny", "weather_state_rainy", "fog"], ["…sunny", "…rainy", "fog"]),
+        (["a" * 9 + "X" + "a" * 9, "a" * 19], ["0:aaaaaa…aaaaaa", "1:aaaaaa…aaaaaa"]),
+        ([" ", "b"], ["␣", "b"]),
+    ],
+)
+def test_long_labels_stay_distinct(labels, short):
+    assert short_labels(labels) == short
 
 
 def test_compare_shares_one_batch(bundled, tiny_run):

@@ -1,0 +1,182 @@
+"""The sections of a sweep's page."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from interp.report.formats import NONE
+from interp.report.layout import Command, Item, Links, Section, Table, chart
+from interp.runs import source_name
+from interp.sources import as_source
+from interp.sweeps.grid import Grid, Job, flat
+from interp.sweeps.measuring import OWN_SOURCE
+from interp.sweeps.tables import by_run
+from interp.views import blend_plots, sweep_plots
+from interp.views.grid_keys import setting, varying_keys
+from interp.views.panels import over_seeds
+
+
+def sections_of(table: pd.DataFrame, grid: Grid, jobs: Sequence[Job]) -> Iterator[Section]:
+    keys, errors = varying_keys(table), table[table["measure"] == "error"]
+    if len(errors):
+        rows = zip(setting(errors, keys), errors["seed"], errors["label"], strict=True)
+        yield Section("failures", "Failed runs", [Table(["setting", "seed", "error"], list(rows))])
+    for index, (source, own) in enumerate(table.groupby("probed_on", sort=False)):
+        title = "On the training source" if source == OWN_SOURCE else f"On {source}"
+        runs = by_run(own, source)
+        items = [
+            *_verdicts(runs, keys),
+            _endings(runs, keys),
+            *_phase_diagram(own),
+            *_heat_map(runs, keys),
+            _curves(own, keys),
+            *_transitions(own, keys),
+        ]
+        yield Section(f"source-{index}", title, items)
+    yield Section("settings", "Settings", [_settings(grid, jobs)])
+    yield Section("runs", "Runs", _runs(table.dropna(subset="probed_on"), keys))
+
+
+def sources_of(jobs: Sequence[Job]) -> list[str]:
+    recipes = [job.recipe for job in jobs if job.recipe is not None]
+    given = [s.get("source", each.source) for each in recipes for s in each.stages or [{}]]
+    return [*dict.fromkeys(source_name(as_source(each)) for each in given)]
+
+
+def _settings(grid: Grid, jobs: Sequence[Job]) -> Table:
+    rows = [[key, f"varies: {', '.join(map(_written, values))}"] for key, values in flat(grid.grid)]
+    rows += [[f"variant {name}", _written(changes)] for name, changes in grid.variants.items()]
+    rows += [["seeds", ", ".join(map(str, grid.seeds))]]
+    first, *others = [job.recipe.model_dump() for job in jobs if job.recipe is not None]
+    if jobs[0].model is not None:
+        first["model"] = "given in memory"
+    for key in ("length", "model", "training"):
+        if isinstance(first[key], dict):
+            own = first[key].items()
+            shared = {k: v for k, v in own if all(each[key].get(k) == v for each in others)}
+            rows.append([key, _written(shared)])
+        elif key == "model" or all(each[key] == first[key] for each in others):
+            rows.append([key, first[key]])
+    return Table(["key", "value"], rows, "What varies, and then what every run's recipe has.")
+
+
+def _written(value: Any) -> str:
+    """As a recipe would have it."""
+    if not isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    pairs = [f"{key} = {_written(each)}" for key, each in flat(value) if each is not None]
+    return ", ".join(pairs) or "no changes"
+
+
+def _runs(table: pd.DataFrame, keys: list[str]) -> list[Item]:
+    runs = table.drop_duplicates(["run", *keys])
+    if runs.empty:
+        return ["No run was measured."]
+    rows = [
+        [name, Links([(f"seed {r.seed}", f"runs/{r.run}/") for r in own.itertuples()])]
+        for name, own in runs.groupby(setting(runs, keys), sort=False)
+    ]
+    return [
+        "Each link opens a run's folder. From the sweep's folder, this gives a run's own report:",
+        Command(f"python -m interp.report runs/{runs['run'].iloc[0]} --open"),
+        Table(["setting", "runs"], rows),
+    ]
+
+
+def _tally(labels: pd.Series) -> str:
+    counts = labels.value_counts().items()
+    return "; ".join(f"{label} ({count})" for label, count in counts) or NONE
+
+
+def _spread(values: pd.Series, spec: str) -> str:
+    if values.count() < 2:
+        return f"{values.mean():{spec}}" if values.count() else "unknown"
+    return f"{values.mean():{spec}} [{values.min():{spec}}, {values.max():{spec}}]"
+
+
+def _verdicts(runs: pd.DataFrame, keys: list[str]) -> list[Table]:
+    columns = {}
+    if "algorithm label" in runs:
+        order = runs.get("algorithm", pd.Series(index=runs.index, dtype=float))
+        suffix = order.map(", order {:.0f}".format).where(order.notna(), "")
+        columns["algorithm"] = runs["algorithm label"] + suffix
+    for name in runs.filter(regex=r"^layer \d+ verdict$"):
+        doubt = runs[name].map({0: ", uncertain", 1: ""})
+        columns[name.replace("verdict", "needs")] = runs[f"{name} label"] + doubt
+    rows = [
+        [name, *(_tally(own[column]) for column in columns)]
+        for name, own in pd.DataFrame(columns, runs.index).groupby(setting(runs, keys), sort=False)
+    ]
+    caption = "The verdicts on each run's last checkpoint."
+    if len(columns) > ("algorithm" in columns):
+        caption += (
+            " A layer needs attention, the skip path, both, or either one; neither means that the "
+            "model is no better than a constant."
+        )
+    return [Table(["setting", *columns], rows, caption)] if columns else []
+
+
+def _endings(runs: pd.DataFrame, keys: list[str]) -> Table:
+    runs = runs.reindex(columns=[*keys, "closest label", "loss", "bayes gap", "induction order"])
+    rows = [
+        [
+            name,
+            _tally(own["closest label"]),
+            _spread(own["loss"], ".3f"),
+            _spread(own["bayes gap"], "z.4f"),
+            _tally(own["induction order"].dropna().map("{:.0f}".format).replace("0", "none")),
+        ]
+        for name, own in runs.groupby(setting(runs, keys), sort=False)
+    ]
+    header = ["setting", "closest strategy", "loss, nats", "Bayes gap, nats", "induction order"]
+    caption = "Where the runs ended. The Bayes gap is the loss above the best possible."
+    return Table(header, rows, caption)
+
+
+def _phase_diagram(table: pd.DataFrame) -> list[Item]:
+    if not blend_plots.has_weights(table):
+        return []
+    leaders = blend_plots.leading_algorithms(table)
+    caption = (
+        "The heaviest algorithm, by its mean weight over the seeds; paler is a smaller weight. "
+        + blend_plots.meanings(leaders["strategy"])
+    )
+    draw = partial(blend_plots.phase_diagram, table)
+    return [chart("Leading algorithm", draw, leaders, caption, is_half=False)]
+
+
+def _heat_map(runs: pd.DataFrame, keys: list[str]) -> list[Item]:
+    if len(keys) < 2:
+        return []
+    x, y, *others = sorted(keys, key=lambda key: key == "variant")
+    value, name = ("bayes gap", "Bayes gap") if "bayes gap" in runs else ("loss", "loss")
+    draw = partial(sweep_plots.heat_map, runs, x, y, value, others)
+    caption = f"The {name} in nats, averaged over the seeds; lower is better."
+    return [chart(f"Final {name}", draw, runs[[*keys, "seed", value]], caption, is_half=False)]
+
+
+def _curves(table: pd.DataFrame, keys: list[str]) -> Item:
+    rows = sweep_plots.distance_rows(table, keys)
+    summary = over_seeds(rows, ["setting", "series", "step"]).rename(columns={"series": "strategy"})
+    caption = "The lowest curve is the closest strategy. Each panel has its own logarithmic scale."
+    draw = partial(sweep_plots.curves, table, keys)
+    return chart("Distance from each strategy", draw, summary, caption, is_half=False)
+
+
+def _transitions(table: pd.DataFrame, keys: list[str]) -> list[Item]:
+    found = sweep_plots.transition_rows(table, keys)
+    if found.empty:
+        return ["No run has a transition."]
+    rows = [
+        [name, change.replace(">", "→"), _spread(own["step"], ".0f"), own["seed"].nunique()]
+        for (name, change), own in found.groupby(["setting", "transition"], sort=False)
+    ]
+    draw = partial(sweep_plots.transition_steps, found)
+    caption = "A dot is the step at which one seed's run changed strategy."
+    return [
+        chart("Transitions", draw, found, caption, is_half=False),
+        Table(["setting", "transition", "step", "seeds that have it"], rows),
+    ]
