@@ -113,7 +113,9 @@ def _predictors(
         {
             "name": name,
             "colour": colour_of(name.removeprefix("uncut ")),
-            "laws": [law[0, start : start + KEPT_WINDOW].tolist() for start in starts],
+            "laws": [
+                law[0, start : start + KEPT_WINDOW].round(decimals=8).tolist() for start in starts
+            ],
             "kl": float(divergence(law, log_probs)[0, window(batch.length)].mean()),
         }
         for name, law in laws.items()

@@ -23,6 +23,9 @@ def test_the_first_screen_has_four_answers_that_link_to_their_evidence(visit, de
     page = visit(default_report[0].as_uri())
     answers = page.locator("article").all()
     assert len(answers) == 4
+    # Layer 0's skip path has a share of 1.24.
+    assert "the skip path leaves it worse than a constant guess" in answers[2].inner_text()
+    assert "124%" not in page.inner_text("header")
     for answer in answers:
         box = answer.bounding_box()
         assert box["y"] + box["height"] <= 800

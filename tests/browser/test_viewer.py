@@ -40,14 +40,15 @@ def test_dots_keep_to_their_row_and_long_labels_can_be_told_apart(visit, order_4
     assert panel.locator("button").last.get_attribute("title").startswith("a_long_name_of_one,")
 
 
-@pytest.mark.parametrize("width", [400, 580])
-def test_a_narrow_notebook_shows_every_head(width, visit, order_4, tmp_path):
+@pytest.mark.parametrize(("width", "rows"), [(400, 2), (530, 1)])
+def test_a_narrow_notebook_shows_every_head(width, rows, visit, order_4, tmp_path):
     output = f"<div style='width:{width}px'>{order_4._repr_html_()}</div>"
     (tmp_path / "cell.html").write_text(f"<meta charset='utf-8'>{output}", encoding="utf-8")
     page = visit((tmp_path / "cell.html").as_uri())
     frame = page.locator("iframe").element_handle().content_frame()
     picture(frame, 0)
     frame.wait_for_function("document.documentElement.scrollHeight <= innerHeight")
+    assert len({panel.bounding_box()["y"] for panel in frame.locator(".panel").all()}) == rows
     assert not page.locator("img").is_visible()
     # What an untrusted notebook does to it.
     page.evaluate("document.querySelectorAll('iframe, style').forEach((each) => each.remove())")
