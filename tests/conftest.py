@@ -1,3 +1,4 @@
+import gc
 import json
 
 import pytest
@@ -10,6 +11,11 @@ from tests.known import TINY
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection walks through all that the libraries have loaded.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

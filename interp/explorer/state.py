@@ -64,7 +64,7 @@ class Explorer:
 
     @one_thread()
     def observe(
-        self, text: str, step: int, cut: list[str], layer: int | None, query: int | None
+        self, text: str, step: int, cut: list[str], layer: int | None, query: int | None = None
     ) -> dict[str, Any]:
         """The attention of one layer or, if they are few, of all; and every predictor's law."""
         batch, model = self._as_batch(text), self._model(step)

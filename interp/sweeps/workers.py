@@ -1,16 +1,14 @@
 """Where jobs run: local processes, or a Dask cluster."""
 
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
-from threading import RLock, Thread
 from typing import Any
 
 import loky
-from tqdm import tqdm
 
 from interp.cores import usable_cores
+from interp.worker_start import start_worker
 from probes import InputError
 
 _CONNECT_SECONDS = 20
@@ -32,7 +30,7 @@ def locally(function: Callable[..., Any], calls: Sequence[tuple], workers: int |
         turn = pending[:1] if alone else list(pending)
         pool = loky.ProcessPoolExecutor(
             min(count, len(turn)),
-            initializer=_start_worker,
+            initializer=start_worker,
             initargs=(os.getpid(),),
             env=environment,
         )
@@ -46,25 +44,6 @@ def locally(function: Callable[..., Any], calls: Sequence[tuple], workers: int |
         finally:
             pool.shutdown(kill_workers=True)
         alone = alone - 1 if alone else count
-
-
-def _start_worker(parent: int) -> None:
-    # tqdm's own lock is a named semaphore, which a killed worker would leak.
-    tqdm.set_lock(RLock())
-    _end_with(parent)
-
-
-def _end_with(parent: int) -> None:
-    """A parent that is killed cannot stop its workers, so each one watches for that."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    # In a Windows venv the parent is a launcher, and orphans keep their parent's id.
-    if os.name == "posix":
-        Thread(target=watch, daemon=True).start()
 
 
 def on_cluster(function: Callable[..., Any], calls: Sequence[tuple], address: str) -> Outcomes:

@@ -110,9 +110,13 @@ def test_the_phase_plots_csv_agrees_with_the_findings(visit, default_report):
     floor = found["loss"]["value"] - found["bayes_gap"]["value"]
     # The gap is an expectation over the next token, so the two differ by sampling noise.
     assert last.loc["bigram", "bayes_floor"] == pytest.approx(floor, abs=0.002)
-    for event in ("transition", "formation"):
+    events = {
+        "transition": [each["step"] for each in found["transitions"]],
+        "formation": [h["formed"] for h in found["heads"]],
+    }
+    for event, listed in events.items():
         steps = table.query(f"event == '{event}'")["step"].tolist()
-        assert steps == [round(each["step"]) for each in found[f"{event}s"]] != []
+        assert steps == sorted(map(round, listed)) != []
 
 
 @pytest.mark.parametrize(
