@@ -1,7 +1,7 @@
 """The sections of a sweep's page."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from interp.sources import as_source
 from interp.sweeps.grid import Grid, Job, flat
 from interp.sweeps.measuring import OWN_SOURCE
 from interp.sweeps.tables import by_run
+from interp.training.recipes import Recipe
 from interp.views import blend_plots, sweep_plots
 from interp.views.grid_keys import setting, varying_keys
 from interp.views.panels import over_seeds
@@ -42,25 +43,39 @@ def sections_of(table: pd.DataFrame, grid: Grid, jobs: Sequence[Job]) -> Iterato
 
 def sources_of(jobs: Sequence[Job]) -> list[str]:
     recipes = [job.recipe for job in jobs if job.recipe is not None]
-    given = [s.get("source", each.source) for each in recipes for s in each.stages or [{}]]
-    return [*dict.fromkeys(source_name(as_source(each)) for each in given)]
+    names = (_source_of(each, stage) for each in recipes for stage in each.stages or [{}])
+    return [*dict.fromkeys(names)]
 
 
 def _settings(grid: Grid, jobs: Sequence[Job]) -> Table:
     rows = [[key, f"varies: {', '.join(map(_written, values))}"] for key, values in flat(grid.grid)]
     rows += [[f"variant {name}", _written(changes)] for name, changes in grid.variants.items()]
     rows += [["seeds", ", ".join(map(str, grid.seeds))]]
-    first, *others = [job.recipe.model_dump() for job in jobs if job.recipe is not None]
-    if jobs[0].model is not None:
-        first["model"] = "given in memory"
-    for key in ("length", "model", "training"):
-        if isinstance(first[key], dict):
-            own = first[key].items()
-            shared = {k: v for k, v in own if all(each[key].get(k) == v for each in others)}
-            rows.append([key, _written(shared)])
-        elif key == "model" or all(each[key] == first[key] for each in others):
-            rows.append([key, first[key]])
+    first, *others = [_parts(job.recipe) for job in jobs if job.recipe is not None]
+    for name, part in first.items():
+        shared = {
+            key: value
+            for key, value in part.items()
+            if all(each.get(name, {}).get(key) == value for each in others)
+        }
+        is_given = name == "model" and jobs[0].model is not None
+        rows.append([name, "given in memory" if is_given else _written(shared)])
     return Table(["key", "value"], rows, "What varies, and then what every run's recipe has.")
+
+
+def _parts(recipe: Recipe) -> dict[str, dict[str, Any]]:
+    """With stages, what each one really uses: the recipe's own values are only their defaults."""
+    stored = recipe.model_dump()
+    training = {"length": stored["length"], **stored["training"]}
+    stages = {
+        f"stage {index}": training | stage | {"source": _source_of(recipe, stage)}
+        for index, stage in enumerate(recipe.stages)
+    }
+    return {"model": stored["model"], **(stages or {"training": training})}
+
+
+def _source_of(recipe: Recipe, stage: Mapping[str, Any]) -> str:
+    return source_name(as_source(stage.get("source", recipe.source)))
 
 
 def _written(value: Any) -> str:
