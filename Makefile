@@ -11,9 +11,9 @@ demo: $(READY)
 	$(BIN)/python -m interp train bigram --seed $(SEED) --out $(DEMO)
 	$(BIN)/python -m interp.report $(DEMO) -o $(DEMO)/report.html --json $(DEMO)/findings.json
 
-# The models are tiny, so processes are faster than threads. A third runs while a test waits.
+# The models are tiny, so two processes are faster than two threads.
 test: lint $(LENS_4)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 notebooks: $(READY)
 	$(BIN)/python notebooks/refresh.py
