@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,7 +34,7 @@ class Window:
     def positions(self) -> Int[np.ndarray, " position"]:
         return self.start + np.arange(len(self.tokens))
 
-    @property
+    @cached_property
     def _all_matches(self) -> Bool[np.ndarray, "query any_key"]:
         """A key is a true match if what precedes it is the query's own context."""
         queries, keys = self.positions[:, None], np.arange(self.positions[-1] + 1)

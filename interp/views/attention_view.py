@@ -6,7 +6,7 @@ circuitsvis's own HTML loads from a CDN and does not escape tokens, so only its 
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import distribution
 from math import ceil
 from os import PathLike
@@ -53,12 +53,15 @@ class AttentionView:
         write_atomically(Path(path), self.html.encode(errors="replace"))
         return Path(path)
 
+    @cached_property
+    def _still(self) -> bytes:
+        return attention_png(self._record)
+
     def _repr_html_(self) -> str:
-        return attention_iframe(self._record, attention_png(self._record))
+        return attention_iframe(self._record, self._still)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
-        png = attention_png(self._record)
-        return png, {"width": shown_width(png)}
+        return self._still, {"width": shown_width(self._still)}
 
     def __repr__(self) -> str:
         record = self._record

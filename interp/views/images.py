@@ -45,10 +45,6 @@ def start_markup(chart: Any) -> Callable[[], str]:
     return lambda: svg.result() or f'{UNDRAWN}"{escape(json.dumps(spec))}"></div>'
 
 
-def to_markup(chart: Any) -> str:
-    return start_markup(chart)()
-
-
 def to_svg(chart: Any) -> str | None:
     return rendered(_spec(chart)).result()
 

@@ -1,6 +1,8 @@
 """Small panels of curves over training, each on scales of its own."""
 
 from bisect import bisect_right
+from collections.abc import Callable
+from itertools import islice
 from textwrap import wrap
 from typing import Any
 
@@ -37,13 +39,17 @@ def seeds_note(summary: pd.DataFrame) -> str:
     return "One seed." if most == 1 else f"Mean and range over {count} seeds."
 
 
-def in_panels(panels: list[Any], width: int, note: str) -> Any:
-    if len(panels) > SWEEP_PANELS:
-        note += f" The first {SWEEP_PANELS} of {len(panels)} panels."
-    columns = 1 if width <= NARROW or len(panels) == 1 else 2
+def in_panels(
+    frame: pd.DataFrame, draw: Callable[[str, pd.DataFrame], Any], width: int, note: str
+) -> Any:
+    """`draw` gets each name in the column `panel`, with its rows."""
+    groups = frame.groupby("panel", sort=False)
+    if groups.ngroups > SWEEP_PANELS:
+        note += f" The first {SWEEP_PANELS} of {groups.ngroups} panels."
+    columns = 1 if width <= NARROW or groups.ngroups == 1 else 2
     sized = [
-        each.properties(width=width // columns - 30 * (columns - 1))
-        for each in panels[:SWEEP_PANELS]
+        draw(name, rows).properties(width=width // columns - 30 * (columns - 1))
+        for name, rows in islice(groups, SWEEP_PANELS)
     ]
     title = alt.Title(note, orient="bottom", anchor="end", fontWeight="normal", fontSize=12)
     return alt.concat(*sized, columns=columns, title=title)
@@ -68,13 +74,14 @@ def curve_panels(
         orient="top", columns=int(columns), title=None, symbolOpacity=1, labelLimit=width
     )
     colour = alt.Color("series:N", scale=colours, legend=legend if frame["series"].any() else None)
-    panels = []
-    for name, rows in frame.groupby("panel", sort=False):
+
+    def panel(name: str, rows: pd.DataFrame) -> Any:
         step = step_axis(rows["step"].min(), rows["step"].max(), ticks=4)
         base = alt.Chart().encode(step, colour)
         y: dict[str, Any] = {"title": title or name, **(_logarithmic(rows) if is_log else _LINEAR)}
         band = base.mark_area(opacity=0.25).encode(alt.Y("low:Q", **y), y2="high:Q")
         line = base.mark_line(point=rows["step"].nunique() < 4).encode(alt.Y("value:Q", **y))
         heading = alt.Title(wrap(str(name), 40) if title else "", fontSize=12)
-        panels.append(alt.layer(band, line, data=rows, title=heading, height=170))
-    return in_panels(panels, width, note)
+        return alt.layer(band, line, data=rows, title=heading, height=170)
+
+    return in_panels(frame, panel, width, note)

@@ -57,25 +57,21 @@ def table_plot(table: pd.DataFrame, width: int) -> Any:
     names = rows["measure"].mask(is_event, "step of " + rows["label"].astype(str))
     rows = rows.assign(panel=names, series=setting(rows, keys))
     if rows.groupby(["run", "panel"])["step"].nunique().max() == 1:
-        return _final_values(rows, width)
+        return in_panels(rows, _final_values, width, "A circle is a seed, and a bar their mean.")
     summary = over_seeds(rows, ["panel", "series", "step"])
     return curve_panels(summary, None, series_scale(summary["series"]), width, seeds_note(summary))
 
 
-def _final_values(rows: pd.DataFrame, width: int) -> Any:
-    panels = []
-    for name, own in rows.groupby("panel", sort=False):
-        y = alt.Y("series:N", title=None, sort=None, axis=_SETTINGS)
-        base, x = alt.Chart().encode(y), {"title": name, "axis": alt.Axis(tickCount=4)}
-        layers = [
-            base.mark_rule().encode(alt.X("min(value):Q", **x), x2="max(value):Q"),
-            base.mark_point(color=INK, size=25).encode(alt.X("value:Q", **x)),
-            base.mark_tick(color=INK, thickness=2).encode(alt.X("mean(value):Q", **x)),
-        ]
-        panels.append(
-            alt.layer(*layers, data=own[["series", "value"]], height=_rows(own["series"]))
-        )
-    return in_panels(panels, width, "A circle is a seed, and a bar their mean.")
+def _final_values(name: str, rows: pd.DataFrame) -> Any:
+    y = alt.Y("series:N", title=None, sort=None, axis=_SETTINGS)
+    base = alt.Chart().encode(y)
+    x: dict[str, Any] = {"title": name, "axis": alt.Axis(tickCount=4)}
+    layers = [
+        base.mark_rule().encode(alt.X("min(value):Q", **x), x2="max(value):Q"),
+        base.mark_point(color=INK, size=25).encode(alt.X("value:Q", **x)),
+        base.mark_tick(color=INK, thickness=2).encode(alt.X("mean(value):Q", **x)),
+    ]
+    return alt.layer(*layers, data=rows[["series", "value"]], height=_rows(rows["series"]))
 
 
 def heat_map(
