@@ -82,10 +82,10 @@ def held_out(source: Any, states: int, length: int, count: int | None = None) ->
     if isinstance(source, Batch):
         return source
     source = as_source(source)
-    usual = max(_FEWEST_SEQUENCES, min(_MOST_SEQUENCES, _TOKENS // length))
-    return draw(
-        source, count or within_limit(usual, source, length), length, _HELD_OUT_SEED, states
-    )
+    if count is None:
+        usual = max(_FEWEST_SEQUENCES, min(_MOST_SEQUENCES, _TOKENS // length))
+        count = within_limit(usual, source, length)
+    return draw(source, count, length, _HELD_OUT_SEED, states)
 
 
 def within_limit(count: int, source: Any, length: int) -> int:

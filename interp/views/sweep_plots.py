@@ -53,8 +53,10 @@ def table_plot(table: pd.DataFrame, width: int) -> Any:
         raise InputError("There is no figure for these rows of a sweep: none has a value.")
     if rows["measure"].str.startswith("kl ").any():
         return curves(rows, keys, width)
-    is_event = rows["measure"] == "transition"
-    names = rows["measure"].mask(is_event, "step of " + rows["label"].astype(str))
+    # These have several rows at one step, which must not be averaged as if they were seeds.
+    is_labelled = rows["measure"].isin(["transition", "source weight", "fresh weight"])
+    names = rows["measure"].replace("transition", "step")
+    names = names.mask(is_labelled, names + " of " + rows["label"].astype(str))
     rows = rows.assign(panel=names, series=setting(rows, keys))
     if rows.groupby(["run", "panel"])["step"].nunique().max() == 1:
         return in_panels(rows, _final_values, width, "A circle is a seed, and a bar their mean.")

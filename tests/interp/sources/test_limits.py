@@ -43,3 +43,5 @@ def test_a_sticky_chain_at_the_longest_lag():
 
 def test_a_report_asks_for_no_more_than_a_sample_may_hold():
     assert len(held_out("dirichlet:states=1024", 1024, 8)) == 128
+    with pytest.raises(probes.InputError, match="at least 1"):
+        held_out("dirichlet", 2, 8, count=0)

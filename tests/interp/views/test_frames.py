@@ -65,3 +65,10 @@ def test_a_map_has_its_own_intervals_and_several_have_their_range(tiny_run):
     assert (both["high"] - both["low"]).tolist() == pytest.approx([1] * len(frame))
     with pytest.raises(probes.InputError, match="add a seed column"):
         interp.plot(pd.concat([frame, frame]))
+
+
+def test_the_weights_of_different_strategies_are_not_taken_for_seeds():
+    rows = TABLE.query("measure == 'loss'").assign(measure="fresh weight")
+    both = pd.concat([rows.assign(label="pool", value=0.9), rows.assign(label="bigram", value=0.1)])
+    pool, bigram = panels(both)
+    assert [pool["low"].min(), bigram["high"].max(), pool["seeds"].max()] == [0.9, 0.1, 3]
