@@ -44,7 +44,7 @@ def main(
     from benchmarks.routines import profile_table
     from benchmarks.scaling import gpt2_table, training_memory_table
     from benchmarks.speed import speed_table
-    from interp.cores import usable_cores
+    from interp.support.parallel import usable_cores
 
     tables = {
         Part.speed: speed_table,

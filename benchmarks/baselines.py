@@ -8,20 +8,20 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from interp.models import lens
-from interp.models.architecture import Blueprint
+from interp.models.architecture import ModelSpec
 
 Stream = Float[Tensor, "sequence position feature"]
 
 
-def stock(blueprint: Blueprint) -> Any:
+def stock(model_spec: ModelSpec) -> Any:
     """An unmodified `HookedTransformer`."""
-    shape = blueprint.architecture
+    shape = model_spec.architecture
     config = lens.HookedTransformerConfig(
         n_layers=shape.layers,
         d_model=shape.width,
         d_head=shape.width,
-        n_ctx=blueprint.length,
-        d_vocab=blueprint.states,
+        n_ctx=model_spec.length,
+        d_vocab=model_spec.states,
         attn_only=not shape.mlp,
         act_fn="relu",
         initializer_range=shape.init_std,
@@ -53,15 +53,15 @@ class _Block(nn.Module):
 class Plain(nn.Module):
     """The same one-head model as one would write it in torch, with fused attention."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, model_spec: ModelSpec) -> None:
         super().__init__()
-        shape = blueprint.architecture
-        self.embed = nn.Embedding(blueprint.states, shape.width)
-        self.positions = nn.Parameter(torch.randn(blueprint.length, shape.width))
+        shape = model_spec.architecture
+        self.embed = nn.Embedding(model_spec.states, shape.width)
+        self.positions = nn.Parameter(torch.randn(model_spec.length, shape.width))
         self.rest = nn.Sequential(
             *(_Block(shape.width, shape.mlp) for _ in range(shape.layers)),
             nn.LayerNorm(shape.width),
-            nn.Linear(shape.width, blueprint.states),
+            nn.Linear(shape.width, model_spec.states),
         )
 
     def forward(self, tokens: Int[Tensor, "sequence position"]) -> Stream:

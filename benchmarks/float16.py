@@ -17,9 +17,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp import models
-from interp.claims.claim import NEW_SEEDS
-from interp.claims.reproducing import CLAIMS
-from interp.files import write_csv
+from interp.studies.claims.claim import NEW_SEEDS
+from interp.studies.claims.reproducing import CLAIMS
+from interp.support.files import write_csv
 from interp.sweeps.grid import read_jobs
 from interp.training.backends import Backend, FlatWeights
 from interp.training.backends.autograd import AutogradBackend, Stream
@@ -75,7 +75,7 @@ class Float16Backend(AutogradBackend):
     def _attend(self, q: Stream, k: Stream, v: Stream) -> Stream:
         """A window is taken in bands. Without one, scores stay in float32: thrice as fast."""
         length, bands = q.shape[1], []
-        if not (window := self._model.blueprint.architecture.window):
+        if not (window := self._model.model_spec.architecture.window):
             q, k, v = (each[:, None] for each in (q, k, v))
             return F.scaled_dot_product_attention(q, k, v, is_causal=True)[:, 0]
         for start in range(0, length, _QUERIES_AT_ONCE):
@@ -113,7 +113,7 @@ def train(recipe: Recipe, loss_scale: float, steps: int | None) -> Iterator[dict
     """From the same weights and on the same batches as the claim's own run."""
     plan = make_plan(recipe, None)
     stage = replace(plan.stages[0], backend=Float16("autograd", loss_scale=loss_scale))
-    model = models.build(plan.blueprint, plan.seed)
+    model = models.build(plan.model_spec, plan.seed)
     trainer, idle = Trainer(model, plan.seed), 0
     trainer.begin(stage)
     steps = min(steps or stage.training.steps, stage.training.steps)

@@ -10,9 +10,9 @@ import torch
 import typer
 
 import interp
-from interp.claims.claim import NEW_SEEDS
-from interp.claims.in_context import attainment_of
-from interp.files import write_csv
+from interp.studies.claims.claim import NEW_SEEDS
+from interp.studies.claims.in_context import attainment_of
+from interp.support.files import write_csv
 from interp.sweeps.grid import read_jobs
 
 

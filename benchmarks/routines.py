@@ -25,7 +25,9 @@ def profile_table() -> pd.DataFrame:
     columns = {}
     for name in TARGETS:
         plan = workload(name)
-        backend = CpuBackend(FlatWeights(models.build(plan.blueprint)), plan.blueprint.length, None)
+        backend = CpuBackend(
+            FlatWeights(models.build(plan.model_spec)), plan.model_spec.length, None
+        )
         tokens = sampler(plan)()
         backend.logits(tokens[:1, :-1])
         ((program,),), memory, ids = backend._tape.stages, backend._memories[0], tokens.numpy()

@@ -31,8 +31,8 @@ def workload(name: str, overrides: Mapping[str, Any] | None = None) -> Plan:
     return make_plan(read_recipe(Path(__file__).with_name(f"{name}.toml"), overrides), None)
 
 
-def blueprint_of(plan: Plan) -> models.Blueprint:
-    return cast(models.Blueprint, plan.blueprint)
+def model_spec_of(plan: Plan) -> models.ModelSpec:
+    return cast(models.ModelSpec, plan.model_spec)
 
 
 def sampler(plan: Plan) -> Callable[[], Tokens]:
@@ -41,7 +41,7 @@ def sampler(plan: Plan) -> Callable[[], Tokens]:
 
 
 def tuned_step(plan: Plan) -> Step:
-    trainer, stage, steps = Trainer(models.build(plan.blueprint), 0), plan.stages[0], count()
+    trainer, stage, steps = Trainer(models.build(plan.model_spec), 0), plan.stages[0], count()
     trainer.begin(stage)
     return lambda: trainer.step(next(steps), stage.training.learning_rate)
 
@@ -93,10 +93,10 @@ def _large_products() -> dict[str, Step]:
 
 def operations(plan: Plan) -> float:
     """Those of a step's matrix products: the causal half, once forward and twice backward."""
-    shape, length = blueprint_of(plan).architecture, plan.blueprint.length
+    shape, length = model_spec_of(plan).architecture, plan.model_spec.length
     attention = (2 + shape.relative) * (length + 1) / 2
     per_token = (
-        shape.layers * (4 * shape.width + 2 * shape.d_mlp + attention) + plan.blueprint.states
+        shape.layers * (4 * shape.width + 2 * shape.d_mlp + attention) + plan.model_spec.states
     )
     return 6 * plan.stages[0].training.batch * length * shape.width * per_token
 
@@ -115,11 +115,11 @@ def speed_table() -> pd.DataFrame:
     columns = {}
     for name, target in TARGETS.items():
         plan = workload(name)
-        blueprint = blueprint_of(plan)
+        model_spec = model_spec_of(plan)
         contenders = {
-            "stock HookedTransformer": _torch_step(plan, baselines.stock(blueprint)),
-            "plain torch, eager": _torch_step(plan, baselines.Plain(blueprint)),
-            "plain torch, compiled": _torch_step(plan, baselines.Plain(blueprint), True),
+            "stock HookedTransformer": _torch_step(plan, baselines.stock(model_spec)),
+            "plain torch, eager": _torch_step(plan, baselines.Plain(model_spec)),
+            "plain torch, compiled": _torch_step(plan, baselines.Plain(model_spec), True),
             "tuned path": tuned_step(plan),
         }
         times = milliseconds(contenders | _large_products())

@@ -7,18 +7,19 @@ on first use, so that `--help` does not wait for torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from interp.notebook import register_displays
+from interp.figures.notebook import register_displays
 
 if TYPE_CHECKING:
     from interp import report
     from interp.analysis import compare, timeline
     from interp.constructions import construct
+    from interp.figures.attention_view import attention
+    from interp.figures.charts import plot
     from interp.models import build_model
     from interp.runs import Recorder, Run, load
     from interp.sources import source
     from interp.sweeps import sweep
     from interp.training import train
-    from interp.views import attention, plot
 
 __all__ = [
     "Recorder",
@@ -39,12 +40,12 @@ __all__ = [
 _HOMES = {
     "Recorder": "runs",
     "Run": "runs",
-    "attention": "views",
+    "attention": "figures.attention_view",
     "build_model": "models",
     "compare": "analysis",
     "construct": "constructions",
     "load": "runs",
-    "plot": "views",
+    "plot": "figures.charts",
     "source": "sources",
     "sweep": "sweeps",
     "timeline": "analysis",

@@ -1,5 +1,5 @@
-from interp.cli import app
-from interp.console import run
+from interp.cli.app import run
+from interp.cli.commands import app
 
 if __name__ == "__main__":
     run(app, "python -m interp")

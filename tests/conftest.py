@@ -6,7 +6,7 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 import interp
-from interp.report.__main__ import app
+from interp.cli.report import app
 from tests.known import TINY
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

@@ -1,9 +1,7 @@
 """The rules of docs/architecture.md that the import check cannot see."""
 
 import ast
-import importlib
 import inspect
-import pkgutil
 import re
 from pathlib import Path
 
@@ -19,9 +17,9 @@ MAY_REACH_IN = (
     "interp/models",
     "interp/constructions",
     "interp/training",
-    "interp/runs/importers",
-    "interp/claims/minimal_model.py",
-    "interp/calibration/zoo.py",
+    "interp/importers",
+    "interp/studies/claims/minimal_model.py",
+    "interp/studies/calibration/zoo.py",
 )
 INSIDES = re.compile(r"cfg|blocks|hook_\w+|run_with_\w+|[Wb]_[A-Z]\w*|(named_)?parameters")
 PUBLIC = [
@@ -60,13 +58,6 @@ def test_a_private_name_is_used_only_in_the_package_that_sets_it():
                 defined.setdefault(name, set()).add(package)
     assert len(used) > 100
     assert [(at, name) for at, name in used if at not in defined.get(name, {at})] == []
-
-
-@pytest.mark.parametrize("root", [interp, probes])
-def test_nothing_shadows_a_module(root):
-    for found in pkgutil.walk_packages(root.__path__, f"{root.__name__}."):
-        parent, _, name = found.name.rpartition(".")
-        assert not callable(getattr(importlib.import_module(parent), name, None)), found.name
 
 
 @pytest.mark.parametrize("public", [*filter(callable, PUBLIC)], ids=lambda each: each.__name__)

@@ -10,7 +10,7 @@ import torch
 import interp
 from probes import InputError
 from tests.every_probe import PROBES, comparable
-from tests.interp.runs.importers.originals import tokens_of
+from tests.interp.importers.originals import tokens_of
 from tests.native import OPTIONS, native_bridge
 
 assert version("transformer-lens").startswith("4.")

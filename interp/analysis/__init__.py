@@ -4,7 +4,7 @@ from interp.analysis.across_runs import Comparison, compare, record_attention, t
 from interp.analysis.attention_records import (
     AttentionRecord,
     Patterns,
-    notable,
+    top_heads,
     window_starts,
     windows_of,
 )
@@ -13,27 +13,3 @@ from interp.analysis.history import History
 from interp.analysis.insides import CARRIERS, INSIDES
 from interp.analysis.latents import batch_for_beliefs, is_from_a_pool
 from interp.analysis.probing import Analysis, analyse
-
-__all__ = [
-    "CARRIERS",
-    "FEW_TOKENS",
-    "INSIDES",
-    "KEPT_HEADS",
-    "KEPT_WINDOW",
-    "UNSEEN_POOLS",
-    "Analysis",
-    "AttentionRecord",
-    "Comparison",
-    "History",
-    "Patterns",
-    "analyse",
-    "batch_for_beliefs",
-    "compare",
-    "held_out",
-    "is_from_a_pool",
-    "notable",
-    "record_attention",
-    "timeline",
-    "window_starts",
-    "windows_of",
-]

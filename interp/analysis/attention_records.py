@@ -10,7 +10,7 @@ from torch import Tensor
 from interp.analysis.effort import KEPT_WINDOW
 from probes import Batch
 from probes.behaviour import Transition
-from probes.mechanism import HeadResult, InductionResult
+from probes.heads import HeadResult, InductionResult
 from probes.models import Hook, Inspectable, Site
 
 Patterns = Float[Tensor, "window head query key"]
@@ -56,7 +56,7 @@ def windows_of(
     return torch.stack(windows)
 
 
-def notable(result: InductionResult, count: int) -> list[HeadResult]:
+def top_heads(result: InductionResult, count: int) -> list[HeadResult]:
     """The best head and those of most effect, in the model's order."""
     ranked = sorted(result, key=lambda head: (head is not result.best, -head.effect, -head.order))
     return sorted(ranked[:count], key=lambda head: (head.layer, head.head))

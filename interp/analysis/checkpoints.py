@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import torch
 
-from interp.cores import spread
 from interp.runs import CPU, FromWeights, ModelFactory
+from interp.support.parallel import run_in_parallel
 from interp.training import use_compiled_attention
 from probes.models import Adapter, Model, Predictor, as_predictor
 
@@ -45,7 +45,7 @@ class Checkpoints:
         return [partial(lambda step: measure(self.at(step)), step) for step in steps]
 
     def run(self, label: str, jobs: Sequence[Callable[[], R]]) -> list[R]:
-        return spread(label, jobs, self._may_fork)
+        return run_in_parallel(label, jobs, self._may_fork)
 
     def measure(self, measure: Callable[[Predictor], R], steps: Sequence[int]) -> dict[int, R]:
         return dict(zip(steps, self.run("checkpoints", self.jobs(measure, steps)), strict=True))

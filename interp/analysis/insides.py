@@ -5,20 +5,13 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import probes
-from interp.analysis.attention_records import notable
+from interp.analysis.attention_records import top_heads
 from interp.analysis.effort import LARGE_STATES, Effort
 from interp.analysis.setting import Setting
 from probes import Batch
+from probes.causal import CircuitResult, RelianceResult
 from probes.core import Note, OutOfScope, iid_tokens
-from probes.mechanism import (
-    CarriersResult,
-    CircuitResult,
-    CountingResult,
-    InductionResult,
-    RelianceResult,
-    TokenTables,
-    classify,
-)
+from probes.heads import CarriersResult, CountingResult, InductionResult, TokenTables, classify
 from probes.models import Inspectable, Predictor
 
 R = TypeVar("R")
@@ -116,5 +109,5 @@ def _tables(
     _check_affordable(batch, effort)
     return [
         probes.token_tables(model, batch, head, sequences=effort.for_tables)
-        for head in notable(heads, effort.tabled_heads)
+        for head in top_heads(heads, effort.tabled_heads)
     ]

@@ -22,8 +22,8 @@ from interp.sources import MarkovSource, Pool, within_limit
 from probes import Batch
 from probes.behaviour import BlendResult
 from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, Note, counted
-from probes.mechanism import BeliefsResult
 from probes.models import Inspectable, Model
+from probes.readouts import BeliefsResult
 from probes.timelines import Timeline
 
 BELIEFS = "read-out of beliefs"

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 import probes
-from interp.analysis.attention_records import AttentionRecord, Patterns, notable, windows_of
+from interp.analysis.attention_records import AttentionRecord, Patterns, top_heads, windows_of
 from interp.analysis.checkpoints import Checkpoints, for_probing
 from interp.analysis.effort import (
     KEPT_HEADS,
@@ -44,7 +44,7 @@ from probes.behaviour import (
     losses_by_position,
 )
 from probes.core import MIN_LOSS_GAIN, LossGain, Note, OutOfScope, one_thread, working
-from probes.mechanism import HeadCounting, HeadResult
+from probes.heads import HeadCounting, HeadResult
 from probes.models import Inspectable, Predictor, as_predictor, check_states, predictor_for
 from probes.timelines import Timeline, timeline_of
 
@@ -145,7 +145,7 @@ def analyse(
     checkpoints = Checkpoints(factory, model, place, length)
     found = measure(checkpoints, setting, effort, pool, notes)
     insides = found.insides
-    kept = notable(insides.induction, KEPT_HEADS) if insides.induction else []
+    kept = top_heads(insides.induction, KEPT_HEADS) if insides.induction else []
     heads = [(head.layer, head.head) for head in kept]
     has_remembered = False
     if found.scores:

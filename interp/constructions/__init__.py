@@ -1,5 +1,3 @@
 """Models with hand-set weights, whose circuits are known; and decoys that only look like them."""
 
 from interp.constructions.catalogue import assemble, construct
-
-__all__ = ["assemble", "construct"]

@@ -11,13 +11,13 @@ from pydantic import Field
 from interp import models, sources
 from interp.constructions import compressed, constant_depth, counters, decoys, theorems, two_layers
 from interp.constructions.workbench import Features, Workbench
-from interp.limits import MAX_LENGTH
 from interp.runs import Manifest, Run, describe_source, load, writing
-from interp.settings import Settings, suggestion
 from interp.sources import MarkovSource
 from interp.sources.base import Order, States
 from interp.sources.fixed import Binary
 from interp.sources.in_context import Sparse
+from interp.support.limits import MAX_LENGTH
+from interp.support.settings import Settings, suggestion
 from probes import InputError
 
 
@@ -218,7 +218,7 @@ def construct(
         code_width=code_width,
     )
     manifest = Manifest(
-        model=model.blueprint, length=length, construction=name, **describe_source(chain)
+        model=model.model_spec, length=length, construction=name, **describe_source(chain)
     )
     with writing(Path(out).expanduser(), manifest) as writer:
         writer.save_checkpoint(0, models.weights_of(model))

@@ -24,9 +24,9 @@ def with_layer_norm(
     The reader (layer, "attn" or "mlp") sees the stream at the length that `lengths` gives it. The
     first attention sees the embedding as it is, and any other the stream at length HUGE.
     """
-    width, blueprint = plain.cfg.d_model, plain.blueprint
-    options = blueprint.architecture.model_dump() | {"width": 2 * width, "layer_norm": True}
-    model = models.build_model(blueprint.states, blueprint.length, **options)
+    width, model_spec = plain.cfg.d_model, plain.model_spec
+    options = model_spec.architecture.model_dump() | {"width": 2 * width, "layer_norm": True}
+    model = models.build_model(model_spec.states, model_spec.length, **options)
     divisors = {
         f"blocks.{layer}.{part}": own / sqrt(width) for (layer, part), own in lengths.items()
     }

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Bool, Float
 
 from interp import models
-from interp.limits import MAX_CONSTRUCTED_WIDTH, check_limit
+from interp.support.limits import MAX_CONSTRUCTED_WIDTH, check_limit
 
 Features: TypeAlias = Float[np.ndarray, "residual feature"]
 """Linear read-outs of the residual stream, one a column. Add, scale and stack them as matrices."""

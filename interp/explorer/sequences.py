@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from interp.settings import first_few
+from interp.support.settings import first_few
 from probes import InputError
 
 _SEPARATOR = re.compile(r"""(tensor|array)\(|[\s,\[\]()"']""")

@@ -14,19 +14,19 @@ from pydantic import Field
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import BaseWSGIServer, make_server
 
-from interp.console import OUT_OF_MEMORY, is_out_of_memory, say
 from interp.explorer.state import Explorer
+from interp.figures.attention_view import circuitsvis_script
 from interp.runs import Run
-from interp.settings import Settings
 from interp.sources.base import Seed
-from interp.views.attention_view import circuitsvis_script
+from interp.support.console import OUT_OF_MEMORY, is_out_of_memory, say
+from interp.support.settings import Settings
 from probes import InputError
 
 HOST = "127.0.0.1"
 MAX_REQUEST_BYTES = 2**17
 
 _TEMPLATES = Environment(
-    loader=ChoiceLoader([PackageLoader("interp.explorer"), PackageLoader("interp.views")]),
+    loader=ChoiceLoader([PackageLoader("interp.explorer"), PackageLoader("interp.figures")]),
     autoescape=True,
 )
 _HEADERS = {

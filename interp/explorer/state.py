@@ -8,14 +8,14 @@ import torch
 
 from interp.analysis import FEW_TOKENS, KEPT_HEADS, KEPT_WINDOW, held_out, window_starts, windows_of
 from interp.explorer.sequences import read_sequence, write_sequence
+from interp.figures import attention_data
+from interp.figures.labels import short_labels
+from interp.figures.style import colour_of
 from interp.runs import Run
 from interp.sources import MarkovSource
-from interp.views import attention_data
-from interp.views.labels import short_labels
-from interp.views.style import colour_of
 from probes import Batch, InputError
+from probes.causal import Ablator
 from probes.core import BAYES, divergence, draw, one_thread, reference_laws, window
-from probes.mechanism import Ablator
 from probes.models import Hook, Inspectable, Part, inspectable_for, parse_parts
 
 _LONGEST = 1024

@@ -4,8 +4,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from interp.limits import MAX_LAYERS, MAX_LENGTH, MAX_PARAMETERS, MAX_VOCABULARY, check_limit
-from interp.settings import Settings, optional
+from interp.support.limits import (
+    MAX_LAYERS,
+    MAX_LENGTH,
+    MAX_PARAMETERS,
+    MAX_VOCABULARY,
+    check_limit,
+)
+from interp.support.settings import Settings, optional
 from probes import InputError
 
 Positive = Annotated[int, Field(ge=1)]
@@ -110,7 +116,7 @@ class Architecture(Settings):
         return "absolute" in self.positions
 
 
-class Blueprint(Settings):
+class ModelSpec(Settings):
     """All that is needed to build one of our models."""
 
     kind: Literal["markov"] = "markov"

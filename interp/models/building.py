@@ -8,11 +8,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from interp.models.architecture import Blueprint
-from interp.models.lens_blueprint import LensBlueprint
+from interp.models.architecture import ModelSpec
+from interp.models.lens_spec import LensSpec
 from probes import InputError
 
-AnyBlueprint: TypeAlias = Annotated[Blueprint | LensBlueprint, Field(discriminator="kind")]
+AnyModelSpec: TypeAlias = Annotated[ModelSpec | LensSpec, Field(discriminator="kind")]
 Weights: TypeAlias = Mapping[str, Tensor]
 
 _SMALL_MODEL = 2**25
@@ -36,38 +36,38 @@ def build_model(states: int, length: int, *, seed: int = 0, **options: Any) -> A
         A `HookedTransformer`.
     """
     values = {"architecture": options, "states": states, "length": length}
-    return build(Blueprint.parse(values, "Model"), seed)
+    return build(ModelSpec.parse(values, "Model"), seed)
 
 
 # Weights that were made under inference mode could not be trained or changed afterwards.
 @torch.inference_mode(False)
-def build(blueprint: AnyBlueprint, seed: int = 0) -> Any:
-    if isinstance(blueprint, LensBlueprint):
-        return blueprint.build()
+def build(model_spec: AnyModelSpec, seed: int = 0) -> Any:
+    if isinstance(model_spec, LensSpec):
+        return model_spec.build()
     from interp.models.transformer import MarkovTransformer
 
-    return MarkovTransformer(blueprint, seed)
+    return MarkovTransformer(model_spec, seed)
 
 
-def build_with(blueprint: AnyBlueprint, weights: Weights, what: str) -> Any:
+def build_with(model_spec: AnyModelSpec, weights: Weights, what: str) -> Any:
     """A small file must not make a huge model be built, only to find that it does not fit."""
     held = sum(weight.numel() for weight in weights.values())
-    if blueprint.size > 4 * held + _SMALL_MODEL:
+    if model_spec.size > 4 * held + _SMALL_MODEL:
         raise InputError(
-            f"{what} holds {held:,} weights, but its config declares about {blueprint.size:,}."
+            f"{what} holds {held:,} weights, but its config declares about {model_spec.size:,}."
         )
-    model = build(blueprint)
+    model = build(model_spec)
     set_weights(model, weights, what)
     return model
 
 
-def blueprint_of(model: Any) -> AnyBlueprint:
-    blueprint = getattr(model, "blueprint", None)
-    return blueprint if isinstance(blueprint, Blueprint) else LensBlueprint.of(model)
+def model_spec_of(model: Any) -> AnyModelSpec:
+    model_spec = getattr(model, "model_spec", None)
+    return model_spec if isinstance(model_spec, ModelSpec) else LensSpec.of(model)
 
 
 def weights_of(model: Any) -> dict[str, Tensor]:
-    """Copies of the weights. Buffers are left out: the blueprint rebuilds them."""
+    """Copies of the weights. Buffers are left out: the model spec rebuilds them."""
     return {
         name: weight.detach().to("cpu", copy=True).contiguous()
         for name, weight in model.named_parameters(remove_duplicate=False)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from interp.models.architecture import Blueprint, short_name
+from interp.models.architecture import ModelSpec, short_name
 from interp.models.clamps import ClampedAttention, ClampedRelativeAttention, set_clamps
 from interp.models.embeddings import BinaryEmbed, DerivedUnembed
 from interp.models.lens import (
@@ -16,7 +16,7 @@ from interp.models.lens import (
 )
 from interp.models.quick_layers import QuickAttention, QuickBlock, use_quick_norms
 from interp.models.relative import RelativeAttention
-from interp.settings import suggestion
+from interp.support.settings import suggestion
 from probes import InputError
 
 
@@ -34,8 +34,8 @@ class _LayerConfig(HookedTransformerConfig):
         return super().__getattribute__(name)
 
 
-def _lens_config(blueprint: Blueprint) -> HookedTransformerConfig:
-    shape = blueprint.architecture
+def _lens_config(model_spec: ModelSpec) -> HookedTransformerConfig:
+    shape = model_spec.architecture
     heads = max(shape.heads)
     # TransformerLens ignores a window unless all three of these are set.
     window = {
@@ -49,8 +49,8 @@ def _lens_config(blueprint: Blueprint) -> HookedTransformerConfig:
         d_model=shape.width,
         d_head=shape.d_head(heads),
         d_mlp=shape.d_mlp or None,
-        n_ctx=blueprint.length,
-        d_vocab=blueprint.states,
+        n_ctx=model_spec.length,
+        d_vocab=model_spec.states,
         attn_only=not shape.mlp,
         act_fn=shape.activation,
         normalization_type="LN" if shape.layer_norm else None,
@@ -66,14 +66,14 @@ def _lens_config(blueprint: Blueprint) -> HookedTransformerConfig:
 class MarkovTransformer(HookedTransformer):
     """Weights that an option switches off stay in place at zero, and are not trained."""
 
-    def __init__(self, blueprint: Blueprint, seed: int = 0) -> None:
+    def __init__(self, model_spec: ModelSpec, seed: int = 0) -> None:
         with without_deprecation_warning():
-            super().__init__(_lens_config(blueprint))
-        self.blueprint = blueprint
+            super().__init__(_lens_config(model_spec))
+        self.model_spec = model_spec
         self._fit_blocks()
         use_quick_norms(self)
         self._fit_embeddings()
-        if not blueprint.architecture.biases:
+        if not model_spec.architecture.biases:
             for name, weight in self.named_parameters():
                 if short_name(name).startswith("b") and not name.startswith("unembed"):
                     weight.requires_grad_(False)
@@ -91,7 +91,7 @@ class MarkovTransformer(HookedTransformer):
         changes_ends = fold_ln or center_writing_weights or center_unembed
         if changes_ends and isinstance(self.unembed, DerivedUnembed):
             raise InputError("A tied or binary embedding cannot be folded or centred.")
-        if refactor_factored_attn_matrices and self.blueprint.architecture.relative:
+        if refactor_factored_attn_matrices and self.model_spec.architecture.relative:
             raise InputError("Heads with relative positions cannot be refactored.")
         weights = self.state_dict()
         if hasattr(self, "pos_embed"):
@@ -106,7 +106,7 @@ class MarkovTransformer(HookedTransformer):
         )
 
     def _fit_blocks(self) -> None:
-        shape = self.blueprint.architecture
+        shape = self.model_spec.architecture
         for layer, heads in enumerate(shape.heads_by_layer):
             is_usual = heads == self.cfg.n_heads
             cfg = self.cfg if is_usual else _LayerConfig(self.cfg, heads, shape.d_head(heads))
@@ -123,7 +123,7 @@ class MarkovTransformer(HookedTransformer):
                 set_clamps(block.attn, shape, layer)
 
     def _fit_embeddings(self) -> None:
-        shape = self.blueprint.architecture
+        shape = self.model_spec.architecture
         if shape.embedding == "binary":
             self.embed = BinaryEmbed(self.cfg)
         if shape.tied or shape.embedding == "binary":
@@ -134,7 +134,7 @@ class MarkovTransformer(HookedTransformer):
             self.pos_embed.register_buffer("W_pos", zeros, persistent=False)
 
     def _initialise(self, seed: int) -> None:
-        shape = self.blueprint.architecture
+        shape = self.model_spec.architecture
         weights = {name: w for name, w in self.named_parameters() if w.requires_grad}
         known = dict.fromkeys([*map(short_name, weights), *weights])
         for name in shape.init_constants:

@@ -7,16 +7,10 @@ from typing import Any
 from interp.analysis import Analysis, History
 from probes import Estimate
 from probes.behaviour import AlgorithmResult, BlendResult, ClosedForm, SoftForm
+from probes.causal import AblationResult, CircuitResult
 from probes.core import window
-from probes.mechanism import (
-    AblationResult,
-    BeliefsResult,
-    CarriersResult,
-    CircuitResult,
-    Formation,
-    HeadCounting,
-    HeadResult,
-)
+from probes.heads import CarriersResult, Formation, HeadCounting, HeadResult
+from probes.readouts import BeliefsResult
 
 FORMAT = 1
 

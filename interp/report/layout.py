@@ -9,11 +9,11 @@ import pandas as pd
 from altair.utils.schemapi import debug_mode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from interp.console import say
-from interp.files import csv_text
-from interp.rendering import CANNOT_DRAW
-from interp.views.images import UNDRAWN, drawing_script, start_markup
-from interp.views.style import NARROW, styled
+from interp.figures.images import UNDRAWN, drawing_script, start_markup
+from interp.figures.rendering import CANNOT_DRAW
+from interp.figures.style import NARROW, styled
+from interp.support.console import say
+from interp.support.files import csv_text
 
 _TEMPLATES = Environment(
     loader=PackageLoader("interp.report"), autoescape=True, undefined=StrictUndefined

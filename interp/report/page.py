@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from interp.analysis import Analysis, analyse
-from interp.outputs import Kind, check_output, page_kind, stamped_page, write_output
 from interp.report.findings import findings
 from interp.report.layout import PAGE_MARKUP, render
 from interp.report.sections import sections_of
 from interp.report.sentences import answers
 from interp.runs import PREFIX, Run
+from interp.support.outputs import Kind, check_output, page_kind, stamped_page, write_output
 from probes.core import working
 
 _FIRST_KEYS = {"format", "step", "assumptions", "batch", "loss", "bayes_gap", "strategy", "heads"}

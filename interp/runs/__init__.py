@@ -1,9 +1,9 @@
 """Runs: one immutable `Run`, its folder on disk, and opening anything as one."""
 
+from interp.importers import PREFIX
 from interp.runs.factories import CPU, FromWeights, InMemory, ModelFactory
 from interp.runs.folder import METRICS, RESUME, Writer, locked, writing
 from interp.runs.imported import DEFAULT_LENGTH
-from interp.runs.importers import PREFIX
 from interp.runs.lineage import EarlierSource
 from interp.runs.manifest import Manifest, Parent, StageRecord, installed_versions
 from interp.runs.opening import as_run, load, open_run
@@ -14,37 +14,3 @@ from interp.runs.samples import StoredSample, describe_source, sample_to_keep, s
 from interp.runs.storing import check_rebuilds, storable
 from interp.runs.tensor_files import read_tensors, write_tensors
 from interp.runs.trained_length import length_from_predictions
-
-__all__ = [
-    "CPU",
-    "DEFAULT_LENGTH",
-    "METRICS",
-    "PREFIX",
-    "RESUME",
-    "EarlierSource",
-    "FromWeights",
-    "InMemory",
-    "Manifest",
-    "ModelFactory",
-    "Parent",
-    "Recorder",
-    "Run",
-    "StageRecord",
-    "StoredSample",
-    "Writer",
-    "as_run",
-    "check_rebuilds",
-    "describe_source",
-    "installed_versions",
-    "length_from_predictions",
-    "load",
-    "locked",
-    "open_run",
-    "read_tensors",
-    "same_source",
-    "sample_to_keep",
-    "source_name",
-    "storable",
-    "write_tensors",
-    "writing",
-]

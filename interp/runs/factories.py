@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from interp import models
-from interp.models import AnyBlueprint, Weights
+from interp.models import AnyModelSpec, Weights
 from probes import Adapter, InputError
 from probes.timelines import by_step
 
@@ -44,10 +44,10 @@ class ModelFactory(ABC):
 
 @dataclass(frozen=True)
 class FromWeights(ModelFactory):
-    """Builds a `HookedTransformer` from a blueprint. `name` says in an error whose weights fail."""
+    """Builds a `HookedTransformer` from its spec. `name` says in an error whose weights fail."""
 
     name: str
-    blueprint: AnyBlueprint
+    model_spec: AnyModelSpec
     readers: Mapping[int, Callable[[], Weights]]
     token_ids: Sequence[int] | None = None
     bos: int | None = None
@@ -77,7 +77,7 @@ class FromWeights(ModelFactory):
 
     @torch.inference_mode(False)
     def _network(self, step: int, device: torch.device) -> Any:
-        network = models.build_with(self.blueprint, self.weights(step), self._describe(step))
+        network = models.build_with(self.model_spec, self.weights(step), self._describe(step))
         return network if device == CPU else models.moved(network, device)
 
     def _adapted(self, network: Any) -> Any:

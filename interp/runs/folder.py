@@ -11,14 +11,14 @@ from tempfile import TemporaryFile
 import torch
 from filelock import FileLock, SoftFileLock, Timeout
 
-from interp.files import PARTIAL, write_atomically
 from interp.models import Weights
 from interp.runs.lineage import EARLIER_SOURCES, EarlierSource
 from interp.runs.manifest import Manifest
 from interp.runs.samples import read_sample, write_sample
 from interp.runs.tensor_files import write_tensors
-from interp.settings import differences
-from interp.snapshots import snapshot
+from interp.support.files import PARTIAL, write_atomically
+from interp.support.settings import differences
+from interp.support.snapshots import snapshot
 from probes import Batch, InputError
 
 MANIFEST = "run.json"

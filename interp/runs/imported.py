@@ -8,8 +8,7 @@ from typing import Any
 import torch
 
 from interp import models, sources
-from interp.runs.factories import CPU, FromWeights, ModelFactory
-from interp.runs.importers import (
+from interp.importers import (
     PREFIX,
     Pretrained,
     Series,
@@ -18,6 +17,7 @@ from interp.runs.importers import (
     open_pretrained,
     open_series,
 )
+from interp.runs.factories import CPU, FromWeights, ModelFactory
 from interp.runs.run import Origin, Run
 from interp.runs.samples import describe_source
 from interp.runs.settling import Choice, settle
@@ -42,14 +42,14 @@ DEFAULT_LENGTH = 100
 
 def imported_run(location: Path, paths: list[Path], origin: Origin) -> Run:
     unsettled = open_series(paths, origin.config)
-    context, vocabulary = unsettled.blueprint.length, unsettled.blueprint.states
+    context, vocabulary = unsettled.model_spec.length, unsettled.model_spec.states
     ids = chosen_ids(location, vocabulary, origin)
     source, source_notes = _settled_source(origin, unsettled.source)
     start = checkpoint_bos(vocabulary, ids, origin)
 
     def factory(series: Series, bos: int | None) -> FromWeights:
         return FromWeights(
-            str(location), series.blueprint, series.readers, ids, bos, series.has_steps
+            str(location), series.model_spec, series.readers, ids, bos, series.has_steps
         )
 
     def build(choice: Choice) -> Model:
@@ -69,7 +69,7 @@ def imported_run(location: Path, paths: list[Path], origin: Origin) -> Run:
         factory(series, bos),
         origin,
         (*settled.notes, *unsettled.notes, *source_notes),
-        _described(series.blueprint.model_dump(mode="json"), source, length),
+        _described(series.model_spec.model_dump(mode="json"), source, length),
         infers_source=source is None,
     ).with_found_length()
 
@@ -93,8 +93,8 @@ def pretrained_run(name: str, origin: Origin) -> Run:
     bos = settled.choice[start.key]
     length = min(found.context - (bos is not None), DEFAULT_LENGTH)
     model = {"kind": "transformers", "config": found.config.to_diff_dict()}
-    if found.blueprint is not None:
-        model = found.blueprint.model_dump(mode="json")
+    if found.model_spec is not None:
+        model = found.model_spec.model_dump(mode="json")
     if found.commit is not None:
         origin = replace(origin, name=f"{PREFIX}{found.name}@{found.commit}")
     run = Run(
@@ -165,12 +165,12 @@ class _FromPretrained(ModelFactory):
         return _Converted(models.moved(network, device), self, step, length)
 
     def converted(self, original: Any, length: int) -> Any | None:
-        blueprint, start = self.found.blueprint, [] if self.bos is None else [self.bos]
-        if blueprint is None or blueprint.length < min(length + len(start), self.found.context):
+        model_spec, start = self.found.model_spec, [] if self.bos is None else [self.bos]
+        if model_spec is None or model_spec.length < min(length + len(start), self.found.context):
             return None
         states = iid_tokens(len(self.ids), 1, length, 0)[0].tolist()
-        ids = [*start, *(self.ids[state] for state in states)][: blueprint.length]
-        return converted(original, blueprint, torch.tensor([ids]), self.ids)
+        ids = [*start, *(self.ids[state] for state in states)][: model_spec.length]
+        return converted(original, model_spec, torch.tensor([ids]), self.ids)
 
 
 class _Converted(Adapter):

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from interp import sources
-from interp.models import Blueprint
+from interp.models import ModelSpec
 from interp.runs.manifest import Manifest
 from interp.runs.samples import source_name
-from interp.settings import Settings
-from interp.snapshots import Snapshot
+from interp.support.settings import Settings
+from interp.support.snapshots import Snapshot
 from probes import InputError
 from probes.core import Note
 
@@ -85,7 +85,7 @@ def lineage_notes(
 
 def _interventions(manifest: Manifest) -> Iterator[str]:
     """What was imposed must not be read as learnt."""
-    if isinstance(manifest.model, Blueprint):
+    if isinstance(manifest.model, ModelSpec):
         shape = manifest.model.architecture
         for clamp in shape.clamps:
             lags = f"lag{'s' * (len(clamp.lags) > 1)} {', '.join(map(str, clamp.lags))}"

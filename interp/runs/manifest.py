@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from interp.limits import MAX_LENGTH
-from interp.models import AnyBlueprint, Blueprint
-from interp.settings import Settings, optional
+from interp.models import AnyModelSpec, ModelSpec
+from interp.support.limits import MAX_LENGTH
+from interp.support.settings import Settings, optional
 from probes import InputError
 
 FORMAT = 3
@@ -60,7 +60,7 @@ class Manifest(Settings):
     """
 
     format: int = 1
-    model: AnyBlueprint
+    model: AnyModelSpec
     source: dict[str, Any] | None
     source_name: str
     length: int = Field(ge=2, le=MAX_LENGTH)
@@ -78,7 +78,7 @@ class Manifest(Settings):
     def of(cls, **values: Any) -> Self:
         """In the oldest format that can hold it."""
         manifest = cls(**values)
-        shape = manifest.model.architecture if isinstance(manifest.model, Blueprint) else None
+        shape = manifest.model.architecture if isinstance(manifest.model, ModelSpec) else None
         has_new_model = shape is not None and (shape.clamps or shape.init_scaled)
         if manifest.stages or manifest.prepared_sha256 or has_new_model:
             return manifest.model_copy(update={"format": 3})

@@ -6,9 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from interp import bundled
-from interp.console import say
-from interp.limits import MAX_LENGTH
+from interp.importers import PREFIX, GivenConfig, checkpoints_in, is_transformers_folder
 from interp.models import Weights
 from interp.runs.factories import FromWeights
 from interp.runs.folder import (
@@ -21,15 +19,17 @@ from interp.runs.folder import (
     read_manifest,
 )
 from interp.runs.imported import imported_run, pretrained_run
-from interp.runs.importers import PREFIX, GivenConfig, checkpoints_in, is_transformers_folder
 from interp.runs.lineage import lineage_notes, read_earlier_sources
 from interp.runs.manifest import Manifest, TokenMap
 from interp.runs.run import Origin, Run
 from interp.runs.tensor_files import is_ours, read_header, read_tensors
 from interp.runs.tokens import token_ids
-from interp.settings import suggestion
-from interp.snapshots import Snapshot, snapshot, snapshots
 from interp.sources import as_source
+from interp.support import bundled
+from interp.support.console import say
+from interp.support.limits import MAX_LENGTH
+from interp.support.settings import suggestion
+from interp.support.snapshots import Snapshot, snapshot, snapshots
 from probes import InputError
 from probes.core import working
 

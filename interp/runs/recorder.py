@@ -50,16 +50,16 @@ class Recorder:
         if not isinstance(step, Integral) or step < 0:
             raise InputError(f"The step must be a whole number from 0, not {step!r}.")
         adapter = Adapter(model)
-        blueprint, weights = storable(unwrapped(adapter.model))
-        context = blueprint.length - (adapter.bos is not None)
+        model_spec, weights = storable(unwrapped(adapter.model))
+        context = model_spec.length - (adapter.bos is not None)
         length = context if self._length is None else self._length
         if not 2 <= length <= context:
             raise InputError(f"length must be from 2 to the model's context, {context}.")
         states = adapter.predictor().count_states(length)
         self._sample = self._sample or sample_to_keep(self._source, length, states)
         trial = self._sample or draw(self._source, 2, min(length, 64), 0)
-        check_rebuilds(adapter, blueprint, weights, trial[:2, :64])
-        described = {"model": blueprint, "length": length, **describe_source(self._source)}
+        check_rebuilds(adapter, model_spec, weights, trial[:2, :64])
+        described = {"model": model_spec, "length": length, **describe_source(self._source)}
         if adapter.token_ids is not None or adapter.bos is not None:
             described["tokens"] = TokenMap(ids=adapter.token_ids, bos=adapter.bos)
         described["training"] = self._known_of_training(context)

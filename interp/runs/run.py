@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 
 from interp import sources
+from interp.importers import GivenConfig
 from interp.models import checked_device
 from interp.runs.factories import ModelFactory
 from interp.runs.folder import SAMPLE
-from interp.runs.importers import GivenConfig
 from interp.runs.lineage import EarlierSource, StageSpan, stage_spans
 from interp.runs.samples import StoredSample, describe_source, read_sample
 from interp.runs.trained_length import trained_length
-from interp.snapshots import Snapshot
+from interp.support.snapshots import Snapshot
 from probes import Batch, Estimate, InputError
 from probes.core import Note, columns, counted
 from probes.models import as_predictor

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from interp.files import parse_json
 from interp.runs.tensor_files import read_tensors, write_tensors
-from interp.snapshots import Snapshot
 from interp.sources import MarkovSource, OwnSamples
+from interp.support.files import parse_json
+from interp.support.snapshots import Snapshot
 from probes import Batch, InputError
 from probes.core import draw
 

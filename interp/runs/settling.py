@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.runs.importers import Unknown
+from interp.importers import Unknown
 from interp.runs.trained_length import length_from_predictions
 from interp.runs.trials import fitting, sharpest_targets, trial_batch
 from probes import InputError

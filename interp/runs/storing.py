@@ -5,33 +5,33 @@ from typing import Any
 import torch
 
 from interp import models
-from interp.runs.importers import from_bridge, is_native_bridge, rebuilt_bridge
+from interp.importers import from_bridge, is_native_bridge, rebuilt_bridge
 from probes import Adapter, Batch, InputError
 from probes.models import is_lens_model, predictor_for, unwrapped
 
 _IN_MEMORY = "Probe it directly, or pass {step: model} to interp.report.build."
 
 
-def storable(network: Any) -> tuple[models.AnyBlueprint, models.Weights]:
+def storable(network: Any) -> tuple[models.AnyModelSpec, models.Weights]:
     if is_native_bridge(network):
         found = from_bridge(network)
-        return found.blueprint, found.weights
+        return found.model_spec, found.weights
     if not is_lens_model(network) or hasattr(network, "original_model"):
         raise InputError(
             f"A run holds no code, so it cannot store a {type(network).__name__}: only a "
             f"HookedTransformer or a native bridge. {_IN_MEMORY} A transformers model can also go "
             "into checkpoint-N folders, with save_pretrained."
         )
-    return models.blueprint_of(network), models.weights_of(network)
+    return models.model_spec_of(network), models.weights_of(network)
 
 
 def check_rebuilds(
-    adapter: Adapter, blueprint: models.AnyBlueprint, weights: models.Weights, trial: Batch
+    adapter: Adapter, model_spec: models.AnyModelSpec, weights: models.Weights, trial: Batch
 ) -> None:
     """A model that reopened as something else would get someone else's verdicts."""
     original = predictor_for(adapter, trial)
     if models.has_hooked_transformer():
-        rebuilt = models.build(blueprint)
+        rebuilt = models.build(model_spec)
         try:
             models.set_weights(rebuilt, weights, "This model")
         except InputError as error:

@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 from torch import Tensor
 
-from interp.files import parse_json, write_atomically
-from interp.snapshots import Snapshot, snapshot
+from interp.support.files import parse_json, write_atomically
+from interp.support.snapshots import Snapshot, snapshot
 from probes import InputError
 
 _KEY, _CHECKSUM = "markov-interp", "markov-interp-sha256"

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from interp.limits import MAX_STATES
-from interp.runs.importers import Pretrained, Unknown
+from interp.importers import Pretrained, Unknown
 from interp.runs.run import Origin
-from interp.settings import first_few
+from interp.support.limits import MAX_STATES
+from interp.support.settings import first_few
 from probes import Batch, InputError
 from probes.core import Note, draw
 

@@ -3,15 +3,4 @@
 from interp.sources.base import MarkovSource, within_limit
 from interp.sources.inferred import Inferred, OwnSamples, infer_source
 from interp.sources.pools import Pool
-from interp.sources.specs import as_source, source
-
-__all__ = [
-    "Inferred",
-    "MarkovSource",
-    "OwnSamples",
-    "Pool",
-    "as_source",
-    "infer_source",
-    "source",
-    "within_limit",
-]
+from interp.sources.specs import SourceLike, as_source, source

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float, Int
 from pydantic import AfterValidator, Field
 
-from interp.limits import (
+from interp.support.limits import (
     MAX_LENGTH,
     MAX_ORDER,
     MAX_SAMPLE_CELLS,
@@ -18,7 +18,7 @@ from interp.limits import (
     MAX_TABLE_CELLS,
     check_limit,
 )
-from interp.settings import Settings
+from interp.support.settings import Settings
 from probes import Batch, InputError
 from probes.core import BAYES, Beliefs, Law, Note, Strategy, Tokens, as_tokens, working
 

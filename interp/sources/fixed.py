@@ -10,8 +10,6 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import model_validator
 
-from interp.limits import MAX_SOLVED_CONTEXTS
-from interp.settings import first_few
 from interp.sources.base import (
     ROUNDING,
     Alpha,
@@ -26,6 +24,8 @@ from interp.sources.base import (
 from interp.sources.starts import WithStart
 from interp.sources.stationary import transient_states, unique_stationary
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
+from interp.support.limits import MAX_SOLVED_CONTEXTS
+from interp.support.settings import first_few
 from probes import InputError
 from probes.core import Note
 

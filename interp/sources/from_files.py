@@ -9,17 +9,17 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from interp.files import check_decoded, naming
-from interp.limits import MAX_TEXT_BYTES
-from interp.settings import Settings
+from interp.chain_files.cells import content_of
+from interp.chain_files.fitting import count_transitions, fitted_kernel
+from interp.chain_files.matrices import Reading, read_matrix
+from interp.chain_files.options import MatrixOptions, TextOptions
+from interp.chain_files.sequences import split_text
 from interp.sources.base import Order, States, check_table, write_value
 from interp.sources.fixed import GivenChain, Kernel
-from interp.sources.reading.cells import content_of
-from interp.sources.reading.fitting import count_transitions, fitted_kernel
-from interp.sources.reading.matrices import Reading, read_matrix
-from interp.sources.reading.options import MatrixOptions, TextOptions
-from interp.sources.reading.sequences import split_text
 from interp.sources.stationary import transient_states
+from interp.support.files import check_decoded, naming
+from interp.support.limits import MAX_TEXT_BYTES
+from interp.support.settings import Settings
 from probes import InputError
 from probes.core import Note
 

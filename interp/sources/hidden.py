@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from pydantic import Field, model_validator
 
-from interp.limits import MAX_HIDDEN_CELLS, MAX_HIDDEN_STATES, MAX_STATES, check_limit
+from interp.chain_files.hidden_matrices import with_files_read
 from interp.sources.base import (
     ROUNDING,
     MarkovSource,
@@ -19,9 +19,9 @@ from interp.sources.base import (
     SlotLaw,
     TokenArray,
 )
-from interp.sources.reading.hidden_matrices import with_files_read
 from interp.sources.starts import WithStart
 from interp.sources.stationary import transient_states, unique_stationary
+from interp.support.limits import MAX_HIDDEN_CELLS, MAX_HIDDEN_STATES, MAX_STATES, check_limit
 from probes import InputError
 from probes.core import compiled
 

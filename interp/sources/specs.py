@@ -4,10 +4,9 @@ import re
 from collections.abc import Mapping
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from interp.limits import check_limit
-from interp.settings import suggestion
+from interp.chain_files.hidden_matrices import FILE_KEYS
 from interp.sources.base import MarkovSource
 from interp.sources.fixed import Binary, Chain, Symmetric
 from interp.sources.from_files import FromFile, MatrixFile, TextFile
@@ -15,10 +14,11 @@ from interp.sources.hidden import HMM, RRXOR, Even, Mess3
 from interp.sources.in_context import IID, Dirichlet, DoublyStochastic, Sparse
 from interp.sources.mixtures import Mixture
 from interp.sources.pools import Pool
-from interp.sources.reading.hidden_matrices import FILE_KEYS
 from interp.sources.starts import WithStart
 from interp.sources.switching import Switching
-from probes import InputError
+from interp.support.limits import check_limit
+from interp.support.settings import suggestion
+from probes import InputError, Source
 from probes.core import working
 
 KINDS: dict[str, type[MarkovSource]] = {
@@ -141,6 +141,10 @@ def _split(text: str, separator: str) -> list[str]:
     if depth:
         raise InputError(f"The brackets in {text!r} do not match.")
     return [piece.strip() for piece in (*pieces, text[start:]) if piece.strip()]
+
+
+SourceLike: TypeAlias = str | Mapping[str, Any] | Source
+"""A source as a user may give it: a spec, the same as a table, or an object with `sample`."""
 
 
 def as_source(given: Any) -> Any:

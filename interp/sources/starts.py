@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import field_validator
 
-from interp.settings import first_few, optional
 from interp.sources.base import ROUNDING, MarkovSource, Probability
+from interp.support.settings import first_few, optional
 from probes import InputError
 
 

@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from interp.limits import MAX_SOLVED_CONTEXTS
+from interp.support.limits import MAX_SOLVED_CONTEXTS
 from probes import InputError
 
 _MAX_ITERATIONS = 20_000

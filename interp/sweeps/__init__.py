@@ -1,5 +1,3 @@
 """Grids of runs, trained and probed in parallel."""
 
 from interp.sweeps.page import sweep
-
-__all__ = ["sweep"]

@@ -13,10 +13,10 @@ from typing import Any
 from pydantic import Field
 
 from interp import sources
-from interp.limits import MAX_SWEEP_RUNS, check_limit
-from interp.settings import Settings, read_toml
 from interp.sources import MarkovSource
 from interp.sources.base import Seed
+from interp.support.limits import MAX_SWEEP_RUNS, check_limit
+from interp.support.settings import Settings, read_toml
 from interp.training.loop import Callback
 from interp.training.planning import make_plan
 from interp.training.prepared import Prepared, prepare

@@ -8,8 +8,8 @@ from typing import Any
 
 import probes
 from interp.analysis import batch_for_beliefs, held_out, is_from_a_pool
-from interp.console import OUT_OF_MEMORY, is_out_of_memory
 from interp.runs import CPU, Run
+from interp.support.console import OUT_OF_MEMORY, is_out_of_memory
 from interp.sweeps.grid import Job
 from interp.training import train, use_compiled_attention
 from interp.training.loop import Callback

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from interp.files import csv_text
-from interp.outputs import check_outputs, page_kind, stamped_page, write_output
 from interp.report.layout import PAGE_MARKUP, render
+from interp.support.files import csv_text
+from interp.support.outputs import check_outputs, page_kind, stamped_page, write_output
 from interp.sweeps.grid import read_grid, read_jobs
 from interp.sweeps.running import run_jobs
 from interp.sweeps.sections import sections_of, sources_of

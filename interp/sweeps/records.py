@@ -5,9 +5,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from interp.files import parse_json
-from interp.outputs import Kind, write_output
 from interp.sources import MarkovSource
+from interp.support.files import parse_json
+from interp.support.outputs import Kind, write_output
 from interp.sweeps.grid import Job
 from interp.sweeps.measuring import OWN_SOURCE, Row
 

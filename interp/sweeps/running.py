@@ -10,8 +10,8 @@ from time import perf_counter
 import pandas as pd
 
 from interp.models import checked_device
-from interp.outputs import check_output
 from interp.runs import load, locked, same_source
+from interp.support.outputs import check_output
 from interp.sweeps import workers as pools
 from interp.sweeps.grid import Job
 from interp.sweeps.measuring import failure, perform

@@ -7,6 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from interp.figures import blend_plots, sweep_plots
+from interp.figures.grid_keys import setting, varying_keys
+from interp.figures.panels import over_seeds
 from interp.report.formats import NONE
 from interp.report.layout import Command, Item, Links, Section, Table, chart
 from interp.runs import source_name
@@ -15,9 +18,6 @@ from interp.sweeps.grid import Grid, Job, flat
 from interp.sweeps.measuring import OWN_SOURCE
 from interp.sweeps.tables import by_run
 from interp.training.recipes import Recipe
-from interp.views import blend_plots, sweep_plots
-from interp.views.grid_keys import setting, varying_keys
-from interp.views.panels import over_seeds
 
 
 def sections_of(table: pd.DataFrame, grid: Grid, jobs: Sequence[Job]) -> Iterator[Section]:

@@ -4,10 +4,10 @@ from io import BytesIO
 
 import pandas as pd
 
-from interp.outputs import Kind
+from interp.figures.grid_keys import grid_keys
+from interp.support.outputs import Kind
 from interp.sweeps.grid import RUN_NAME
 from interp.sweeps.measuring import OWN_SOURCE
-from interp.views.grid_keys import grid_keys
 
 COLUMNS = ["probed_on", "step", "measure", "value", "low", "high", "label"]
 

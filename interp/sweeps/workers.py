@@ -7,8 +7,8 @@ from typing import Any
 
 import loky
 
-from interp.cores import usable_cores
-from interp.worker_start import start_worker
+from interp.support.parallel import usable_cores
+from interp.support.worker_start import start_worker
 from probes import InputError
 
 _CONNECT_SECONDS = 20

@@ -2,5 +2,3 @@
 
 from interp.training.api import train
 from interp.training.backends.choice import use_compiled_attention
-
-__all__ = ["train", "use_compiled_attention"]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from interp import models
-from interp.files import write_atomically
 from interp.runs import METRICS, RESUME, Writer, read_tensors, write_tensors
+from interp.support.files import write_atomically
 from interp.training.trainer import Trainer
 from probes import InputError
 

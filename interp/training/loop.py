@@ -8,9 +8,9 @@ from statistics import fmean
 from typing import Any
 
 from interp import models
-from interp.console import say
 from interp.runs import EarlierSource, Run, Writer, same_source, source_name
 from interp.sources import MarkovSource
+from interp.support.console import say
 from interp.training.journal import Entry, Journal
 from interp.training.planning import Plan, StagePlan
 from interp.training.progress import Show, progress_bar

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from interp import models
-from interp.limits import MAX_TRAINING_CELLS, check_limit
-from interp.models import AnyBlueprint, Blueprint, Weights, checked_device
+from interp.models import AnyModelSpec, ModelSpec, Weights, checked_device
 from interp.runs import Manifest, Parent, Run, StageRecord, describe_source, sample_to_keep
-from interp.settings import differences
 from interp.sources import MarkovSource, as_source
+from interp.support.limits import MAX_TRAINING_CELLS, check_limit
+from interp.support.settings import differences
 from interp.training.backends import Backend, choose_backend
 from interp.training.prepared import Prepared
 from interp.training.recipes import Recipe, Stage, Training
@@ -44,7 +44,7 @@ class Plan:
     """Training starts from the `parent`'s weights or the `prepared` ones, or else from `seed`."""
 
     manifest: Manifest
-    blueprint: AnyBlueprint
+    model_spec: AnyModelSpec
     stages: tuple[StagePlan, ...]
     seed: int
     parent: Run | None
@@ -67,26 +67,26 @@ def make_plan(
     for stage in recipe.whole_stages():
         start = stages[-1].end if stages else parent.steps[-1] if parent else 0
         stages.append(_plan_stage(stage, start, recipe, prepared, device))
-    blueprint = _blueprint(recipe, stages, prepared)
+    model_spec = _model_spec(recipe, stages, prepared)
     for each in stages:
-        _check_memory(blueprint, each)
+        _check_memory(model_spec, each)
     if freezes := {each.training.freeze for each in stages} - {()}:
-        model = models.build(blueprint)
+        model = models.build(model_spec)
         for names in sorted(freezes):
             frozen(model, names)
     last = stages[-1]
     total = {"steps": last.end - stages[0].start}
     manifest = Manifest.of(
-        model=blueprint,
+        model=model_spec,
         length=last.length,
         seed=recipe.seed,
         training=total if recipe.stages else last.training.model_dump(mode="json"),
         stages=tuple(map(_record, stages)) if recipe.stages else (),
-        parent=None if parent is None else _describe_parent(parent, blueprint),
+        parent=None if parent is None else _describe_parent(parent, model_spec),
         prepared_sha256=None if prepared is None else _digest(prepared.weights),
         **describe_source(last.source),
     )
-    return Plan(manifest, blueprint, tuple(stages), recipe.seed, parent, prepared, device)
+    return Plan(manifest, model_spec, tuple(stages), recipe.seed, parent, prepared, device)
 
 
 def _plan_stage(
@@ -100,20 +100,20 @@ def _plan_stage(
     shape: Any = recipe.model
     if prepared is not None:
         settings["freeze"] += prepared.frozen
-        shape = getattr(prepared.blueprint, "architecture", None)
+        shape = getattr(prepared.model_spec, "architecture", None)
     backend = choose_backend(shape, device.type, stage.tuned, stage.dropout)
     states = (sample or source).states
     return StagePlan(start, source, sample, states, stage.length, Training(**settings), backend)
 
 
-def _blueprint(recipe: Recipe, stages: list[StagePlan], prepared: Prepared | None) -> AnyBlueprint:
+def _model_spec(recipe: Recipe, stages: list[StagePlan], prepared: Prepared | None) -> AnyModelSpec:
     states, longest = [stage.states for stage in stages], max(stage.length for stage in stages)
     if len(set(states)) > 1:
         raise InputError(f"The stages' sources must have the same states, but have {states}.")
     if prepared is None:
         sizes = {"states": states[0], "length": recipe.context or longest}
-        return Blueprint.parse({"architecture": recipe.model, **sizes}, "Recipe")
-    own = prepared.blueprint
+        return ModelSpec.parse({"architecture": recipe.model, **sizes}, "Recipe")
+    own = prepared.model_spec
     if own.states != states[0]:
         raise InputError(
             f"The model predicts {own.states} states, but the source has {states[0]}. "
@@ -127,16 +127,16 @@ def _blueprint(recipe: Recipe, stages: list[StagePlan], prepared: Prepared | Non
     return own
 
 
-def _check_memory(blueprint: AnyBlueprint, stage: StagePlan) -> None:
+def _check_memory(model_spec: AnyModelSpec, stage: StagePlan) -> None:
     backend, batch = stage.backend.name, stage.training.batch
     holds_scores = backend == "autograd"
-    if isinstance(blueprint, Blueprint):
-        shape = blueprint.architecture
+    if isinstance(model_spec, ModelSpec):
+        shape = model_spec.architecture
         layers, width, d_mlp = shape.layers, shape.width, shape.d_mlp
         heads = sum(shape.heads_by_layer)
         holds_scores |= backend == "fused" and bool(shape.relative or shape.window or shape.clamps)
     else:
-        config = blueprint.config
+        config = model_spec.config
         layers, width, d_mlp = config["n_layers"], config["d_model"], config.get("d_mlp") or 0
         heads = layers * config["n_heads"]
     per_token = layers * (8 * width + 2 * d_mlp) + holds_scores * 3 * heads * stage.length
@@ -156,10 +156,10 @@ def _record(stage: StagePlan) -> StageRecord:
     )
 
 
-def _describe_parent(parent: Run, blueprint: AnyBlueprint) -> Parent:
-    stored, wanted = parent.config["model"], blueprint.model_dump(mode="json")
+def _describe_parent(parent: Run, model_spec: AnyModelSpec) -> Parent:
+    stored, wanted = parent.config["model"], model_spec.model_dump(mode="json")
     changes = [
-        re.sub("^length ", "context ", line)  # A blueprint's length is a recipe's context.
+        re.sub("^length ", "context ", line)  # A model spec's length is a recipe's context.
         for line in differences(stored, wanted)
         if ".init_" not in line  # How the weights would have started no longer matters.
     ]

@@ -16,7 +16,7 @@ from probes.models import unwrapped
 class Prepared:
     """`frozen` names the weights whose gradient the user switched off."""
 
-    blueprint: models.AnyBlueprint
+    model_spec: models.AnyModelSpec
     weights: models.Weights
     frozen: tuple[str, ...]
 
@@ -34,16 +34,16 @@ def prepare(model: Any) -> Prepared:
     if adapter.token_ids is not None or adapter.bos is not None:
         raise InputError("Training takes a model whose token ids are the states, with no Adapter.")
     network = unwrapped(adapter.model)
-    blueprint, weights = storable(network)
+    model_spec, weights = storable(network)
     if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in weights.values()):
         raise InputError("Training needs float32 or float64 weights. Use model.to(torch.float32).")
-    trial = iid_tokens(blueprint.states, 2, min(blueprint.length, 64), 0)
-    check_rebuilds(adapter, blueprint, weights, Batch.from_tokens(trial, blueprint.states))
-    return Prepared(blueprint, weights, _switched_off(network, blueprint))
+    trial = iid_tokens(model_spec.states, 2, min(model_spec.length, 64), 0)
+    check_rebuilds(adapter, model_spec, weights, Batch.from_tokens(trial, model_spec.states))
+    return Prepared(model_spec, weights, _switched_off(network, model_spec))
 
 
-def _switched_off(network: Any, blueprint: models.AnyBlueprint) -> tuple[str, ...]:
-    usual = {name: w.requires_grad for name, w in models.build(blueprint).named_parameters()}
+def _switched_off(network: Any, model_spec: models.AnyModelSpec) -> tuple[str, ...]:
+    usual = {name: w.requires_grad for name, w in models.build(model_spec).named_parameters()}
     changed = [
         name for name, w in network.named_parameters() if w.requires_grad != usual.get(name, True)
     ]

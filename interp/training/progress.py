@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from interp.console import say
+from interp.support.console import say
 from probes.core import is_watched
 
 _LOG_LINES = 10

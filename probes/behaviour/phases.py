@@ -8,7 +8,7 @@ from math import ceil
 import numpy as np
 from jaxtyping import Float
 
-from probes.behaviour.strategies import Distances, closest, rivals
+from probes.behaviour.strategy import Distances, closest, rivals
 from probes.core import mean
 
 BRIEF_FRACTION = 0.02

@@ -33,38 +33,3 @@ from probes.models.interfaces import (
 from probes.models.lens import is_lens_model
 from probes.models.lens_hooks import has_hooks
 from probes.models.parts import Kind, Part, parse_parts, site_of
-
-__all__ = [
-    "CHUNK_CELLS",
-    "Adapter",
-    "Channel",
-    "HeadMap",
-    "HeadWeights",
-    "Hook",
-    "Inspectable",
-    "Kind",
-    "Logits",
-    "Model",
-    "Part",
-    "Predictor",
-    "Residual",
-    "Site",
-    "as_float64",
-    "as_predictor",
-    "check_attention_output",
-    "check_edits_arrive",
-    "check_head_inputs",
-    "check_head_sum",
-    "check_residual_sum",
-    "check_skip_paths",
-    "check_states",
-    "has_hooks",
-    "inspectable_for",
-    "is_lens_model",
-    "joining_skip",
-    "parse_parts",
-    "predictor_for",
-    "same_logits",
-    "site_of",
-    "unwrapped",
-]

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import interp
-from interp.cli import app
+from interp.cli.commands import app
 
 ROOT = Path(__file__).parents[2]
 

@@ -13,7 +13,7 @@ import torch
 from typer.testing import CliRunner
 
 import interp
-from interp.cli import app
+from interp.cli.commands import app
 from interp.runs import folder
 from interp.training import loop
 from probes import InputError

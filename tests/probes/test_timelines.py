@@ -7,8 +7,8 @@ import interp
 import probes
 from interp.constructions import assemble
 from probes.behaviour.phases import find_phases
-from probes.mechanism import HeadTrace, find_formation
-from probes.mechanism.lag_profiles import lag_profile
+from probes.heads import HeadTrace, find_formation
+from probes.heads.lag_profiles import lag_profile
 
 STEPS = np.arange(0, 1001, 20)
 

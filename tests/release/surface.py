@@ -14,8 +14,8 @@ from typer.main import get_command
 
 import interp
 import probes
-from interp import cli
-from interp.report import __main__ as report_command
+from interp.cli import commands as cli
+from interp.cli import report as report_command
 
 BUNDLED = ("bigram", "skip", "trapped", "order-4")
 SOURCES = (

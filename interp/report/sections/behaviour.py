@@ -3,11 +3,11 @@
 from functools import partial
 
 from interp.analysis import Analysis, History
+from interp.figures.caps import TABLE_COLUMNS, TABLE_ROWS
+from interp.figures.phase_plot import phase_plot, phase_table
+from interp.figures.strategy_plots import position_plot, strategy_plot, weights_plot
 from interp.report.formats import NONE, fraction, nats
 from interp.report.layout import Item, Section, Table, chart
-from interp.views.caps import TABLE_COLUMNS, TABLE_ROWS
-from interp.views.phase_plot import phase_plot, phase_table
-from interp.views.strategy_plots import position_plot, strategy_plot, weights_plot
 from probes.behaviour import TABLE, AlgorithmResult, SoftForm
 
 

@@ -3,15 +3,15 @@
 from functools import partial
 from typing import Any
 
-from interp.analysis import CARRIERS, Analysis, notable
+from interp.analysis import CARRIERS, Analysis, top_heads
+from interp.figures import head_plots
+from interp.figures.attention_still import attention_svg, attention_table
+from interp.figures.attention_view import attention_iframe
+from interp.figures.caps import HEAD_PANELS, HEAD_ROWS, LAG_HISTORIES
 from interp.report.formats import NONE, fraction, nats
 from interp.report.layout import Figure, Item, Section, Table, chart, downloads
-from interp.views import head_plots
-from interp.views.attention_still import attention_svg, attention_table
-from interp.views.attention_view import attention_iframe
-from interp.views.caps import HEAD_PANELS, HEAD_ROWS, LAG_HISTORIES
 from probes.core import name_lags
-from probes.mechanism import MATCH_THRESHOLD, HeadResult, InductionResult
+from probes.heads import MATCH_THRESHOLD, HeadResult, InductionResult
 
 _NO_HEADS = "The model has no attention heads."
 
@@ -113,7 +113,7 @@ def _carriers(analysis: Analysis) -> list[Item]:
 
 
 def _figures(result: InductionResult) -> list[Item]:
-    unmeasured = any(gain is None for head in notable(result, HEAD_PANELS) for gain in head.gains)
+    unmeasured = any(gain is None for head in top_heads(result, HEAD_PANELS) for gain in head.gains)
     figures: list[Item] = [
         chart(
             "Gains by head and lag",
@@ -145,7 +145,7 @@ def _figures(result: InductionResult) -> list[Item]:
 def _history(analysis: Analysis, result: InductionResult) -> Item:
     if (timeline := analysis.timeline) is None:
         return "Lag profiles over training need at least two checkpoints."
-    shown = notable(result, LAG_HISTORIES)
+    shown = top_heads(result, LAG_HISTORIES)
     names = [head.name for head in shown]
     return chart(
         "Lag profiles over training",

@@ -5,10 +5,10 @@ from functools import partial
 import pandas as pd
 
 from interp.analysis import Analysis
+from interp.figures import belief_plots, blend_plots
+from interp.figures.caps import LISTED_POINTS
 from interp.report.formats import fraction
 from interp.report.layout import Item, Section, Table, chart
-from interp.views import belief_plots, blend_plots
-from interp.views.caps import LISTED_POINTS
 
 
 def beliefs(analysis: Analysis) -> list[Section]:

@@ -5,10 +5,15 @@ from functools import partial
 import pandas as pd
 
 from interp.analysis import Analysis, History
+from interp.figures.reliance_plots import (
+    HIGHEST_SHARE,
+    by_path,
+    reliance_history_plot,
+    reliance_plot,
+)
 from interp.report.formats import fraction, nats
 from interp.report.layout import Item, Section, Table, chart
-from interp.views.reliance_plots import HIGHEST_SHARE, by_path, reliance_history_plot, reliance_plot
-from probes.mechanism import SHARE_THRESHOLD, RelianceResult
+from probes.causal import SHARE_THRESHOLD, RelianceResult
 
 
 def reliance(analysis: Analysis) -> Section:

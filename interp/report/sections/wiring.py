@@ -3,13 +3,13 @@
 from functools import partial
 
 from interp.analysis import Analysis
+from interp.figures import table_plots
+from interp.figures.circuit_diagram import circuit_diagram
+from interp.figures.faithfulness_plot import faithfulness_plot
 from interp.report.formats import nats
 from interp.report.layout import Item, Section, Table, chart
 from interp.report.sentences.heads import short_role
-from interp.views import table_plots
-from interp.views.circuit_diagram import circuit_diagram
-from interp.views.faithfulness_plot import faithfulness_plot
-from probes.mechanism import TokenTables
+from probes.heads import TokenTables
 
 
 def circuit(analysis: Analysis) -> Section:

@@ -1,10 +1,10 @@
 """Which algorithm the model runs."""
 
 from interp.analysis import Analysis
+from interp.figures.caps import SPOKEN_TABLE_CELLS
 from interp.report.formats import nats
 from interp.report.sentences.answer import Answer
 from interp.report.sentences.latents import blend_details
-from interp.views.caps import SPOKEN_TABLE_CELLS
 from probes import Estimate
 from probes.behaviour import COUNTING, TABLE, AlgorithmResult, ClosedForm, first_lags
 from probes.core import (

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 from interp.analysis import INSIDES, Analysis
+from interp.figures.caps import DESCRIBED_HEADS, NAMED_HEADS
+from interp.figures.circuit_diagram import CHANNELS
 from interp.report.sentences.answer import Answer, unexamined
-from interp.views.caps import DESCRIBED_HEADS, NAMED_HEADS
-from interp.views.circuit_diagram import CHANNELS
+from probes.causal import AblationResult, CircuitResult
 from probes.core import name_lags, series
-from probes.mechanism import (
+from probes.heads import (
     MATCH_THRESHOLD,
-    AblationResult,
     CarriersResult,
-    CircuitResult,
     HeadCounting,
     HeadResult,
     InductionResult,

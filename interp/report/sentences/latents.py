@@ -3,7 +3,7 @@
 from interp.analysis import Analysis
 from interp.report.sentences.answer import Answer
 from probes.behaviour import Blend
-from probes.mechanism import NEXT_TOKEN, NOTHING_LEFT, PAST_TOKENS, SHUFFLED, BeliefsResult
+from probes.readouts import NEXT_TOKEN, NOTHING_LEFT, PAST_TOKENS, SHUFFLED, BeliefsResult
 
 _NAMED_WEIGHT = 0.05
 

@@ -3,11 +3,11 @@
 from itertools import groupby
 
 from interp.analysis import Analysis
+from interp.figures.caps import DESCRIBED_LAYERS
 from interp.report.formats import nats
 from interp.report.sentences.answer import Answer, unexamined
-from interp.views.caps import DESCRIBED_LAYERS
+from probes.causal import LayerReliance
 from probes.core import MIN_LOSS_GAIN, name_numbers
-from probes.mechanism import LayerReliance
 
 _NEEDS = {
     "skip": "the skip path, but not attention",

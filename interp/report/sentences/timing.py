@@ -1,8 +1,8 @@
 """When the model learnt what it does."""
 
 from interp.analysis import UNSEEN_POOLS, Analysis, History
+from interp.figures.caps import DATED_HEADS
 from interp.report.sentences.answer import Answer
-from interp.views.caps import DATED_HEADS
 from probes.behaviour import Phase, Transition
 from probes.core import FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, series
 

@@ -2,5 +2,3 @@
 
 from interp.training.backends.choice import Backend, choose_backend
 from interp.training.backends.weights import FlatWeights
-
-__all__ = ["Backend", "FlatWeights", "choose_backend"]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from interp.models import Architecture, Blueprint
+from interp.models import Architecture, ModelSpec
 from interp.training.backends.autograd import AutogradBackend
 from interp.training.backends.fused import FusedBackend
 from interp.training.backends.weights import FlatWeights
@@ -35,7 +35,7 @@ class Backend:
             try:
                 from interp.training.backends.cpu import CpuBackend
 
-                backend = CpuBackend(weights, length or weights.model.blueprint.length, batch)
+                backend = CpuBackend(weights, length or weights.model.model_spec.length, batch)
                 with working("compiling, on first use"):
                     backend.compile()
             # What numba and LLVM raise on a processor or a release that they cannot take varies.
@@ -50,7 +50,7 @@ class Backend:
 
 def use_compiled_attention(model: Any) -> None:
     """For its passes without gradients, if it is one of our own and on the CPU."""
-    is_ours = isinstance(getattr(model, "blueprint", None), Blueprint)
+    is_ours = isinstance(getattr(model, "model_spec", None), ModelSpec)
     if is_ours and model.W_E.dtype == torch.float32 and model.W_E.is_cpu:
         for block in model.blocks:
             block.attn.shortcut = _compiled_attention() if len(block.attn.W_Q) else None

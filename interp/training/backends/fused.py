@@ -20,7 +20,7 @@ class FusedBackend(AutogradBackend):
     def __init__(self, weights: FlatWeights) -> None:
         super().__init__(weights)
         model = weights.model
-        self._shape = shape = model.blueprint.architecture
+        self._shape = shape = model.model_spec.architecture
         self._angles = {
             layer: [table.to(weights.values.device) for table in rotary_tables(model, layer)]
             for layer in range(shape.layers if shape.positions == "rotary" else 0)

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import interp
 import probes
-from interp.cli import app
+from interp.cli.commands import app
 from interp.constructions import assemble, constant_depth, two_layers
 from probes import InputError
 from probes.core.references import add_alpha
@@ -55,7 +55,7 @@ def test_unigram_is_the_add_one_predictor_at_every_position(states):
     ],
 )
 def test_each_has_the_depth_and_heads_of_its_theorem(name, order, heads):
-    assert assemble(name, order=order)[0].blueprint.architecture.heads == heads
+    assert assemble(name, order=order)[0].model_spec.architecture.heads == heads
 
 
 def test_constant_depth_refuses_just_where_precision_ends():
@@ -70,7 +70,7 @@ def test_constant_depth_refuses_just_where_precision_ends():
 @pytest.mark.parametrize("name", ["two-head", "one-head"])
 def test_two_attention_layers_keep_one_size_up_to_their_limit(name):
     small, large = (assemble(name, order=order)[0] for order in (2, two_layers.MAX_ORDER))
-    assert small.blueprint == large.blueprint
+    assert small.model_spec == large.model_spec
     assert worst_divergence(large, 2, two_layers.MAX_ORDER) < 1e-3
 
 

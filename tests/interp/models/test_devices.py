@@ -5,9 +5,10 @@ import torch
 from typer.testing import CliRunner
 
 import interp
-from interp import cli, models
+from interp import models
+from interp.cli import commands
+from interp.cli.report import app
 from interp.explorer.state import Explorer
-from interp.report.__main__ import app
 from probes import InputError
 from tests.every_probe import PROBES, assert_same_frames
 from tests.interp.models.pretend_gpu import DEVICE, PretendGpu
@@ -39,7 +40,10 @@ def test_float64_weights_are_not_sent_to_mps():
 
 @pytest.mark.parametrize(("device", "message"), [("gpu", "must be cpu"), ("cuda:99", "no cuda:99")])
 def test_a_device_that_is_not_there_is_named(device, message, tmp_path):
-    for command, arguments in [(app, ["-o", str(tmp_path / "r.html")]), (cli.app, ["explore"])]:
+    for command, arguments in [
+        (app, ["-o", str(tmp_path / "r.html")]),
+        (commands.app, ["explore"]),
+    ]:
         result = CliRunner().invoke(command, [*arguments, "--device", device])
         assert result.exit_code == 2
         assert message in result.stderr

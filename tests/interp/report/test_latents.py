@@ -9,11 +9,11 @@ import pytest
 import interp
 import probes
 from interp.analysis.latents import remembers
+from interp.figures.belief_plots import points_frame
+from interp.figures.blend_plots import leading_algorithms
+from interp.figures.images import as_image
 from interp.sweeps.grid import read_jobs
 from interp.sweeps.measuring import perform
-from interp.views.belief_plots import points_frame
-from interp.views.blend_plots import leading_algorithms
-from interp.views.images import as_image
 from tests.known import TINY
 
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import interp
 from interp.analysis import effort
-from interp.report.__main__ import app
+from interp.cli.report import app
 from tests.known import built, contents, counted, with_law
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import interp
-from interp.calibration.black_boxes import black_boxes
 from interp.constructions import assemble
+from interp.studies.calibration.black_boxes import black_boxes
 from probes import InputError
 from tests.known import TINY, built, shifted_counter
 

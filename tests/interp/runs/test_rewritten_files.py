@@ -11,9 +11,9 @@ from safetensors.torch import save_file
 
 import interp
 import probes
-from interp import snapshots
+from interp.support import snapshots
 from probes import InputError
-from tests.interp.runs.importers.originals import tokens_of
+from tests.interp.importers.originals import tokens_of
 from tests.known import STOCK_CONFIG, stock_model, transformers_model
 
 TOKENS = tokens_of(2, 8)

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import interp
-from interp.calibration.black_boxes import black_boxes
 from interp.sources import infer_source
 from interp.sources.inferred import OwnSamples
+from interp.studies.calibration.black_boxes import black_boxes
 from probes import Adapter
 from probes.models import as_predictor
 from tests.known import Recurrent

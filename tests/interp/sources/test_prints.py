@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import interp
-from interp.sources.reading import cells
+from interp.chain_files import cells
 from probes import InputError
 
 NAMES = ["sun", "rain", "snow"]

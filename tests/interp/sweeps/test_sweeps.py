@@ -4,7 +4,7 @@ import torch
 from typer.testing import CliRunner
 
 import interp
-from interp.cli import app
+from interp.cli.commands import app
 from interp.sweeps import workers
 from interp.sweeps.grid import read_jobs
 from interp.sweeps.tables import by_run

@@ -53,7 +53,7 @@ def outcome(model, name, tokens):
 
 
 def assert_paths_agree(model, tokens, tolerance):
-    shape, expected = model.blueprint.architecture, outcome(model, "autograd", tokens)
+    shape, expected = model.model_spec.architecture, outcome(model, "autograd", tokens)
     largest = max(each.abs().max() for key, each in expected.items() if "." in key and each.numel())
     for device in ("cpu", "cuda"):
         found = outcome(model, name := choose_backend(shape, device).name, tokens)
@@ -67,7 +67,7 @@ def assert_paths_agree(model, tokens, tolerance):
 @pytest.mark.parametrize("options", EACH, ids=str)
 def test_each_option_in_its_own_precision(options):
     model, tokens = randomised(options, states=3, seed=2)
-    assert choose_backend(model.blueprint.architecture, "cpu").name == "cpu"
+    assert choose_backend(model.model_spec.architecture, "cpu").name == "cpu"
     assert_paths_agree(model, tokens, 1e-4)
 
 

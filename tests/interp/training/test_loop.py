@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import interp
-from interp.files import write_atomically
 from interp.runs.folder import read_manifest, writing
+from interp.support.files import write_atomically
 from interp.training import journal
 from probes import InputError
 from tests.known import TINY, contents

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 
 import interp
 import probes
-from interp.bundled import RECIPES
-from interp.claims.in_context import attainment_of
 from interp.runs.folder import read_manifest
+from interp.studies.claims.in_context import attainment_of
+from interp.support.bundled import RECIPES
 from interp.training.planning import make_plan
 from interp.training.recipes import Training, parse_assignment, read_recipe
 from interp.training.schedules import checkpoint_steps, learning_rate

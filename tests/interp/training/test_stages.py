@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import interp
+from interp.figures.phase_plot import phase_plot
 from interp.training.recipes import read_recipe
-from interp.views.phase_plot import phase_plot
 from probes import InputError
 from tests.known import TINY, contents
 

@@ -6,7 +6,7 @@ import torch
 import interp
 import probes
 from probes import InputError
-from probes.mechanism.edges import Edge, edge_hooks
+from probes.causal.edges import Edge, edge_hooks
 from probes.models.adapter import inspectable_for
 from probes.models.parts import Part
 from tests.every_probe import MECHANISTIC, PROBES, assert_same_frames

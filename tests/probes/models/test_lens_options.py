@@ -1,12 +1,13 @@
 """Every probe on TransformerLens's own options, checked by identities that hold for any weights."""
 
+from importlib import import_module
+
 import pytest
 import torch
 
 import interp
 import probes
 from probes.core.messages import OutOfScope
-from probes.mechanism import patches
 from tests.known import STOCK_OPTIONS, stock_model
 
 BATCH = interp.source("dirichlet").sample(16, 16, 0)
@@ -54,7 +55,7 @@ def test_an_untrained_model_has_no_induction_head_and_no_gain(model):
 
 def test_the_other_probes_give_numbers(model, monkeypatch):
     # An untrained model barely tells the pairs apart, so patching would give no fractions.
-    monkeypatch.setattr(patches, "MIN_TOLERANCE", 0)
+    monkeypatch.setattr(import_module("probes.causal.patching"), "MIN_TOLERANCE", 0)
     results = [
         probes.token_tables(model, BATCH, (1, model.cfg.n_heads - 1)),
         probes.composition(model),

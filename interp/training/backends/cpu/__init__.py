@@ -6,5 +6,3 @@ sequence, matrices have contiguous rows, and a backward routine adds to the weig
 
 from interp.training.backends.cpu.backend import CpuBackend
 from interp.training.backends.cpu.inference import compiled_attention
-
-__all__ = ["CpuBackend", "compiled_attention"]

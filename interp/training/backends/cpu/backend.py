@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp import models
-from interp.cores import usable_cores
+from interp.support.parallel import usable_cores
 from interp.training.backends.cpu import updates
 from interp.training.backends.cpu.program import Memory, Program, replay
 from interp.training.backends.cpu.tape import Tape
@@ -35,13 +35,13 @@ class CpuBackend:
     """
 
     def __init__(self, weights: FlatWeights, length: int, batch: int | None) -> None:
-        self._weights, self._blueprint = weights, weights.model.blueprint
+        self._weights, self._model_spec = weights, weights.model.model_spec
         self._length = length
         self._values, self._gradient = weights.values.numpy(), weights.gradient.numpy()
-        numbered, ones = _traced_packing(self._blueprint, length)
+        numbered, ones = _traced_packing(self._model_spec, length)
         shapes = {name: tuple(matrix.shape) for name, matrix in ones.items()}
         parts = _PARTS if batch == 1 and length >= _SHORTEST_DIVIDED else 1
-        shape, eps = self._blueprint.architecture, weights.model.cfg.eps
+        shape, eps = self._model_spec.architecture, weights.model.cfg.eps
         self._tape = tape = Tape(shape, length, shapes, eps, parts)
         self._origins, self._factors = (
             np.zeros(tape.weight_cells, np.int64),
@@ -134,17 +134,17 @@ class CpuBackend:
 
     def _checked(self, tokens: Tokens) -> TokenIds:
         """The routines do not check their indices."""
-        ids, length, states = tokens.numpy(), self._length, self._blueprint.states
+        ids, length, states = tokens.numpy(), self._length, self._model_spec.states
         if ids.shape[1] != length + 1 or not 0 <= ids.min() <= ids.max() < states:
             raise InputError(f"A training sequence is {length + 1} tokens from 0 to {states - 1}.")
         return np.ascontiguousarray(ids, np.int64)
 
 
 @torch.no_grad()
-def _traced_packing(blueprint: models.Blueprint, length: int) -> tuple[Packed, Packed]:
+def _traced_packing(model_spec: models.ModelSpec, length: int) -> tuple[Packed, Packed]:
     """Pack 0, 1, 2, ... and then all ones, to see each packed cell's weight and factor."""
-    exact = blueprint.architecture.model_copy(update={"dtype": "float64"})
-    twin = FlatWeights(models.build(blueprint.model_copy(update={"architecture": exact})))
+    exact = model_spec.architecture.model_copy(update={"dtype": "float64"})
+    twin = FlatWeights(models.build(model_spec.model_copy(update={"architecture": exact})))
     traces = []
     for values in (torch.arange(len(twin.values)), torch.ones(())):
         twin.values.copy_(values)

@@ -1,0 +1,66 @@
+"""`python -m interp.report`."""
+
+import webbrowser
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from interp.cli.app import importing, new_app, plain_errors
+from interp.cli.options import Bos, Checkpoint, ConfigFile, Device, Source, Tokens, split_tokens
+from interp.figures.rendering import warm_up
+from interp.support.console import say
+
+app = new_app()
+
+
+@app.command()
+def report(
+    checkpoint: Checkpoint = None,
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="FILE", help="The HTML file to write.")
+    ] = Path("report.html"),
+    json_file: Annotated[
+        Path | None, Option("--json", metavar="FILE", help="Also writes the findings as JSON.")
+    ] = None,
+    source: Source = None,
+    config: ConfigFile = None,
+    tokens: Tokens = None,
+    bos: Bos = None,
+    length: Annotated[
+        int | None, Option(metavar="T", min=2, help="Default: the training length.")
+    ] = None,
+    sequences: Annotated[
+        int | None, Option(metavar="N", min=2, help="Held-out sequences. Default: up to 256.")
+    ] = None,
+    device: Device = "cpu",
+    open_page: Annotated[bool, Option("--open", help="Opens the report in a browser.")] = False,
+) -> None:
+    """Find out what a model has learnt, and write it up as one offline HTML file."""
+    # It starts on another core, while this one imports.
+    warm_up()
+    with plain_errors():
+        with importing():
+            from interp.report.page import FINDINGS, REPORT, build
+            from interp.runs import open_run
+            from interp.support.outputs import check_outputs
+
+        outputs = [(output, REPORT)]
+        if json_file is not None:
+            outputs.append((json_file, FINDINGS))
+        check_outputs(outputs)
+        opened = open_run(checkpoint, source, config, split_tokens(tokens), bos, length)
+        say(f"Probing {len(opened.steps)} checkpoint(s) of {checkpoint or 'the bundled run'} ...")
+        with importing():
+            import_module("transformer_lens")
+        result = build(opened, length=length, sequences=sequences, device=device)
+        for assumption in result.findings["assumptions"]:
+            say(f"note: {assumption}")
+        # The findings come first, so that a failure in drawing cannot lose them.
+        also = f" and {result.save_json(json_file)}" if json_file else ""
+        page = result.save(output)
+        say(f"Wrote {page}{also}")
+    print(result.summary.replace("→", "->"), end="")
+    if open_page:
+        webbrowser.open(page.resolve().as_uri())

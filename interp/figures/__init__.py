@@ -1,0 +1,1 @@
+"""Figures and attention views, shared by notebooks and pages."""

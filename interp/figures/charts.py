@@ -1,0 +1,116 @@
+"""From a result to its figure."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeGuard
+
+import altair as alt
+import pandas as pd
+
+from interp.analysis import Comparison
+from interp.figures import (
+    belief_plots,
+    blend_plots,
+    head_plots,
+    map_plots,
+    reliance_plots,
+    strategy_plots,
+    sweep_plots,
+    table_plots,
+)
+from interp.figures.caps import HEAD_PANELS
+from interp.figures.circuit_diagram import circuit_diagram
+from interp.figures.faithfulness_plot import faithfulness_plot
+from interp.figures.images import as_image
+from interp.figures.phase_plot import phase_plot
+from interp.figures.saving import save
+from interp.figures.style import WIDTH, styled
+from probes import InputError, Result
+from probes.behaviour import BlendResult, ClosedForm, StrategyResult
+from probes.causal import CircuitResult, RelianceResult
+from probes.heads import InductionResult, TokenTables
+from probes.readouts import BeliefsResult
+from probes.timelines import Timeline
+
+
+def _heads_plot(result: InductionResult, width: int) -> Any:
+    if len(result.heads) > HEAD_PANELS:
+        return head_plots.gain_map(result, width // 2)
+    gains = head_plots.gains_plot(result, width // 2)
+    return gains | head_plots.lags_plot(result, width // 2) if result.heads else gains
+
+
+def _beliefs_plot(result: BeliefsResult, width: int) -> Any:
+    return belief_plots.simplex_plot(result, width) & belief_plots.readouts_plot(result, width)
+
+
+def _circuit_plot(result: CircuitResult, width: int) -> Any:
+    both = circuit_diagram(result, width // 2) | faithfulness_plot(result, width // 2)
+    return both.resolve_scale(color="independent")
+
+
+def _frame_plot(frame: pd.DataFrame, width: int) -> Any:
+    columns = set(frame)
+    if frame.empty or "step" not in columns:
+        raise InputError(
+            "There is no figure for this DataFrame. There is one for the rows of a sweep's table, "
+            "and for what run.map returns."
+        )
+    if {"run", "seed", "measure", "value"} <= columns:
+        draw = (
+            blend_plots.phase_diagram if blend_plots.has_weights(frame) else sweep_plots.table_plot
+        )
+        return draw(frame, width)
+    if {"chains", "strategy", "weight"} <= columns and "seed" not in columns:
+        return blend_plots.weights_over_training(frame, width)
+    return map_plots.map_plot(frame, width)
+
+
+def _are_beliefs(results: Any) -> TypeGuard[Mapping[Any, BeliefsResult]]:
+    return isinstance(results, Mapping) and {*map(type, results.values())} == {BeliefsResult}
+
+
+_FIGURES: dict[type, Callable[[Any, int], Any]] = {
+    Timeline: phase_plot,
+    StrategyResult: strategy_plots.strategy_plot,
+    Comparison: strategy_plots.comparison_plot,
+    ClosedForm: strategy_plots.weights_plot,
+    RelianceResult: reliance_plots.reliance_plot,
+    InductionResult: _heads_plot,
+    CircuitResult: _circuit_plot,
+    BeliefsResult: _beliefs_plot,
+    BlendResult: blend_plots.blend_plot,
+    TokenTables: table_plots.tables_plot,
+}
+
+
+def has_figure(result: Any) -> bool:
+    return type(result) in _FIGURES
+
+
+def plot(result: Result | Any) -> Any:
+    """Draw a result, in a way that needs no network.
+
+    Args:
+        result: What `timeline`, `compare`, `strategy`, `reliance`, `induction`, `circuit`,
+            `token_tables`, `closed_form`, `beliefs` or `blend` returned. Or `{step: beliefs}`, for
+            a strip over training; what `run.map` returned, or several such frames with a `seed`
+            column; a sweep's table, or some of its rows; or an Altair chart of your own.
+
+    Returns:
+        An Altair chart. `.save` writes PDF, SVG or PNG without a browser.
+    """
+    if has_figure(result):
+        result = _FIGURES[type(result)](result, WIDTH)
+    elif _are_beliefs(result):
+        result = belief_plots.simplex_strip(result, WIDTH)
+    elif isinstance(result, pd.DataFrame):
+        result = _frame_plot(result, WIDTH)
+    elif not isinstance(result, alt.TopLevelMixin):
+        hint = " Plot interp.timeline(run)." if hasattr(result, "checkpoints") else ""
+        raise InputError(f"There is no figure for a {type(result).__name__}.{hint}")
+    chart = styled(result)
+    # Altair's own display loads its scripts from a CDN, and code hosts strip inline SVG.
+    object.__setattr__(chart, "_repr_mimebundle_", lambda **_: as_image(chart))
+    object.__setattr__(chart, "save", partial(save, chart))
+    return chart

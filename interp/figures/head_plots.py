@@ -1,0 +1,99 @@
+"""Figures of what heads match, and of where they look."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from math import ceil
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from interp.analysis import top_heads
+from interp.figures.caps import HEAD_PANELS, LAG_COLUMNS, SHOWN_LAGS
+from interp.figures.style import ATTENTION, INK, PATHS, SIGNED, note, rule_at, step_axis
+from probes.heads import MATCH_THRESHOLD, HeadResult, InductionResult
+from probes.timelines import Timeline
+
+
+def _by_head(
+    layers: list[Any], frame: pd.DataFrame, heads: Sequence[HeadResult], width: int
+) -> Any:
+    names, columns = [head.name for head in heads], min(len(heads), max(2, width // 150))
+    chart = alt.layer(*layers, data=frame[frame["head"].isin(names)])
+    sized = chart.properties(width=width // columns - 12, height=120)
+    header = alt.Header(labelExpr="'head ' + datum.value", title=None)
+    return sized.facet(alt.Facet("head:N", sort=names, header=header), columns=columns)
+
+
+def gains_plot(result: InductionResult, width: int) -> Any:
+    if not result.heads:
+        return note("The model has no attention heads.", width)
+    lag = alt.X("lag:O", title="matched lag, tokens", axis=alt.Axis(labelAngle=0))
+    gain = alt.Y("gain:Q", title="gain (1 = perfect)", scale=alt.Scale(domainMax=1))
+    bars = alt.Chart().mark_bar(color=PATHS["attention"]).encode(lag, gain)
+    intervals = alt.Chart().mark_rule(color=INK).encode(lag, y="gain_low:Q", y2="gain_high:Q")
+    unmeasured = alt.Chart().transform_filter("!isValid(datum.gain)").mark_text(dy=-7)
+    unmeasured = unmeasured.encode(lag, y=alt.datum(0), text=alt.value("n/m"))
+    layers = [bars, intervals, unmeasured, rule_at(y=MATCH_THRESHOLD)]
+    return _by_head(layers, result.gains_frame(), top_heads(result, HEAD_PANELS), width)
+
+
+def gain_map(result: InductionResult, width: int) -> Any:
+    """The gain at lag 1 of every head of a large model."""
+    frame = result.to_frame()[["layer", "head", "order", "gain_1", "gain_1_low", "gain_1_high"]]
+    cells = alt.Chart().encode(alt.X("head:O", axis=alt.Axis(labelAngle=0)), alt.Y("layer:O"))
+    scale = alt.Scale(domain=[-1, 0, 1], range=SIGNED, interpolate="lab")
+    legend = alt.Legend(orient="top", title="gain at lag 1 (1 = perfect)")
+    heat = cells.mark_rect(stroke="#DDDDDD").encode(
+        alt.Color("gain_1:Q", scale=scale, legend=legend)
+    )
+    orders = cells.transform_filter("datum.order > 0").mark_text(fontWeight="bold")
+    unmeasured = cells.transform_filter("!isValid(datum.gain_1)").mark_text(text="·")
+    chart = alt.layer(heat, orders.encode(text="order:N"), unmeasured, data=frame)
+    return chart.properties(width=width, height=alt.Step(20))
+
+
+def _furthest_lag(heads: Sequence[HeadResult]) -> int:
+    return max([SHOWN_LAGS, *((head.lags.dominant or 0) + 2 for head in heads)])
+
+
+def lags_plot(result: InductionResult, width: int) -> Any:
+    heads = top_heads(result, HEAD_PANELS)
+    furthest = _furthest_lag(heads)
+    axis = alt.Axis(labelAngle=0, values=list(range(0, furthest + 1, furthest // 4)))
+    frame = result.lags_frame().query(f"lag <= {furthest}")
+    # Uniform attention must not fill the panel.
+    top = max(frame["attention"].max(), min(5 * heads[0].lags.null, 1))
+    bars = alt.Chart().mark_bar(color=PATHS["attention"])
+    bars = bars.encode(
+        alt.X("lag:O", title="lag, tokens", axis=axis),
+        alt.Y("attention:Q", title="attention, of 1", scale=alt.Scale(domain=[0, top], nice=True)),
+    )
+    return _by_head([bars, rule_at(y=heads[0].lags.null)], frame, heads, width)
+
+
+def lag_history_plot(timeline: Timeline, heads: Sequence[HeadResult], width: int) -> Any:
+    steps = sorted(
+        {*timeline.steps[:: ceil(len(timeline.steps) / LAG_COLUMNS)], timeline.steps[-1]}
+    )
+    lags = min(_furthest_lag(heads), 10 + max(head.lags.dominant or 0 for head in heads), 32)
+    names = [head.name for head in heads]
+    frame = timeline.lags_frame(lags).query("step in @steps and head in @names")
+    # A cell starts halfway from the last checkpoint, and runs on under the next to hide the seam.
+    edges = [steps[0], *((a + b) / 2 for a, b in pairwise(steps)), steps[-1]]
+    frame = frame.assign(
+        start=frame["step"].map(dict(zip(steps, edges[:-1], strict=True))),
+        end=frame["step"].map(dict(zip(steps, [*edges[2:], edges[-1]], strict=True))),
+    )
+    x = step_axis(steps[0], steps[-1], 5)
+    x.shorthand = "start:Q"
+    colour = alt.Color(
+        "attention:Q",
+        scale=alt.Scale(type="sqrt", domain=[0, 1], range=ATTENTION, interpolate="lab"),
+        legend=alt.Legend(orient="top", title="attention, of 1"),
+    )
+    lag = alt.Y("lag:O", title="lag, tokens", axis=alt.Axis(values=[0, 1, *range(5, lags + 1, 5)]))
+    cells = alt.Chart(frame).mark_rect(aria=False).encode(x, lag, colour, x2="end:Q")
+    header = alt.Header(labelExpr="'head ' + datum.value", title=None)
+    sized = cells.properties(width=width - 25, height=alt.Step(max(120 // lags, 5)))
+    return sized.facet(row=alt.Row("head:N", sort=names, header=header), spacing=12)

@@ -1,0 +1,69 @@
+"""From a figure to an image; or, where vl-convert cannot run, to what a browser can draw."""
+
+import json
+from base64 import b64decode
+from collections.abc import Callable
+from functools import cache
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import altair as alt
+import pandas as pd
+import vl_convert
+from altair.utils.schemapi import debug_mode
+
+from interp.figures.rendering import CANNOT_DRAW, PNG_SCALE, rendered
+
+UNDRAWN = '<div class="undrawn" data-spec='
+"""How the markup of a figure starts if the browser has to draw it."""
+
+
+def _spec(chart: Any) -> dict[str, Any]:
+    """The rows are added last, since Altair would copy them once for each level of nesting."""
+    datasets: dict[str, Any] = {}
+
+    def by_name(data: Any) -> Any:
+        if not isinstance(data, pd.DataFrame):
+            return alt.to_values(data)
+        name = f"rows-{len(datasets)}"
+        datasets[name] = json.loads(
+            data.to_json(orient="records", date_format="iso", double_precision=15)
+        )
+        return {"name": name}
+
+    alt.data_transformers.register("markov-interp", by_name)
+    with alt.data_transformers.enable("markov-interp"), debug_mode(False):
+        spec = chart.to_dict(validate=False)
+    return spec | {"datasets": spec.get("datasets", {}) | datasets}
+
+
+def start_markup(chart: Any) -> Callable[[], str]:
+    """Starts to draw. The function waits, and gives an SVG or an element for `drawing_script`."""
+    svg = rendered(spec := _spec(chart))
+    return lambda: svg.result() or f'{UNDRAWN}"{escape(json.dumps(spec))}"></div>'
+
+
+def to_svg(chart: Any) -> str | None:
+    return rendered(_spec(chart)).result()
+
+
+@cache
+def drawing_script() -> str:
+    """Vega, and our script that uses it. Given a snippet, vl-convert bundles without its V8."""
+    own = (Path(__file__).parent / "templates" / "undrawn.js").read_text(encoding="utf-8")
+    vega = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+    return f'<script type="module">{vega}</script>\n<script type="module">{own}</script>'
+
+
+def as_image(chart: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A notebook's output and its metadata: a PNG, shown smaller than its pixels to stay sharp."""
+    if (encoded := rendered(spec := _spec(chart), as_png=True).result()) is None:
+        # JupyterLab and VS Code draw this type themselves.
+        return {"application/vnd.vegalite.v5+json": spec, "text/plain": CANNOT_DRAW}, {}
+    png = b64decode(encoded)
+    return {"image/png": png}, {"image/png": {"width": shown_width(png)}}
+
+
+def shown_width(png: bytes) -> int:
+    return round(int.from_bytes(png[16:20], "big") / PNG_SCALE)

@@ -1,0 +1,133 @@
+"""Finding the weights, the config and the steps inside a checkpoint file."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from interp.importers.configs import Config
+from interp.importers.unpickling import read_file
+from interp.models import Weights, same_weights
+from interp.support.limits import MAX_LOADED_PARAMETERS, check_limit
+from interp.support.settings import first_few
+from interp.support.snapshots import Snapshot
+from probes import InputError
+from probes.core import Note
+
+_WEIGHTS = ("model", "state_dict", "model_state_dict", "model_state", "module")
+_SERIES = ("checkpoints", "state_dicts")
+_SERIES_STEPS = ("checkpoint_epochs", "checkpoint_steps", "steps", "epochs")
+_STEP = ("step", "global_step", "iter_num", "itr", "iteration")
+_WRAPPERS = re.compile(r"^(_orig_mod\.|module\.)+|(?<=\.)(_orig_mod|_original_component)\.")
+
+
+@dataclass(frozen=True)
+class Contents:
+    """`series` is by step; its one key is None if a lone checkpoint does not give its step."""
+
+    series: Mapping[int | None, Weights]
+    rest: Mapping[str, Any]
+    notes: tuple[Note, ...] = ()
+
+
+def read_contents(file: Snapshot) -> Contents:
+    path, saved = file.path, read_file(file)
+    if _is_weights(saved):
+        return Contents({None: saved}, {})
+    fields = {"state_dicts": saved} if _is_series(saved) else saved
+    if not isinstance(fields, Mapping):
+        raise InputError(f"{path} holds a {type(saved).__name__}, not a state dict.")
+    rest = {
+        key: each for key, each in fields.items() if not (_is_weights(each) or _is_series(each))
+    }
+    final = next((fields[key] for key in _WEIGHTS if _is_weights(fields.get(key))), None)
+    if series := next((fields[key] for key in _SERIES if _is_series(fields.get(key))), None):
+        return _numbered(path, series, final, rest)
+    if final is None:
+        raise InputError(
+            f"{path} holds no weights. Its keys are {first_few(map(str, fields)) or 'none'}; "
+            f"weights go at the top, or under one of {', '.join((*_WEIGHTS, *_SERIES))}."
+        )
+    step = next((int(rest[key]) for key in _STEP if _is_count(rest.get(key))), None)
+    return Contents({step: final}, rest)
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and int(value) >= 0
+
+
+def _is_weights(value: Any) -> bool:
+    is_table = isinstance(value, Mapping) and len(value) > 0
+    return is_table and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in value.items())
+
+
+def _is_series(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0 and all(map(_is_weights, value))
+
+
+def _numbered(
+    path: Path, series: Sequence[Weights], final: Weights | None, rest: Mapping[str, Any]
+) -> Contents:
+    given = (rest.get(key) for key in _SERIES_STEPS)
+    lists = (each.tolist() if isinstance(each, Tensor | np.ndarray) else each for each in given)
+    steps, notes = next((each for each in lists if isinstance(each, list | tuple)), None), []
+    if steps is None:
+        steps = list(range(len(series)))
+        notes.append(
+            Note("The file gives no steps, so its checkpoints are numbered 0, 1, 2 and so on.")
+        )
+    elif not all(map(_is_count, steps)) or not len(set(steps)) == len(steps) == len(series):
+        raise InputError(
+            f"{path} has {len(series)} checkpoints, so it must list as many distinct whole steps, "
+            f"not {first_few(map(str, steps))}."
+        )
+    by_step: dict[int | None, Weights] = dict(zip(map(int, steps), series, strict=True))
+    last = int(max(steps))
+    if final is not None and not same_weights(final, by_step[last]):
+        by_step[last + 1] = final
+        notes.append(
+            Note(f"The file's final model has no step of its own, and is put at {last + 1}.")
+        )
+    return Contents(by_step, rest, tuple(notes))
+
+
+def plain_weights(weights: Weights) -> dict[str, Tensor]:
+    """Without the names that torch.compile, data parallelism and a bridge's wrappers add."""
+    size = sum(weight.numel() for weight in weights.values())
+    check_limit(size, MAX_LOADED_PARAMETERS, "The model's weights", "Use a smaller model.")
+    for name, weight in weights.items():
+        if weight.is_meta or weight.is_quantized or weight.is_complex() or weight.is_sparse:
+            raise InputError(f"{name} is not a plain tensor of real numbers.")
+        # With strides of zero, a few bytes can declare any size.
+        if weight.numel() > max(2**16, weight.untyped_storage().nbytes()):
+            raise InputError(f"{name} has shape {tuple(weight.shape)}, but not that many numbers.")
+    names = (_WRAPPERS.sub("", name) for name in weights)
+    return dict(zip(names, map(Tensor.detach, weights.values()), strict=True))
+
+
+def network_in(weights: Weights, marks: Collection[str], config: Config) -> Weights:
+    """The weights under the prefix that has one of `marks`, as a Lightning module's attribute."""
+    prefixes = {n.removesuffix(m) for n in weights for m in marks if f".{n}".endswith(f".{m}")}
+    if (chosen := config.get("prefix")) is not None:
+        prefix = f"{chosen}".removesuffix(".") + "."
+        if prefix not in prefixes:
+            raise InputError(f"It has no network under {prefix!r}, but under {sorted(prefixes)}.")
+    elif "" in prefixes or not prefixes:
+        return weights
+    else:
+        prefix, *others = sorted(prefixes)
+        outside = [name for name in weights if not name.startswith(prefix)]
+        if others or any(name.endswith(("weight", "bias")) for name in outside):
+            raise InputError(
+                f"Beside the network under {prefix!r} it holds other weights: "
+                f"{first_few(outside, 3)}. If one network alone makes the predictions, name it "
+                f'with --config: prefix = "{prefix}".'
+            )
+        if outside:
+            config.notes.append(Note(f"Not used, being outside the network: {first_few(outside)}."))
+    return {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith(prefix)}

@@ -1,0 +1,169 @@
+"""Opening a checkpoint of any known layout, or a folder of them, as one series."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from interp.importers import induction_heads, lens_layout, nanogpt, native_layout
+from interp.importers.configs import Config, GivenConfig, Unknown
+from interp.importers.containers import Contents, network_in, plain_weights, read_contents
+from interp.importers.converting import IN_MEMORY, Converted, SourceHint
+from interp.importers.unpickling import looks_like_checkpoint
+from interp.models import AnyModelSpec, Weights
+from interp.support.files import check_file
+from interp.support.limits import MAX_CHECKPOINT_BYTES
+from interp.support.settings import first_few
+from interp.support.snapshots import Snapshot, snapshot, snapshots
+from probes import InputError
+from probes.core import Note
+
+_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
+_LAYOUTS = (lens_layout, native_layout, nanogpt, induction_heads)
+_NOT_MODELS = re.compile(r"\.|optim|sched|rng|scaler|training_args")
+_NUMBER = r"(?<![\d.])(\d+)(?!\.?\d)"
+
+
+@dataclass(frozen=True)
+class Series:
+    """`readers` give each step's weights. A lone checkpoint may have no step: it is then at 0.
+
+    Each of `unknowns` has its usual value. `with_settings` gives the series under other values.
+    """
+
+    model_spec: AnyModelSpec
+    readers: Mapping[int, Callable[[], Weights]]
+    notes: tuple[Note, ...]
+    source: SourceHint | None
+    has_steps: bool
+    unknowns: tuple[Unknown, ...]
+    with_settings: Callable[[Mapping[str, Any]], "Series"]
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Files without a suffix count only where none has a known one."""
+    for place in (folder, folder / "checkpoints"):
+        paths = [
+            p for p in sorted(place.glob("*")) if p.is_file() and not _NOT_MODELS.match(p.name)
+        ]
+        found = [path for path in paths if path.suffix in _SUFFIXES]
+        found = found or [path for path in paths if not path.suffix and looks_like_checkpoint(path)]
+        if found:
+            return found
+    return []
+
+
+def open_series(paths: list[Path], given: GivenConfig) -> Series:
+    for path in paths:
+        check_file(path, MAX_CHECKPOINT_BYTES)
+    steps, notes = _steps_of(paths)
+    files = dict(zip(steps or [0], snapshots(steps.values() or paths), strict=True))
+    last = files[max(files)]
+    contents = read_contents(last)
+    if len(paths) > 1:
+        kept = {max(files): _only(last.path, contents)}
+    else:
+        kept = {max(files) if s is None else s: each for s, each in contents.series.items()}
+        files = dict.fromkeys(kept, last)
+    around = Config.around(last.path, contents.rest, given)
+    has_steps = bool(steps) or None not in contents.series
+
+    def with_settings(settings: Mapping[str, Any]) -> Series:
+        config = around.with_settings(settings)
+        final = _convert(last.path, kept[max(kept)], config)
+        readers = {
+            step: partial(_read, file, kept.get(step), config, final.model_spec, last.path)
+            for step, file in files.items()
+        }
+        return Series(
+            model_spec=final.model_spec,
+            readers=readers,
+            notes=(*config.notes, *config.unused_notes(), *contents.notes, *notes),
+            source=final.source,
+            has_steps=has_steps,
+            unknowns=tuple(config.unknowns),
+            with_settings=with_settings,
+        )
+
+    return with_settings({})
+
+
+def _read(
+    file: Snapshot, saved: Weights | None, config: Config, model_spec: AnyModelSpec, last: Path
+) -> Weights:
+    saved = _only(file.path, read_contents(file)) if saved is None else saved
+    converted = _convert(file.path, saved, config.with_settings({}))
+    if converted.model_spec != model_spec:
+        raise InputError(f"{file.path} and {last} are different models. Keep them apart.")
+    return converted.weights
+
+
+def _only(path: Path, contents: Contents) -> Weights:
+    if len(contents.series) > 1:
+        raise InputError(f"{path} holds a series of its own. Open that file alone.")
+    return next(iter(contents.series.values()))
+
+
+def _convert(path: Path, saved: Weights, config: Config) -> Converted:
+    try:
+        weights = network_in(plain_weights(saved), [each.MARK for each in _LAYOUTS], config)
+        nanogpt.refuse_other_variants(weights)
+        layout = next((each for each in _LAYOUTS if each.MARK in weights), None)
+        if layout is None:
+            raise InputError(
+                f"Its layout is unknown: its weights are {first_few(weights)}. The known ones are "
+                "those of TransformerLens, nanoGPT and the papers' code, and hf:DIR for "
+                f"transformers. {IN_MEMORY}"
+            )
+        converted: Converted = layout.convert(weights, config)
+        for name, weight in converted.weights.items():
+            if not weight.isfinite().all():
+                raise InputError(f"It holds NaN or infinity in {name}. Use an earlier checkpoint.")
+        return converted
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _steps_of(paths: list[Path]) -> tuple[dict[int, Path], list[Note]]:
+    """In order, by the number in each name; else by the step that the file gives."""
+    steps: dict[int, Path] = {}
+    left_out = []
+    numbers = {path: re.findall(_NUMBER, path.stem) for path in paths}
+    for path in paths:
+        step = _named_step(path, numbers)
+        if step is None and len(paths) > 1:
+            step = next(iter(read_contents(snapshot(path)).series))
+        if step is None or (step in steps and not numbers[path]):
+            left_out.append(path.name)
+        elif step in steps and numbers[steps[step]]:
+            raise InputError(f"{steps[step]} and {path} are both step {step}. Keep one of them.")
+        else:
+            steps[step] = path
+    if len(paths) == 1:
+        return steps, []
+    if not steps:
+        raise InputError(
+            f"The names of {first_few(left_out)} give no steps. Open one of the files, or name "
+            "them like model_100.pt."
+        )
+    note = Note(f"Left out, having no step of their own: {first_few(left_out)}.")
+    return dict(sorted(steps.items())), [note] if left_out else []
+
+
+def _named_step(path: Path, numbers: Mapping[Path, list[str]]) -> int | None:
+    if labelled := re.search(rf"(?:step|iter|itr)[a-z]*[-_=]?{_NUMBER}", path.stem, re.IGNORECASE):
+        return int(labelled[1])
+    if len(numbers) == 1:
+        usual = re.fullmatch(r"(?:model|ckpt|checkpoint)?[-_]?(\d+)", path.stem)
+        return int(usual[1]) if usual else None
+    own = numbers[path]
+    alike = [each for each in numbers.values() if len(each) == len(own)]
+    varying = [index for index in range(len(own)) if len({each[index] for each in alike}) > 1]
+    if len(varying) > 1:
+        raise InputError(
+            f"Several numbers in {path.name} change from file to file, so its step is unclear. "
+            "Keep one run to a folder, with names like model_100.pt or epoch2_step100.pt."
+        )
+    return int(own[varying[0] if varying else -1]) if own else None

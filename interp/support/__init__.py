@@ -1,0 +1,1 @@
+"""What the rest builds on: files, the console, settings, limits and processes."""

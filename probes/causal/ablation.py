@@ -1,0 +1,77 @@
+"""What is left of the model's strategy without a part?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from probes.behaviour import StrategyResult, score_strategies
+from probes.causal.interventions import Ablator, Method
+from probes.core import Batch, Estimate, Result, columns, mean, mean_loss, probe
+from probes.models import Inspectable, Model, Part, inspectable_for, parse_parts
+
+
+@dataclass(frozen=True)
+class AblationResult(Result):
+    """The model's strategy `before` and `after` the cut, and the rise in loss, in nats."""
+
+    parts: tuple[str, ...]
+    method: Method
+    loss_increase: Estimate
+    before: StrategyResult
+    after: StrategyResult
+
+    @property
+    def closest(self) -> str:
+        return self.after.closest
+
+    @property
+    def changes_strategy(self) -> bool:
+        return self.after.closest != self.before.closest
+
+    def to_frame(self) -> pd.DataFrame:
+        row = {
+            "parts": ", ".join(self.parts),
+            "method": self.method,
+            "before": self.before.closest,
+            "after": self.after.closest,
+            **columns(self.after.distance, "kl"),
+            **columns(self.loss_increase, "loss_increase"),
+        }
+        return pd.DataFrame([row])
+
+
+@probe
+def ablation(model: Model, parts: Any, batch: Batch, *, method: Method = "mean") -> AblationResult:
+    """Cut some parts together, and measure what is left of the model's strategy.
+
+    Args:
+        model: A TransformerLens or transformers model.
+        parts: One part or a list, named as for `ablated`: `(1, 0)`, `"mlp 0"`, `"skip 0"`.
+        batch: The sequences to measure on, and to take the replacements from.
+        method: "mean", "zero" or "resample", as for `ablated`.
+
+    Returns:
+        An `AblationResult`: the `loss_increase`, and the strategy `before` and `after`. For a part
+        that does nothing, the increase is 0 and the strategy stays.
+    """
+    model = inspectable_for(model, batch)
+    return ablate_each(model, batch, [parse_parts(parts, model)], method)[0]
+
+
+def ablate_each(
+    model: Inspectable, batch: Batch, groups: Sequence[Sequence[Part]], method: Method = "mean"
+) -> list[AblationResult]:
+    """Cut each group of parts in turn. All the cuts share one pass of the intact model."""
+    ablator = Ablator(model, batch, [part for group in groups for part in group], method)
+    intact = model.log_probs(batch.tokens)
+    before, loss = score_strategies(batch, intact), mean_loss(batch, intact)
+    results = []
+    for group, cut in zip(groups, ablator.each_cut(groups), strict=True):
+        increase = mean(mean_loss(batch, cut) - loss)
+        names = tuple(map(str, group))
+        results.append(
+            AblationResult(names, method, increase, before, score_strategies(batch, cut))
+        )
+    return results

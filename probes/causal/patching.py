@@ -1,0 +1,145 @@
+"""Which parts and edges carry the statistics of one order?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from probes.causal.counterfactuals import counterfactuals
+from probes.causal.edges import Edge, check_edges, edge_hooks, edges_among, nodes_of
+from probes.causal.interventions import replacing_output
+from probes.causal.pruning import MIN_TOLERANCE
+from probes.core import (
+    MAX_EDGES,
+    Batch,
+    Estimate,
+    InputError,
+    Result,
+    Tokens,
+    columns,
+    divergence,
+    mean,
+    probe,
+    ratio,
+)
+from probes.models import Inspectable, Model, Part, Site, inspectable_for, site_of
+
+LastLogProbs = Float[Tensor, "sequence 1 state"]
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Fractions of the effect; None if the model does not tell the pairs apart.
+
+    `broken`: how much of it the clean run suffers when only this comes from the corrupt one.
+    `restored`: how much of it is undone in the corrupt run when only this comes from the clean one.
+    """
+
+    target: str
+    broken: Estimate | None
+    restored: Estimate | None
+
+
+@dataclass(frozen=True)
+class PatchingResult(Result):
+    """`effect` is KL(clean || corrupt) at the last position, in nats. Index it by target name."""
+
+    order: int
+    pairs: int
+    effect: Estimate
+    nodes: tuple[Patch, ...]
+    edges: tuple[Patch, ...]
+
+    def __getitem__(self, target: str) -> Patch:
+        return {patch.target: patch for patch in (*self.nodes, *self.edges)}[target]
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {
+                "target": patch.target,
+                "kind": kind,
+                **columns(patch.broken, "broken"),
+                **columns(patch.restored, "restored"),
+            }
+            for kind, patches in (("node", self.nodes), ("edge", self.edges))
+            for patch in patches
+        )
+
+
+@probe
+def patching(
+    model: Model, batch: Batch, *, order: int | None = None, edges: bool = True, seed: int = 0
+) -> PatchingResult:
+    """Find the heads, MLPs and edges that carry the statistics of one order, by patching.
+
+    Runs the model on `counterfactuals`, moving one activation (a node) or one path (an edge)
+    between the two runs at all positions. After Wang et al. (2023).
+
+    Args:
+        model: A TransformerLens or transformers model.
+        batch: The clean sequences.
+        order: The order of the statistics that the pairs differ in; by default the source's.
+        edges: Also patch edges. Pass False for a large model, or one whose edges are refused.
+        seed: Seeds the counterfactuals.
+
+    Returns:
+        A `PatchingResult`, indexed by name: `result["head 0.0 -> head 1.0 k"]`. `broken` and
+        `restored` are 0 for what plays no part, and 1 for what carries it all.
+    """
+    model = inspectable_for(model, batch)
+    nodes = nodes_of(model)
+    paths = edges_among(nodes) if edges else []
+    if len(paths) > MAX_EDGES:
+        raise InputError(f"{len(paths)} edges are over the limit of {MAX_EDGES}: pass edges=False.")
+    if paths:
+        check_edges(model, batch.tokens)
+    pairs = counterfactuals(batch, (batch.order or 1) if order is None else order, seed=seed)
+    targets: list[Part | Edge] = [*nodes, *paths]
+    clean, restored = _patched_runs(model, pairs.clean, pairs.corrupt, targets)
+    corrupt, broken = _patched_runs(model, pairs.corrupt, pairs.clean, targets)
+
+    def from_clean(log_probs: LastLogProbs) -> Float[np.ndarray, " sequence"]:
+        return divergence(clean.exp(), log_probs)[:, 0].numpy()
+
+    effect = from_clean(corrupt)
+    patches = [
+        Patch(
+            str(target),
+            ratio(from_clean(worse), effect),
+            ratio(effect - from_clean(better), effect),
+        )
+        if effect.mean() >= MIN_TOLERANCE
+        else Patch(str(target), None, None)
+        for target, worse, better in zip(targets, broken, restored, strict=True)
+    ]
+    by_kind = tuple(patches[: len(nodes)]), tuple(patches[len(nodes) :])
+    return PatchingResult(pairs.order, len(effect), mean(effect), *by_kind)
+
+
+def _patched_runs(
+    model: Inspectable, donors: Tokens, hosts: Tokens, targets: Sequence[Part | Edge]
+) -> tuple[LastLogProbs, list[LastLogProbs]]:
+    """The donors' own predictions, and the hosts' with each target taken from the donors."""
+    own, patched = [], []
+    for chunk in model.chunks(donors, [site_of(node) for node in nodes_of(model)]):
+        own.append(chunk.log_probs[:, -1:])
+        rows = hosts[chunk.rows]
+        patched.append([_patched(model, rows, target, chunk.activations) for target in targets])
+    return torch.cat(own), [torch.cat(pieces) for pieces in zip(*patched, strict=True)]
+
+
+def _patched(
+    model: Inspectable, hosts: Tokens, target: Part | Edge, donated: dict[Site, Tensor]
+) -> LastLogProbs:
+    def stand_in(part: Part, like: Tensor) -> Tensor:
+        return donated[site_of(part)]
+
+    if isinstance(target, Edge):
+        hooks = edge_hooks(model, hosts, [target], stand_in)
+    else:
+        hooks = [replacing_output(model, hosts, target, stand_in)]
+    return model.log_probs(hosts, hooks)[:, -1:]

@@ -1,0 +1,147 @@
+"""Does an induction head count its matches, or copy one of them?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+
+from probes.core import (
+    Batch,
+    Estimate,
+    Result,
+    Tokens,
+    columns,
+    context_ids,
+    iid_tokens,
+    mean,
+    probe,
+    ratio,
+)
+from probes.heads.patterns import (
+    HeadPattern,
+    default_lags,
+    default_sequences,
+    score_until_unmatched,
+)
+from probes.heads.token_tables import output_effects, token_means
+from probes.models import Inspectable, Model, Part, Site, inspectable_for
+
+MECHANISM_THRESHOLD = 0.5
+"""Evenness or recency from this on names the mechanism."""
+
+MIN_LOGIT_EFFECT = 0.01
+_MIN_SEQUENCES = 8
+
+Mechanism = Literal["counts", "copies", "selects", "inert", "suppresses", "unknown"]
+
+
+@dataclass(frozen=True)
+class HeadCounting:
+    """`evenness` is 1 for equal weight on all matches, and 0 for all of it on one.
+
+    `recency` is 0 if the latest match gets its even share, and 1 if it gets everything. Both are
+    None when too few queries have two matches. `logit_effect` is how much attending to a token
+    raises its own centred logit.
+    """
+
+    layer: int
+    head: int
+    mechanism: Mechanism
+    certain: bool
+    evenness: Estimate | None
+    recency: Estimate | None
+    logit_effect: Estimate
+
+
+@dataclass(frozen=True)
+class CountingResult(Result):
+    """One entry for each head that matches a lag; `result[layer, head]` finds one."""
+
+    heads: tuple[HeadCounting, ...]
+
+    def __getitem__(self, index: tuple[int, int]) -> HeadCounting:
+        return {(head.layer, head.head): head for head in self.heads}[index]
+
+    def to_frame(self) -> pd.DataFrame:
+        names = ("evenness", "recency", "logit_effect")
+        rows = [
+            [head.layer, head.head, head.mechanism, head.certain]
+            + [cell for name in names for cell in columns(getattr(head, name)).values()]
+            for head in self.heads
+        ]
+        measures = [column for name in names for column in columns(None, name)]
+        return pd.DataFrame(rows, columns=["layer", "head", "mechanism", "certain", *measures])
+
+
+@probe
+def counting(model: Model, batch: Batch, *, seed: int = 0) -> CountingResult:
+    """Tell whether each induction head counts its matches, or copies the latest.
+
+    A statistical induction head (Edelman et al., 2024) `counts`: it spreads its attention evenly
+    over the matches, and its output raises the attended token's logit. One that `copies` takes the
+    latest match; one that `selects` favours some other. Whatever its pattern, a head whose output
+    does not move that logit is `inert`, and one that lowers it `suppresses`.
+
+    Args:
+        model: A TransformerLens or transformers model.
+        batch: Gives the states, the length and the order; the heads are run on i.i.d. tokens.
+        seed: Seeds those tokens.
+
+    Returns:
+        A `CountingResult`, with each head that matches a lag: `result[1, 0].mechanism`.
+    """
+    model = inspectable_for(model, batch)
+    tokens = iid_tokens(batch.states, default_sequences(batch.length), batch.length, seed)
+    return classify(model, tokens, score_until_unmatched(model, tokens, default_lags(batch)))
+
+
+def classify(model: Inspectable, tokens: Tokens, heads: Sequence[HeadPattern]) -> CountingResult:
+    return CountingResult(tuple(_classify(model, tokens, head) for head in heads if head.matches))
+
+
+def _classify(model: Inspectable, tokens: Tokens, head: HeadPattern) -> HeadCounting:
+    part = Part("head", head.layer, head.head)
+    values = token_means(model, tokens, part, [("v", 0)])[0].pooled
+    effects = output_effects(model, tokens, part, values.mean(0), values)
+    effect = mean(effects.diagonal(axis1=1, axis2=2).mean(1))
+    queries, even, recent = _spread(model, tokens, head).T
+    evenness = recency = None
+    if np.count_nonzero(queries) >= _MIN_SEQUENCES:
+        evenness, recency = ratio(even, queries), ratio(recent, queries)
+    certain = not (effect.covers(MIN_LOGIT_EFFECT) or effect.covers(-MIN_LOGIT_EFFECT))
+    mechanism: Mechanism
+    if effect.value < MIN_LOGIT_EFFECT:
+        mechanism = "inert" if effect.value > -MIN_LOGIT_EFFECT else "suppresses"
+    elif evenness is None or recency is None:
+        mechanism, certain = "unknown", False
+    else:
+        certain &= not (evenness.covers(MECHANISM_THRESHOLD) or recency.covers(MECHANISM_THRESHOLD))
+        uneven: Mechanism = "selects" if evenness.value < MECHANISM_THRESHOLD else "counts"
+        mechanism = "copies" if recency.value >= MECHANISM_THRESHOLD else uneven
+    return HeadCounting(head.layer, head.head, mechanism, certain, evenness, recency, effect)
+
+
+def _spread(
+    model: Inspectable, tokens: Tokens, head: HeadPattern
+) -> Float[np.ndarray, "sequence 3"]:
+    """The queries with several matches, and their total evenness and recency."""
+    half, patterns = tokens.shape[1] // 2, Site("pattern", head.layer)
+    contexts = torch.from_numpy(context_ids(tokens.numpy(), model.states, head.matches))
+    totals = []
+    for chunk in model.chunks(tokens, [patterns]):
+        ids = contexts[chunk.rows]
+        matches = (ids[:, half + 1 :, None] == ids[:, None, :-1]).tril(half)
+        weights = chunk.activations[patterns][:, head.head, half:].cpu().double() * matches
+        count = matches.sum(-1)
+        usable = (count > 1) & (weights.sum(-1) > 0)
+        weights /= weights.sum(-1, keepdim=True)
+        latest = (matches * torch.arange(tokens.shape[1])).argmax(-1, keepdim=True)
+        evenness = (1 / weights.square().sum(-1) - 1) / (count - 1)
+        recency = (count * weights.gather(-1, latest)[..., 0] - 1) / (count - 1)
+        measures = torch.stack([usable.double(), evenness, recency], dim=-1)
+        totals.append(torch.where(usable[..., None], measures, 0).sum(1))
+    return torch.cat(totals).numpy()

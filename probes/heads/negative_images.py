@@ -1,0 +1,118 @@
+"""The induction circuit in negative image, which small models often build on two states.
+
+An early head averages the recent tokens, except the previous one. A later head avoids the keys
+whose average resembles the query. That weighs against agreement at every lag but one, which
+favours agreement at that one, since the total is fixed by the unigram counts.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from probes.behaviour import closest, distances
+from probes.core import Batch, Estimate, Tokens, counter_order, iid_tokens, mean, mean_loss
+from probes.heads.patterns import (
+    HeadPattern,
+    default_lags,
+    default_sequences,
+    score_until_unmatched,
+)
+from probes.models import Hook, Inspectable, Site, check_edits_arrive
+
+_NEIGHBOURHOOD = 8
+
+
+@dataclass(frozen=True)
+class PatternEdit:
+    """What the model does with its attention at `lag` changed: on fresh chains, in nats."""
+
+    lag: int
+    closest: str
+    loss_increase: Estimate
+
+
+@dataclass(frozen=True)
+class NegativeImage:
+    """`heads` skip a lag that is counted. `filled` closes the hole, and `control` opens another.
+
+    `resemblance` is how often, over chance, the tokens shortly before a key that the carriers
+    attend to are the query's token, the skipped lag aside. It is negative if they avoid such keys.
+    `confirmed`: they do, filling the hole costs an order, and the control does not.
+    """
+
+    heads: tuple[tuple[int, int], ...]
+    filled: PatternEdit
+    control: PatternEdit
+    resemblance: Estimate
+    confirmed: bool
+
+
+def find_negative_image(
+    model: Inspectable,
+    fresh: Batch,
+    lags: Sequence[int],
+    carriers: Sequence[tuple[int, int]],
+    seed: int,
+) -> NegativeImage | None:
+    """None if a carrier has an induction pattern, or no earlier head skips one of `lags`."""
+    tokens = iid_tokens(fresh.states, default_sequences(fresh.length), fresh.length, seed)
+    patterns = score_until_unmatched(model, tokens, default_lags(fresh))
+    if any(head.matches for head in patterns if (head.layer, head.head) in carriers):
+        return None
+    earlier = [head for head in patterns if head.layer < max(carriers)[0]]
+    lag = next((lag for lag in lags if any(lag in head.lags.skips for head in earlier)), None)
+    if lag is None:
+        return None
+    skipping = [head for head in earlier if lag in head.lags.skips]
+    check_edits_arrive(model, fresh.tokens, Site("pattern", skipping[0].layer))
+    filled, control = (
+        _edit(model, fresh, skipping, lag, 1),
+        _edit(model, fresh, skipping, lag + 2, 0),
+    )
+    resemblance = _resemblance(model, tokens, carriers, lag)
+    confirmed = (
+        resemblance.high < 0
+        and (counter_order(filled.closest) or 0) < lag <= (counter_order(control.closest) or 0)
+        and control.loss_increase.high < filled.loss_increase.low / 2
+    )
+    heads = tuple((head.layer, head.head) for head in skipping)
+    return NegativeImage(heads, filled, control, resemblance, confirmed)
+
+
+def _edit(
+    model: Inspectable, batch: Batch, heads: Sequence[HeadPattern], lag: int, share: float
+) -> PatternEdit:
+    hooks = [Hook(Site("pattern", h.layer), partial(_set_lag, h.head, lag, share)) for h in heads]
+    intact, edited = model.log_probs(batch.tokens), model.log_probs(batch.tokens, hooks)
+    increase = mean(mean_loss(batch, edited) - mean_loss(batch, intact))
+    return PatternEdit(lag, closest(distances(batch, edited)), increase)
+
+
+def _set_lag(
+    head: int, lag: int, share: float, patterns: Float[Tensor, "sequence head query key"]
+) -> None:
+    """Give `lag` this share of what the next lag has, and keep each query's total."""
+    pattern = patterns[:, head]
+    total = pattern.sum(-1, keepdim=True)
+    pattern.diagonal(-lag, 1, 2)[:, 1:] = share * pattern.diagonal(-lag - 1, 1, 2)
+    pattern *= total / pattern.sum(-1, keepdim=True).clamp(min=torch.finfo(pattern.dtype).tiny)
+
+
+def _resemblance(
+    model: Inspectable, tokens: Tokens, carriers: Sequence[tuple[int, int]], hole: int
+) -> Estimate:
+    length, half = tokens.shape[1], tokens.shape[1] // 2
+    lags = [lag for lag in range(1, min(_NEIGHBOURHOOD, half) + 1) if lag != hole]
+    centred = torch.nn.functional.one_hot(tokens, model.states).float() - 1 / model.states
+    before = [torch.nn.functional.pad(centred, (0, 0, lag, 0))[:, :length] for lag in lags]
+    nearby, found = torch.stack(before).mean(0), []
+    for chunk in model.chunks(tokens, [Site("pattern", layer) for layer, _ in carriers]):
+        each = [chunk.activations[Site("pattern", layer)][:, h, half:] for layer, h in carriers]
+        attended = torch.stack(each).cpu().float().mean(0) @ nearby[chunk.rows]
+        found.append((attended * centred[chunk.rows, half:]).sum(-1).mean(1).double().numpy())
+    return mean(np.concatenate(found))

@@ -1,0 +1,227 @@
+"""Does the residual stream hold the source's beliefs, and is that any surprise?"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+
+from probes.core import (
+    MAX_BELIEF_FEATURES,
+    MAX_BELIEF_STATES,
+    Batch,
+    Estimate,
+    Note,
+    OutOfScope,
+    Result,
+    Tokens,
+    bootstrap,
+    columns,
+    probe,
+)
+from probes.models import Inspectable, Model, Site, inspectable_for
+from probes.readouts.linear_maps import (
+    FEATURE_CELLS,
+    Squares,
+    Table,
+    as_targets,
+    r_squared,
+    read_out,
+    squared_errors,
+    standardised,
+    varies,
+)
+
+BeliefVerdict: TypeAlias = Literal["more", "nothing more", "weak"]
+
+NEXT_TOKEN, PAST_TOKENS, SHUFFLED = "next-token law", "past tokens", "shuffled weights"
+
+READABLE_R2 = 0.5
+MIN_EXCESS = 0.25
+"""The share, of what all the nulls together leave, that the model must explain."""
+
+NOTHING_LEFT = 0.01
+"""If the nulls leave less of the variance than this, no model can show more than they do."""
+
+_RIDGES = (1e-6, 1e-4, 1e-2, 1.0)
+_PAST_COLUMNS, _PAIRED_STATES = 256, 16
+_FEWEST_SEQUENCES, _ROWS_A_FEATURE = 16, 8
+_KEPT_POINTS = 10_000
+
+
+@dataclass(frozen=True)
+class BeliefsResult(Result):
+    """Held-out R^2 of affine read-outs of the belief: 1 if exact, and about 0 for none at all.
+
+    Attributes:
+        verdict: "weak" if `r2` is under a half. Else "more" if the model holds clearly more of the
+            belief than all the nulls together, and "nothing more" if not.
+        r2: From the residual streams after all the layers, side by side.
+        layers: From the stream after each layer alone.
+        nulls: From the Bayes "next-token law"; from the "past tokens"; and from the streams of the
+            same model with "shuffled weights".
+        together: From all the nulls at once.
+        excess: The share of what `together` leaves that the model explains; None if it leaves none.
+        notes: Why the verdict is uncertain, if it is.
+        true: Some held-out beliefs.
+        decoded: The same, as read from all the layers.
+    """
+
+    verdict: BeliefVerdict
+    r2: Estimate
+    layers: tuple[Estimate, ...]
+    nulls: Mapping[str, Estimate]
+    together: Estimate
+    excess: Estimate | None
+    notes: tuple[Note, ...]
+    true: Float[np.ndarray, "sequence position hidden"] = field(repr=False, compare=False)
+    decoded: Float[np.ndarray, "sequence position hidden"] = field(repr=False, compare=False)
+
+    @property
+    def null(self) -> Estimate:
+        """The larger of the two nulls that need no model."""
+        return max(self.nulls[NEXT_TOKEN], self.nulls[PAST_TOKENS], key=float)
+
+    @property
+    def certain(self) -> bool:
+        return not self.notes
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each read-out, the model's first."""
+        own = {f"layer {layer}": r2 for layer, r2 in enumerate(self.layers)}
+        own["all layers"] = self.r2
+        return pd.DataFrame(
+            {"from": name, "is_null": name not in own, **columns(r2, "r2"), "verdict": self.verdict}
+            for name, r2 in {**own, **self.nulls, "all nulls": self.together}.items()
+        )
+
+
+@probe
+def beliefs(model: Model, batch: Batch, *, seed: int = 0) -> BeliefsResult:
+    """Read the source's beliefs from the residual stream, and say whether that shows anything.
+
+    A belief is the posterior over a hidden state, a pool's kernel or a mixture's part. An affine
+    map is fitted on half of the sequences, at every position, and scored on the rest, after Shai
+    et al. (2024). Untrained models score high too, so read the verdict and not only the R^2.
+
+    Args:
+        model: A TransformerLens or transformers model.
+        batch: From a source with beliefs, or your own with a `belief_function` and a `bayes_law`.
+            About 20,000 tokens are enough for a small model.
+        seed: Seeds the shuffling of the weights for the null. The model is left as it was.
+
+    Returns:
+        A `BeliefsResult`: the `verdict`, `r2`, `layers` and `nulls`. `interp.plot` draws it.
+    """
+    model = inspectable_for(model, batch)
+    batch, target = _affordable(model, batch)
+    streams = _streams(model, batch.tokens)
+    with model.shuffled(seed):
+        shuffled = torch.cat(_streams(model, batch.tokens), -1)
+    assert batch.bayes_law is not None
+    known = {NEXT_TOKEN: standardised(batch.bayes_law), PAST_TOKENS: _past(batch)}
+    known[SHUFFLED] = shuffled
+
+    def errors_of(*features: Table) -> Squares:
+        return squared_errors(read_out(torch.cat(features, -1), target, _RIDGES), target)
+
+    nulls = {name: errors_of(features) for name, features in known.items()}
+    plain = [known[NEXT_TOKEN], known[PAST_TOKENS], _from_the_law(batch)]
+    # More features can overfit, so the joint fit need not be the best.
+    together = min([errors_of(*plain, shuffled), errors_of(*plain), *nulls.values()], key=np.sum)
+    decoded = read_out(torch.cat(streams, -1), target, _RIDGES)
+    errors = squared_errors(decoded, target)
+    r2, together_r2 = r_squared(errors, target), r_squared(together, target)
+    excess = None
+    if together_r2.value < 1 - NOTHING_LEFT:
+        excess = bootstrap(lambda own, left: 1 - own / left, errors, together)
+    verdict, doubts = _verdict(r2, excess)
+    doubts += _too_few(batch, sum(stream.shape[-1] for stream in streams))
+    kept = max(1, _KEPT_POINTS // batch.length)
+    return BeliefsResult(
+        verdict=verdict,
+        r2=r2,
+        layers=tuple(r_squared(errors_of(stream), target) for stream in streams),
+        nulls={name: r_squared(each, target) for name, each in nulls.items()},
+        together=together_r2,
+        excess=excess,
+        notes=tuple(Note(text, "beliefs") for text in doubts),
+        true=target[1::2][:kept].numpy().copy(),
+        decoded=decoded[:kept].numpy().copy(),
+    )
+
+
+def _affordable(model: Inspectable, batch: Batch) -> tuple[Batch, Table]:
+    """As many of the sequences as fit in memory, and their beliefs."""
+    if batch.belief_function is None or batch.bayes_law is None:
+        raise OutOfScope(
+            "This batch has no beliefs to decode. Sample a hidden chain, a pool or a mixture, or "
+            "give your own Batch a belief_function and a bayes_law."
+        )
+    if (features := model.width * len(model.layers)) > MAX_BELIEF_FEATURES:
+        raise OutOfScope(
+            f"The layers' streams have {features:,} dimensions in all; the limit for beliefs is "
+            f"{MAX_BELIEF_FEATURES:,}. probes.decoding takes targets one layer at a time."
+        )
+    if len(batch) < _FEWEST_SEQUENCES:
+        raise OutOfScope(f"Decoding beliefs needs at least {_FEWEST_SEQUENCES} sequences.")
+    hidden = as_targets("The belief", batch.belief_function, batch.tokens[:1]).shape[-1]
+    if hidden > MAX_BELIEF_STATES:
+        raise OutOfScope(
+            f"The belief is over {hidden:,} states; the limit is {MAX_BELIEF_STATES:,}."
+        )
+    some = batch[: max(_FEWEST_SEQUENCES, FEATURE_CELLS // (batch.length * (features + hidden)))]
+    target = as_targets("The belief", batch.belief_function, some.tokens)
+    if not varies(target):
+        raise OutOfScope("The belief is the same after any tokens, so there is nothing to decode.")
+    return some, target
+
+
+def _streams(model: Inspectable, tokens: Tokens) -> list[Table]:
+    sites = [Site("resid_post", layer) for layer in model.layers]
+    chunks = [chunk.activations for chunk in model.chunks(tokens, sites)]
+    return [standardised(torch.cat([each[site].cpu() for each in chunks])) for site in sites]
+
+
+def _past(batch: Batch) -> Table:
+    """The token at each lag. Where there are too many lags, the nearest and the frequencies."""
+    one_hot = torch.nn.functional.one_hot(batch.tokens, batch.states).double()
+    lags = min(batch.length, max(1, _PAST_COLUMNS // batch.states))
+    padded = torch.nn.functional.pad(one_hot, (0, 0, lags - 1, 0))
+    features = [padded[:, start : start + batch.length] for start in range(lags)]
+    if lags < batch.length:
+        features.append(one_hot.cumsum(1) / torch.arange(1, batch.length + 1)[:, None])
+    return standardised(torch.cat(features, -1))
+
+
+def _from_the_law(batch: Batch) -> Table:
+    """What else a model has in hand if it only predicts: logits, and the law by current token."""
+    assert batch.bayes_law is not None
+    features = [batch.bayes_law.clamp(min=1e-6).log()]
+    if batch.states <= _PAIRED_STATES:
+        features += [batch.bayes_law * (batch.tokens == s)[..., None] for s in range(batch.states)]
+    return standardised(torch.cat(features, -1))
+
+
+def _verdict(r2: Estimate, excess: Estimate | None) -> tuple[BeliefVerdict, list[str]]:
+    doubts = []
+    if r2.covers(READABLE_R2):
+        doubts.append(f"Its R² is {r2:.2f}, and under {READABLE_R2} a read-out is called weak.")
+    if r2.value < READABLE_R2:
+        return "weak", doubts
+    if excess is not None and excess.covers(MIN_EXCESS):
+        doubts.append(f"It explains {excess:.2f} of what the nulls leave; the bar is {MIN_EXCESS}.")
+    return "more" if excess is not None and excess.value >= MIN_EXCESS else "nothing more", doubts
+
+
+def _too_few(batch: Batch, features: int) -> list[str]:
+    wanted = 2 * _ROWS_A_FEATURE * features
+    if batch.tokens.numel() >= wanted:
+        return []
+    return [
+        f"With only {batch.tokens.numel():,} tokens for {features:,} dimensions, R² is too low. "
+        f"It takes about {wanted:,}."
+    ]
