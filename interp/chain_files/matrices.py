@@ -23,9 +23,9 @@ from interp.chain_files.tables import (
     with_commented_header,
     without_totals,
 )
-from interp.sources.base import ROUNDING, check_table
+from interp.support.fields import ROUNDING
 from interp.support.files import check_decoded, check_file, naming
-from interp.support.limits import MAX_MATRIX_BYTES, MAX_ORDER
+from interp.support.limits import MAX_MATRIX_BYTES, MAX_ORDER, check_table
 from probes import InputError
 
 _MOST_ROUNDING = 0.1

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import ConfigDict, Field, field_validator
 
-from interp.sources.base import Order
+from interp.support.fields import Order
 from interp.support.settings import Settings, optional
 
 Split: TypeAlias = Literal["characters", "symbols", "fasta"]

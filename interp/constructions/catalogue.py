@@ -13,9 +13,9 @@ from interp.constructions import compressed, constant_depth, counters, decoys, t
 from interp.constructions.workbench import Features, Workbench
 from interp.runs import Manifest, Run, describe_source, load, writing
 from interp.sources import MarkovSource
-from interp.sources.base import Order, States
 from interp.sources.fixed import Binary
 from interp.sources.in_context import Sparse
+from interp.support.fields import Order, States
 from interp.support.limits import MAX_LENGTH
 from interp.support.settings import Settings, suggestion
 from probes import InputError

@@ -17,8 +17,8 @@ from werkzeug.serving import BaseWSGIServer, make_server
 from interp.explorer.state import Explorer
 from interp.figures.attention_view import circuitsvis_script
 from interp.runs import Run
-from interp.sources.base import Seed
 from interp.support.console import OUT_OF_MEMORY, is_out_of_memory, say
+from interp.support.fields import Seed
 from interp.support.settings import Settings
 from probes import InputError
 

@@ -74,7 +74,7 @@ class _OnDisk:
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`model_spec` is None if TransformerLens cannot convert it; `commit`, if it is no hub model."""
+    """`model_spec` is None if TransformerLens cannot convert it; `commit`, if not from the hub."""
 
     name: str
     commit: str | None

@@ -3,39 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
-from pydantic import AfterValidator, Field
 
 from interp.support.limits import (
     MAX_LENGTH,
-    MAX_ORDER,
     MAX_SAMPLE_CELLS,
-    MAX_STATES,
-    MAX_TABLE_CELLS,
     check_limit,
 )
 from interp.support.settings import Settings
 from probes import Batch, InputError
 from probes.core import BAYES, Beliefs, Law, Note, Strategy, Tokens, as_tokens, working
-
-ROUNDING = 1e-6
-"""How far arithmetic in float32 may take a probability, or a sum of them, from its value."""
-
-
-def _without_rounding(probability: float) -> float:
-    clipped = min(max(probability, 0.0), 1.0)
-    return clipped if abs(probability - clipped) <= ROUNDING else probability
-
-
-States: TypeAlias = Annotated[int, Field(ge=2, le=MAX_STATES)]
-Order: TypeAlias = Annotated[int, Field(ge=1, le=MAX_ORDER)]
-Alpha: TypeAlias = Annotated[float, Field(ge=1e-3, le=1e6)]
-Probability: TypeAlias = Annotated[float, AfterValidator(_without_rounding), Field(ge=0, le=1)]
-Seed: TypeAlias = Annotated[int, Field(ge=0, lt=2**63)]
 
 TokenArray: TypeAlias = Int[np.ndarray, "sequence position"]
 SlotLaw: TypeAlias = Float[np.ndarray, "sequence slot state"]
@@ -43,11 +24,6 @@ SlotLaw: TypeAlias = Float[np.ndarray, "sequence slot state"]
 
 SlotBeliefs: TypeAlias = Float[np.ndarray, "sequence slot hidden"]
 """The posterior over what is hidden, at the same slots."""
-
-
-def check_table(states: int, order: int) -> None:
-    what = f"The entries in a table of {states} states at order {order}"
-    check_limit(states ** (order + 1), MAX_TABLE_CELLS, what, "Lower the states or the order.")
 
 
 def pick(law: SlotLaw, tokens: TokenArray) -> Float[np.ndarray, "sequence position"]:

@@ -10,21 +10,12 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import model_validator
 
-from interp.sources.base import (
-    ROUNDING,
-    Alpha,
-    Order,
-    Probability,
-    Seed,
-    SlotLaw,
-    States,
-    TokenArray,
-    check_table,
-)
+from interp.sources.base import SlotLaw, TokenArray
 from interp.sources.starts import WithStart
 from interp.sources.stationary import transient_states, unique_stationary
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
-from interp.support.limits import MAX_SOLVED_CONTEXTS
+from interp.support.fields import ROUNDING, Alpha, Order, Probability, Seed, States
+from interp.support.limits import MAX_SOLVED_CONTEXTS, check_table
 from interp.support.settings import first_few
 from probes import InputError
 from probes.core import Note

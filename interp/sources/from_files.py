@@ -14,11 +14,12 @@ from interp.chain_files.fitting import count_transitions, fitted_kernel
 from interp.chain_files.matrices import Reading, read_matrix
 from interp.chain_files.options import MatrixOptions, TextOptions
 from interp.chain_files.sequences import split_text
-from interp.sources.base import Order, States, check_table, write_value
+from interp.sources.base import write_value
 from interp.sources.fixed import GivenChain, Kernel
 from interp.sources.stationary import transient_states
+from interp.support.fields import Order, States
 from interp.support.files import check_decoded, naming
-from interp.support.limits import MAX_TEXT_BYTES
+from interp.support.limits import MAX_TEXT_BYTES, check_table
 from interp.support.settings import Settings
 from probes import InputError
 from probes.core import Note

@@ -11,16 +11,10 @@ from jaxtyping import Float, Int
 from pydantic import Field, model_validator
 
 from interp.chain_files.hidden_matrices import with_files_read
-from interp.sources.base import (
-    ROUNDING,
-    MarkovSource,
-    Probability,
-    SlotBeliefs,
-    SlotLaw,
-    TokenArray,
-)
+from interp.sources.base import MarkovSource, SlotBeliefs, SlotLaw, TokenArray
 from interp.sources.starts import WithStart
 from interp.sources.stationary import transient_states, unique_stationary
+from interp.support.fields import ROUNDING, Probability
 from interp.support.limits import MAX_HIDDEN_CELLS, MAX_HIDDEN_STATES, MAX_STATES, check_limit
 from probes import InputError
 from probes.core import compiled

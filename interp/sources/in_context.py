@@ -6,11 +6,12 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import model_validator
 
-from interp.sources.base import Alpha, Order, SlotLaw, States, TokenArray, check_table
+from interp.sources.base import SlotLaw, TokenArray
 from interp.sources.fixed import with_order_of_lags
 from interp.sources.stationary import solve_stationary
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags, own_kernel
-from interp.support.limits import MAX_SOLVED_CONTEXTS, check_limit
+from interp.support.fields import Alpha, Order, States
+from interp.support.limits import MAX_SOLVED_CONTEXTS, check_limit, check_table
 from probes.core import add_alpha
 
 _MAX_REJECTION_STATES = 4

@@ -9,9 +9,10 @@ from jaxtyping import Float, Int
 from pydantic import Field, model_validator
 from scipy.special import softmax
 
-from interp.sources.base import Alpha, Order, Seed, SlotBeliefs, SlotLaw, States, TokenArray
+from interp.sources.base import SlotBeliefs, SlotLaw, TokenArray
 from interp.sources.stationary import solve_stationary
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
+from interp.support.fields import Alpha, Order, Seed, States
 from interp.support.limits import MAX_SAMPLE_CELLS, MAX_TABLE_CELLS, check_limit
 from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, compiled, context_ids
 

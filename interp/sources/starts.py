@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import field_validator
 
-from interp.sources.base import ROUNDING, MarkovSource, Probability
+from interp.sources.base import MarkovSource
+from interp.support.fields import ROUNDING, Probability
 from interp.support.settings import first_few, optional
 from probes import InputError
 

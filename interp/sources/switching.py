@@ -5,8 +5,10 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from interp.sources.base import Alpha, Order, Probability, SlotLaw, States, TokenArray, check_table
+from interp.sources.base import SlotLaw, TokenArray
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
+from interp.support.fields import Alpha, Order, Probability, States
+from interp.support.limits import check_table
 from probes.core import context_ids
 
 

@@ -28,3 +28,8 @@ def check_limit(size: int, limit: int, what: str, fix: str) -> None:
     if size > limit:
         shown = f"{size:,}" if size < 10**15 else f"over 10^{len(str(size)) - 1}"
         raise InputError(f"{what} would be {shown}; the limit is {limit:,}. {fix}")
+
+
+def check_table(states: int, order: int) -> None:
+    what = f"The entries in a table of {states} states at order {order}"
+    check_limit(states ** (order + 1), MAX_TABLE_CELLS, what, "Lower the states or the order.")

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from interp import sources
 from interp.sources import MarkovSource
-from interp.sources.base import Seed
+from interp.support.fields import Seed
 from interp.support.limits import MAX_SWEEP_RUNS, check_limit
 from interp.support.settings import Settings, read_toml
 from interp.training.loop import Callback

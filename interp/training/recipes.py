@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from interp.models import Architecture
-from interp.sources.base import Seed
 from interp.sources.specs import as_table, with_files_beside
 from interp.support import bundled
+from interp.support.fields import Seed
 from interp.support.limits import MAX_LENGTH
 from interp.support.settings import Settings, optional, read_toml, suggestion
 from probes import InputError
