@@ -8,7 +8,7 @@ from interp.runs.lineage import EarlierSource
 from interp.runs.manifest import Manifest, Parent, StageRecord, installed_versions
 from interp.runs.opening import as_run, load, open_run
 from interp.runs.recorder import Recorder
-from interp.runs.run import Run
+from interp.runs.run import Run, as_frame
 from interp.runs.sameness import same_source
 from interp.runs.samples import StoredSample, describe_source, sample_to_keep, source_name
 from interp.runs.storing import check_rebuilds, storable

@@ -172,7 +172,7 @@ class Run:
             One DataFrame of all the results, with a `step` column.
         """
         steps = counted("checkpoints", self.steps)
-        frames = {step: _as_frame(probe(self.model(step), batch, **options)) for step in steps}
+        frames = {step: as_frame(probe(self.model(step), batch, **options)) for step in steps}
         return pd.concat(frames, names=["step"]).reset_index("step").reset_index(drop=True)
 
     def with_found_length(self) -> "Run":
@@ -188,7 +188,8 @@ class Run:
         return f"Run({str(self.path)!r}, {len(self.steps)} checkpoints to step {self.steps[-1]})"
 
 
-def _as_frame(result: Any) -> pd.DataFrame:
+def as_frame(result: Any) -> pd.DataFrame:
+    """Whatever a probe returned, as a table: see `Run.map` for what it may be."""
     if isinstance(result, pd.Series):
         result = result.to_dict()
     if isinstance(result, pd.DataFrame):
