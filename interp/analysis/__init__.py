@@ -1,15 +1,16 @@
-"""Runs the probes that a model supports, over checkpoints and runs. It knows no figures."""
+"""Measuring a model: each measurement once, over its checkpoints. It knows nothing of figures.
 
-from interp.analysis.across_runs import Comparison, compare, record_attention, timeline
-from interp.analysis.attention_records import (
-    AttentionRecord,
-    Patterns,
-    top_heads,
-    window_starts,
-    windows_of,
-)
-from interp.analysis.effort import FEW_TOKENS, KEPT_HEADS, KEPT_WINDOW, UNSEEN_POOLS, held_out
-from interp.analysis.history import History
-from interp.analysis.insides import CARRIERS, INSIDES
-from interp.analysis.latents import batch_for_beliefs, is_from_a_pool
-from interp.analysis.probing import Analysis, analyse
+The built-in measurements are in `behaviour`, `mechanism`, `history` and `hidden`.
+"""
+
+from interp.analysis.attention import AttentionRecord, Patterns, window_starts, windows_of
+from interp.analysis.batches import batch_for_beliefs, held_out
+from interp.analysis.budget import FEW_TOKENS, KEPT_HEADS, KEPT_WINDOW
+from interp.analysis.checkpoints import Checkpoints
+from interp.analysis.comparing import Comparison, compare
+from interp.analysis.measurement import Analysis, Measurement, NotMeasured, Skipped
+from interp.analysis.mechanism import top_heads
+from interp.analysis.over_training import record_attention, timeline
+from interp.analysis.preparing import prepare
+from interp.analysis.scheduling import measure
+from interp.analysis.user_probes import Probes, UserProbe, named_probes

@@ -1,107 +1,127 @@
-"""What is measured at earlier checkpoints."""
+"""Measurements over training: the timeline, and what is looked at closely at a few of its steps."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
-
-import pandas as pd
+from collections.abc import Sequence
+from dataclasses import replace
 
 import probes
-from interp.analysis.attention_records import Patterns, windows_of
-from interp.analysis.checkpoints import Checkpoints
-from interp.analysis.effort import FEW_TOKENS, KEPT_SEQUENCES, KEY_STEPS, Effort
-from interp.analysis.setting import Setting
-from interp.runs import Run
+from interp.analysis import behaviour, mechanism
+from interp.analysis.attention import Patterns, windows_of
+from interp.analysis.budget import FEW_TOKENS, KEPT_HEADS, KEPT_SEQUENCES, KEY_STEPS
+from interp.analysis.measurement import Analysis, left_out, measurement, measurement_by_step
+from probes import Batch
 from probes.behaviour import AlgorithmResult, Phase
-from probes.core import counter_order
+from probes.causal import RelianceResult
+from probes.core import Head, counter_order
 from probes.models import Predictor, inspectable_for
-from probes.timelines import Timeline
+from probes.timelines import CheckpointScores, Timeline, score_checkpoint, timeline_of
 
 _EVENT_REACH = 4
+"""In checkpoints: at this distance from a transition, a gap is worth half as much to fill."""
 
 
-@dataclass(frozen=True)
-class History:
-    """The timeline covers every checkpoint; `reliance` and `patterns` only the key `steps`.
-
-    `verdicts` has, for each phase that is named after a counter, the algorithm at its best.
-    """
-
-    timeline: Timeline
-    verdicts: Mapping[Phase, AlgorithmResult]
-    steps: list[int]
-    reliance: pd.DataFrame | None
-    sequences: int
-    patterns: dict[int | None, Patterns]
-
-    def is_only_nearest(self, phase: Phase) -> bool:
-        """The phase is named after a counter, and the model does not count like it."""
-        return phase in self.verdicts and not self.verdicts[phase].counts_like(phase.strategy)
+def every_step(analysis: Analysis) -> Sequence[int]:
+    """The steps of a measurement that is made at every checkpoint."""
+    return analysis.steps
 
 
-def trace(
-    checkpoints: Checkpoints,
-    timeline: Timeline,
-    setting: Setting,
-    effort: Effort,
-    heads: Sequence[tuple[int, int]],
-    with_reliance: bool,
-) -> History:
-    batch = setting.batch
-    chosen, few = key_steps(timeline), batch[: max(8, FEW_TOKENS // batch.length)]
-
-    def look_inside(predictor: Predictor) -> tuple[pd.DataFrame | None, Patterns | None]:
-        model = inspectable_for(predictor, few)
-        frame = probes.reliance(model, few).to_frame() if with_reliance else None
-        return frame, windows_of(model, batch[:KEPT_SEQUENCES], heads) if heads else None
-
-    counting = [each for each in timeline.phases if counter_order(each.strategy) is not None]
-    best = {phase: _best_step(timeline, phase) for phase in counting}
-    judge = partial(probes.algorithm, batch=setting.home, sequences=effort.for_algorithm)
-    steps = chosen if heads or with_reliance else []
-    jobs: list[Callable[[], Any]]
-    jobs = [*checkpoints.jobs(judge, [*best.values()]), *checkpoints.jobs(look_inside, steps)]
-    found: list[Any] = checkpoints.run("key steps", jobs)
-    verdicts = dict(zip(best, found, strict=False))
-    inside = dict(zip(steps, found[len(best) :], strict=True))
-    frames = [each.assign(step=step) for step, (each, _) in inside.items() if each is not None]
-    patterns: dict[int | None, Patterns]
-    patterns = {step: each for step, (_, each) in inside.items() if each is not None}
-    reliance = pd.concat(frames) if frames else None
-    return History(timeline, verdicts, chosen, reliance, len(few), patterns)
+@measurement_by_step("timeline", every_step)
+def checkpoint_scores(model: Predictor, analysis: Analysis) -> CheckpointScores:
+    """What the timeline keeps of one checkpoint."""
+    return score_checkpoint(model, analysis.batch)
 
 
-def with_stages(timeline: Timeline, run: Run | None) -> Timeline:
-    stages = () if run is None else run.stages
-    return replace(timeline, stage_starts=tuple(stage.start for stage in stages))
+@measurement("timeline", needs=[checkpoint_scores])
+def timeline(model: Predictor, analysis: Analysis) -> Timeline:
+    """The phases, the transitions between them, and when each head formed."""
+    found = timeline_of(analysis[checkpoint_scores], model, analysis.batch)
+    stages = analysis.run.stages if analysis.run else ()
+    return replace(found, stage_starts=tuple(stage.start for stage in stages))
+
+
+def counting_phases(timeline: Timeline) -> dict[Phase, int]:
+    """Each phase that is named after a counter, with the step at which that is tested."""
+    phases = [phase for phase in timeline.phases if counter_order(phase.strategy) is not None]
+    return {phase: _best_step(timeline, phase) for phase in phases}
 
 
 def _best_step(timeline: Timeline, phase: Phase) -> int:
     """Where the model is nearest to the phase's strategy; in the last phase, how it ends."""
     if phase.end == timeline.steps[-1]:
         return phase.end
-    steps = zip(timeline.steps, timeline.kl, strict=True)
-    inside = {
-        step: kl[phase.strategy].value for step, kl in steps if phase.start <= step <= phase.end
-    }
-    return min(inside, key=inside.__getitem__)
+    kl_at = dict(zip(timeline.steps, timeline.kl, strict=True))
+    steps = [step for step in timeline.steps if phase.start <= step <= phase.end]
+    return min(steps, key=lambda step: kl_at[step][phase.strategy].value)
+
+
+def _counting_steps(analysis: Analysis) -> list[int]:
+    return list(counting_phases(analysis[timeline]).values())
+
+
+@measurement_by_step("test of each phase", _counting_steps, needs=[timeline])
+def phase_algorithms(model: Predictor, analysis: Analysis) -> AlgorithmResult:
+    """The verdict on the algorithm in each phase that is named after a counter."""
+    return behaviour.algorithm.function(model, analysis)
 
 
 def key_steps(timeline: Timeline, count: int = KEY_STEPS) -> list[int]:
-    """The first and the last, those around each transition, and others in the widest gaps."""
+    """The first and the last step, those around each transition, and others in the widest gaps."""
     steps = timeline.steps
     events = [each.step for each in reversed(timeline.transitions)]
     events += [each.step for each in timeline.formations[:2]]
-    after = [bisect_left(steps, event) for event in events]
-    wanted = [0, len(steps) - 1, *(max(index - back, 0) for index in after for back in (0, 1))]
+    after_events = [bisect_left(steps, event) for event in events]
+    wanted = [0, len(steps) - 1]
+    for index in after_events:
+        wanted += [index, max(index - 1, 0)]
     chosen = set(list(dict.fromkeys(wanted))[:count])
 
     def worth(index: int) -> float:
-        from_event = min((abs(index - event) for event in after), default=0)
-        return min(abs(index - other) for other in chosen) / (_EVENT_REACH + from_event)
+        gap = min(abs(index - other) for other in chosen)
+        from_event = min((abs(index - event) for event in after_events), default=0)
+        return gap / (_EVENT_REACH + from_event)
 
     while len(chosen) < min(count, len(steps)):
         chosen.add(max(range(len(steps)), key=worth))
     return [steps[index] for index in sorted(chosen)]
+
+
+def small_batch(analysis: Analysis) -> Batch:
+    """The first few sequences, for a probe that is run at many steps."""
+    return analysis.batch[: max(8, FEW_TOKENS // analysis.batch.length)]
+
+
+def _reliance_steps(analysis: Analysis) -> list[int]:
+    if len(analysis.steps) == 1:
+        raise left_out("Reliance over training needs at least two checkpoints.")
+    if analysis.budget.is_large:
+        raise left_out("The model is too large for reliance to be measured over training.")
+    analysis.require(mechanism.reliance)
+    return key_steps(analysis[timeline])
+
+
+@measurement_by_step(
+    "reliance over training", _reliance_steps, needs=[timeline, mechanism.reliance]
+)
+def reliance(model: Predictor, analysis: Analysis) -> RelianceResult:
+    """Reliance on attention and the skip path at the key steps."""
+    return probes.reliance(model, small_batch(analysis))
+
+
+def viewed_heads(analysis: Analysis) -> list[Head]:
+    """The heads whose attention is kept for the viewer."""
+    return [head.id for head in mechanism.top_heads(analysis[mechanism.induction], KEPT_HEADS)]
+
+
+def _attention_steps(analysis: Analysis) -> Sequence[int]:
+    if not viewed_heads(analysis):
+        raise left_out(mechanism.NO_HEADS)
+    if analysis.skipped(timeline):
+        return analysis.steps[-1:]
+    return key_steps(analysis[timeline])
+
+
+@measurement_by_step("view of attention", _attention_steps, needs=[timeline, mechanism.induction])
+def attention(model: Predictor, analysis: Analysis) -> Patterns:
+    """The attention of the heads of most effect on a few sequences, at the key steps."""
+    batch = analysis.batch[:KEPT_SEQUENCES]
+    return windows_of(inspectable_for(model, batch), batch, viewed_heads(analysis))

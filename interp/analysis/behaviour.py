@@ -1,0 +1,40 @@
+"""Measurements of what the last checkpoint predicts."""
+
+import pandas as pd
+
+import probes
+from interp.analysis.measurement import Analysis, measurement
+from probes import Estimate
+from probes.behaviour import AlgorithmResult, ClosedForm, StrategyResult, losses_by_position
+from probes.core import LossGain
+from probes.models import Predictor
+
+
+@measurement("verdict on the algorithm")
+def algorithm(model: Predictor, analysis: Analysis) -> AlgorithmResult:
+    """The kind of algorithm, judged on fresh chains and the training source."""
+    return probes.algorithm(model, analysis.training_batch, sequences=analysis.budget.for_algorithm)
+
+
+@measurement("comparison with strategies")
+def strategy(model: Predictor, analysis: Analysis) -> StrategyResult:
+    """The distance from each reference strategy."""
+    return probes.strategy(model, analysis.batch)
+
+
+@measurement("gain in loss")
+def loss_gain(model: Predictor, analysis: Analysis) -> Estimate:
+    """How far the loss is below that of the best constant prediction."""
+    return LossGain(analysis.batch, model.log_probs(analysis.batch.tokens)).estimate
+
+
+@measurement("loss by position")
+def losses(model: Predictor, analysis: Analysis) -> pd.DataFrame:
+    """The loss of the model and of each strategy at each position."""
+    return losses_by_position(analysis.batch, model.log_probs(analysis.batch.tokens))
+
+
+@measurement("closed form", runs_apart=True)
+def closed_form(model: Predictor, analysis: Analysis) -> ClosedForm:
+    """The formula that fits the predictions best."""
+    return probes.closed_form(model, analysis.batch)

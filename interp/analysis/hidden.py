@@ -1,0 +1,111 @@
+"""Measurements on a source that hides something: a hidden chain's beliefs, or a pool's kernel."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+import probes
+from interp.analysis import history
+from interp.analysis.batches import batch_for_beliefs, held_out
+from interp.analysis.budget import BELIEF_STEPS, UNSEEN_POOLS
+from interp.analysis.measurement import Analysis, measurement, measurement_by_step, not_applicable
+from interp.sources import Pool
+from probes import Batch
+from probes.behaviour import BlendResult
+from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, counted
+from probes.models import Model, Predictor
+from probes.readouts import BeliefsResult
+
+_POOL_STRATEGIES = (FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, POOL)
+_NO_POOL = "The source is no pool of chains."
+
+
+@measurement("batch for beliefs")
+def belief_batch(model: Predictor, analysis: Analysis) -> Batch:
+    """The sequences that beliefs are read on: enough for a read-out, unless the user chose."""
+    if analysis.batch.belief_function is None:
+        raise not_applicable("The source has no beliefs to read.")
+    if analysis.budget.sequences or analysis.why_no_insides:
+        return analysis.batch
+    return batch_for_beliefs(analysis.batch, analysis.source)
+
+
+def _belief_steps(analysis: Analysis) -> Sequence[int]:
+    """The first, the last, and a few between: more of them early, where most is learnt."""
+    analysis.require(belief_batch)
+    steps = analysis.steps
+    if len(steps) <= BELIEF_STEPS:
+        return steps
+    places = np.linspace(0, 1, BELIEF_STEPS) ** 1.5 * (len(steps) - 1)
+    return [steps[round(place)] for place in places]
+
+
+@measurement_by_step("read-out of beliefs", _belief_steps, needs=[belief_batch], needs_insides=True)
+def beliefs(model: Predictor, analysis: Analysis) -> BeliefsResult:
+    """How well the source's beliefs can be read from the model, at a few steps."""
+    return probes.beliefs(model, analysis[belief_batch])
+
+
+def _pool_batch(analysis: Analysis) -> Batch:
+    """What a model remembers is the pool that it was trained on, wherever it is probed."""
+    for batch in (analysis.training_batch, analysis.batch):
+        if POOL in batch.strategies:
+            own = {name: law for name, law in batch.strategies.items() if name in _POOL_STRATEGIES}
+            return replace(batch, strategies=own)
+    raise not_applicable(_NO_POOL)
+
+
+def _blend_steps(analysis: Analysis) -> Sequence[int]:
+    if POOL not in {*analysis.training_batch.strategies, *analysis.batch.strategies}:
+        raise not_applicable(_NO_POOL)
+    return analysis.steps
+
+
+@measurement_by_step("blend of algorithms", _blend_steps)
+def blends(model: Predictor, analysis: Analysis) -> BlendResult:
+    """The weights of a pool's competing algorithms, at every step."""
+    return probes.blend(model, _pool_batch(analysis))
+
+
+def remembers(model: Model, pool: Pool, batch: Batch) -> bool:
+    """Whether the model retrieves from `pool`, of which `batch` is a sample.
+
+    A model that remembers nothing can get weight on retrieval too, if the pool's kernels happen to
+    suit it. So the weight must also exceed what the model gets on pools that it has never seen.
+    """
+    weights = probes.blend(model, batch).source.weights
+    if UNIGRAM_RETRIEVAL not in weights:
+        return False
+    own = weights[UNIGRAM_RETRIEVAL]
+    if own.low <= weights[FREQUENCY_INFERENCE].high:
+        return False
+    for other in counted("unseen pools", range(1, UNSEEN_POOLS + 1)):
+        unseen = pool.model_copy(update={"seed": pool.seed ^ other})
+        unseen_batch = held_out(unseen, batch.states, batch.length, len(batch))
+        if own.value <= probes.blend(model, unseen_batch).source.weights[UNIGRAM_RETRIEVAL].value:
+            return False
+    return True
+
+
+def _training_pool(analysis: Analysis) -> Pool:
+    source = analysis.source
+    if analysis.run and analysis.is_on_new_source:
+        source = analysis.run.training_source
+    if not isinstance(source, Pool):
+        raise not_applicable(_NO_POOL)
+    return source
+
+
+def _ends_of_frequency_inference(analysis: Analysis) -> list[int]:
+    phases = analysis[history.timeline].phases
+    return [phase.end for phase in phases if phase.strategy == FREQUENCY_INFERENCE]
+
+
+@measurement_by_step("test of memory", _ends_of_frequency_inference, needs=[history.timeline])
+def early_retrieval(model: Predictor, analysis: Analysis) -> bool:
+    """Whether the model already retrieved from its pool while it was nearest to the null for that.
+
+    Timid retrieval is nearest to its null, which is smoother. A blend can tell them apart.
+    """
+    return remembers(model, _training_pool(analysis), _pool_batch(analysis))
