@@ -14,6 +14,7 @@ from probes.causal.subgraphs import Subgraph, Trial
 from probes.core import (
     Batch,
     Estimate,
+    Head,
     InputError,
     Result,
     columns,
@@ -44,7 +45,7 @@ class CircuitResult(Result):
     """All in nats, on sequences that the search did not see.
 
     Attributes:
-        heads: Those of the circuit, as (layer, head).
+        heads: Those of the circuit.
         mlps: The layers whose MLPs are in it.
         edges: The inputs to its heads that must be kept.
         backups: For a head, the heads outside the circuit that could take its place.
@@ -60,10 +61,10 @@ class CircuitResult(Result):
         sizes: Faithfulness as the ranking's nodes are added, with all the edges among them.
     """
 
-    heads: tuple[tuple[int, int], ...]
+    heads: tuple[Head, ...]
     mlps: tuple[int, ...]
     edges: tuple[Edge, ...]
-    backups: Mapping[tuple[int, int], tuple[tuple[int, int], ...]]
+    backups: Mapping[Head, tuple[Head, ...]]
     faithfulness: Estimate
     tolerance: float
     empty: Estimate
@@ -178,13 +179,11 @@ def circuit(
     )
 
 
-def _place(node: Part) -> tuple[int, int]:
-    return node.layer, node.head or 0
+def _place(node: Part) -> Head:
+    return Head(node.layer, node.head or 0)
 
 
-def _backups(
-    search: Search, kept: Subgraph, nodes: list[Part]
-) -> dict[tuple[int, int], tuple[tuple[int, int], ...]]:
+def _backups(search: Search, kept: Subgraph, nodes: list[Part]) -> dict[Head, tuple[Head, ...]]:
     # A backup may need an MLP that the head it replaces can do without.
     mlps = [node for node in nodes if node.kind == "mlp"]
     spare = [node for node in nodes if node.kind == "head" and node not in kept.nodes]

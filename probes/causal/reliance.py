@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from jaxtyping import Float
 
+from probes.causal.doubts import doubt_if_across
 from probes.causal.interventions import Ablator, Method
 from probes.core import (
     MIN_LOSS_GAIN,
@@ -19,6 +20,7 @@ from probes.core import (
     Note,
     OutOfScope,
     Result,
+    Verdict,
     columns,
     mean,
     probe,
@@ -41,8 +43,8 @@ SHARE_THRESHOLD = 0.5
 """A path is needed if cutting it loses this share of the loss gain."""
 
 
-Verdict = Literal["skip", "attention", "both", "either", "neither"]
-_VERDICTS: dict[tuple[bool, bool], Verdict] = {
+Reliance = Literal["skip", "attention", "both", "either", "neither"]
+_VERDICTS: dict[tuple[bool, bool], Reliance] = {
     (False, True): "skip",
     (True, False): "attention",
     (True, True): "both",
@@ -60,16 +62,15 @@ _MEASURES = (
 
 
 @dataclass(frozen=True)
-class LayerReliance:
+class LayerReliance(Verdict):
     """A share is the fraction of the gain lost when a path is cut; None if there is no gain.
 
     A direct effect is the same fraction when only the logits, not later layers, lose the path.
-    `certain` is False when an interval reaches across a threshold of the verdict.
+    `notes` has a doubt for each interval that reaches across a threshold of the verdict.
     """
 
     layer: int
-    verdict: Verdict
-    certain: bool
+    verdict: Reliance
     norm_ratio: Estimate
     attention_share: Estimate | None
     skip_share: Estimate | None
@@ -77,6 +78,7 @@ class LayerReliance:
     attention_direct: Estimate | None
     skip_direct: Estimate | None
     mlp_direct: Estimate | None
+    notes: tuple[Note, ...]
 
 
 @dataclass(frozen=True)
@@ -144,12 +146,11 @@ def reliance(model: Model, batch: Batch, *, method: Method = "mean") -> Reliance
     results = []
     for layer in model.layers:
         attention, skip, mlp = Part("attention", layer), Part("skip", layer), Part("mlp", layer)
-        verdict, certain = _verdict(gain.estimate, deciding.get(attention), deciding.get(skip))
+        verdict, doubts = _verdict(gain.estimate, deciding.get(attention), deciding.get(skip))
         results.append(
             LayerReliance(
                 layer=layer,
                 verdict=verdict,
-                certain=certain,
                 norm_ratio=mean(norm_ratios[layer]),
                 attention_share=shares.get(attention),
                 skip_share=shares.get(skip),
@@ -157,6 +158,7 @@ def reliance(model: Model, batch: Batch, *, method: Method = "mean") -> Reliance
                 attention_direct=direct.get(attention),
                 skip_direct=direct.get(skip),
                 mlp_direct=direct.get(mlp),
+                notes=tuple(doubts),
             )
         )
     return RelianceResult(gain.estimate, method, tuple(results), notes)
@@ -174,17 +176,16 @@ def _why_no_direct_effects(model: Inspectable, batch: Batch) -> tuple[Note, ...]
 
 def _verdict(
     gain: Estimate, attention: Estimate | None, skip: Estimate | None
-) -> tuple[Verdict, bool]:
+) -> tuple[Reliance, list[Note]]:
     if attention is None or skip is None:
-        return "neither", gain.high < MIN_LOSS_GAIN
-    borderline = (
-        gain.covers(MIN_LOSS_GAIN)
-        or attention.covers(SHARE_THRESHOLD)
-        or skip.covers(SHARE_THRESHOLD)
-    )
-    return _VERDICTS[
-        attention.value >= SHARE_THRESHOLD, skip.value >= SHARE_THRESHOLD
-    ], not borderline
+        if gain.high < MIN_LOSS_GAIN:
+            return "neither", []
+        doubt = f"The loss gain is {gain}, so it may be {MIN_LOSS_GAIN} or more."
+        return "neither", [Note(doubt, "reliance")]
+    doubts = doubt_if_across("loss gain", gain, MIN_LOSS_GAIN, "reliance")
+    doubts += doubt_if_across("attention's share", attention, SHARE_THRESHOLD, "reliance")
+    doubts += doubt_if_across("skip path's share", skip, SHARE_THRESHOLD, "reliance")
+    return _VERDICTS[attention.value >= SHARE_THRESHOLD, skip.value >= SHARE_THRESHOLD], doubts
 
 
 def _intact_pass(

@@ -13,5 +13,6 @@ from probes.heads.patterns import (
     score_patterns,
     score_until_unmatched,
 )
+from probes.heads.roles import Role, role_of
 from probes.heads.shifted_matches import ShiftedMatch
 from probes.heads.token_tables import TokenTables, token_tables

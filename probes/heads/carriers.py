@@ -13,7 +13,18 @@ from torch import Tensor
 from probes.behaviour import algorithm, fresh_chains
 from probes.causal.ablation import AblationResult, ablate_each
 from probes.causal.counterfactuals import Pairs, pairs_with_same_ending
-from probes.core import Batch, Estimate, Note, OutOfScope, Result, add_alpha, columns, probe, ratio
+from probes.core import (
+    Batch,
+    Estimate,
+    Head,
+    Note,
+    OutOfScope,
+    Result,
+    add_alpha,
+    columns,
+    probe,
+    ratio,
+)
 from probes.heads.negative_images import NegativeImage, find_negative_image
 from probes.heads.patterns import default_sequences
 from probes.heads.shifted_matches import ShiftedMatch, find_shifted_match
@@ -29,8 +40,6 @@ _MIN_LAYER_SHARE = 0.25
 _TWIN_SHARE = 0.2
 """A head is a twin of its layer's best if it restores this much of what that one does."""
 
-Head = tuple[int, int]
-
 
 @dataclass(frozen=True)
 class CarriersResult(Result):
@@ -38,7 +47,7 @@ class CarriersResult(Result):
 
     Attributes:
         order: The order at which the model counts; None if it does not, or only at order 0.
-        heads: The carriers, as (layer, head).
+        heads: The carriers.
         shares: For every head, how much of the effect of the counts it restores on its own.
         restored: The same for the carriers together.
         ablation: The carriers cut together, on fresh chains.
@@ -106,9 +115,8 @@ def _carriers(model: Inspectable, batch: Batch, seed: int) -> CarriersResult:
         pairs = pairs_with_same_ending(fresh, verdict.order, ending, seed)
     except OutOfScope as reason:
         return _none(found, str(reason))
-    shares = dict(
-        zip(model.heads, _restored(model, pairs, [[h] for h in model.heads]), strict=True)
-    )
+    every = [Head(*head) for head in model.heads]
+    shares = dict(zip(every, _restored(model, pairs, [[head] for head in every]), strict=True))
     found = replace(found, shares=shares)
     heads, restored = _earliest(model, pairs, shares)
     if restored is None or restored.value < MIN_RESTORED:
@@ -144,7 +152,7 @@ def _earliest(
     heads: list[Head] = []
     restored = None
     for layer in model.layers:
-        own = {head: share.value for head, share in shares.items() if head[0] == layer}
+        own = {head: share.value for head, share in shares.items() if head.layer == layer}
         twins = [head for head, share in own.items() if share >= _TWIN_SHARE * max(own.values())]
         if sum(own[head] for head in twins) >= _MIN_LAYER_SHARE:
             heads += twins
@@ -174,9 +182,9 @@ def _restored(model: Inspectable, pairs: Pairs, groups: Sequence[Sequence[Head]]
 
 
 def _patch(head: Head, clean: dict[Site, Tensor]) -> Hook:
-    site = Site("z", head[0])
+    site = Site("z", head.layer)
 
     def at_the_query(z: Float[Tensor, "sequence position head d_head"]) -> None:
-        z[:, -1, head[1]] = clean[site][:, -1, head[1]]
+        z[:, -1, head.head] = clean[site][:, -1, head.head]
 
     return Hook(site, at_the_query)

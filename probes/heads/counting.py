@@ -9,11 +9,15 @@ import pandas as pd
 import torch
 from jaxtyping import Float
 
+from probes.causal.doubts import doubt_if_across
 from probes.core import (
     Batch,
     Estimate,
+    Head,
+    Note,
     Result,
     Tokens,
+    Verdict,
     columns,
     context_ids,
     iid_tokens,
@@ -27,6 +31,7 @@ from probes.heads.patterns import (
     default_sequences,
     score_until_unmatched,
 )
+from probes.heads.per_head import PerHead
 from probes.heads.token_tables import output_effects, token_means
 from probes.models import Inspectable, Model, Part, Site, inspectable_for
 
@@ -40,7 +45,7 @@ Mechanism = Literal["counts", "copies", "selects", "inert", "suppresses", "unkno
 
 
 @dataclass(frozen=True)
-class HeadCounting:
+class HeadCounting(PerHead, Verdict):
     """`evenness` is 1 for equal weight on all matches, and 0 for all of it on one.
 
     `recency` is 0 if the latest match gets its even share, and 1 if it gets everything. Both are
@@ -51,10 +56,10 @@ class HeadCounting:
     layer: int
     head: int
     mechanism: Mechanism
-    certain: bool
     evenness: Estimate | None
     recency: Estimate | None
     logit_effect: Estimate
+    notes: tuple[Note, ...]
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ class CountingResult(Result):
     heads: tuple[HeadCounting, ...]
 
     def __getitem__(self, index: tuple[int, int]) -> HeadCounting:
-        return {(head.layer, head.head): head for head in self.heads}[index]
+        return {head.id: head for head in self.heads}[Head(*index)]
 
     def to_frame(self) -> pd.DataFrame:
         names = ("evenness", "recency", "logit_effect")
@@ -104,7 +109,7 @@ def classify(model: Inspectable, tokens: Tokens, heads: Sequence[HeadPattern]) -
 
 
 def _classify(model: Inspectable, tokens: Tokens, head: HeadPattern) -> HeadCounting:
-    part = Part("head", head.layer, head.head)
+    part = Part("head", *head.id)
     values = token_means(model, tokens, part, [("v", 0)])[0].pooled
     effects = output_effects(model, tokens, part, values.mean(0), values)
     effect = mean(effects.diagonal(axis1=1, axis2=2).mean(1))
@@ -112,17 +117,29 @@ def _classify(model: Inspectable, tokens: Tokens, head: HeadPattern) -> HeadCoun
     evenness = recency = None
     if np.count_nonzero(queries) >= _MIN_SEQUENCES:
         evenness, recency = ratio(even, queries), ratio(recent, queries)
-    certain = not (effect.covers(MIN_LOGIT_EFFECT) or effect.covers(-MIN_LOGIT_EFFECT))
-    mechanism: Mechanism
+    mechanism, notes = _mechanism(effect, evenness, recency)
+    return HeadCounting(head.layer, head.head, mechanism, evenness, recency, effect, tuple(notes))
+
+
+def _mechanism(
+    effect: Estimate, evenness: Estimate | None, recency: Estimate | None
+) -> tuple[Mechanism, list[Note]]:
+    notes = doubt_if_across("logit effect", effect, MIN_LOGIT_EFFECT, "counting")
+    notes += doubt_if_across("logit effect", effect, -MIN_LOGIT_EFFECT, "counting")
+    if effect.value <= -MIN_LOGIT_EFFECT:
+        return "suppresses", notes
     if effect.value < MIN_LOGIT_EFFECT:
-        mechanism = "inert" if effect.value > -MIN_LOGIT_EFFECT else "suppresses"
-    elif evenness is None or recency is None:
-        mechanism, certain = "unknown", False
-    else:
-        certain &= not (evenness.covers(MECHANISM_THRESHOLD) or recency.covers(MECHANISM_THRESHOLD))
-        uneven: Mechanism = "selects" if evenness.value < MECHANISM_THRESHOLD else "counts"
-        mechanism = "copies" if recency.value >= MECHANISM_THRESHOLD else uneven
-    return HeadCounting(head.layer, head.head, mechanism, certain, evenness, recency, effect)
+        return "inert", notes
+    if evenness is None or recency is None:
+        notes.append(Note("Too few queries have two matches to compare them.", "counting"))
+        return "unknown", notes
+    notes += doubt_if_across("evenness", evenness, MECHANISM_THRESHOLD, "counting")
+    notes += doubt_if_across("recency", recency, MECHANISM_THRESHOLD, "counting")
+    if recency.value >= MECHANISM_THRESHOLD:
+        return "copies", notes
+    if evenness.value < MECHANISM_THRESHOLD:
+        return "selects", notes
+    return "counts", notes
 
 
 def _spread(

@@ -7,14 +7,15 @@ import numpy as np
 from jaxtyping import Float
 
 from probes.behaviour import crossing
-from probes.core import name_lags
 from probes.heads.patterns import MATCH_THRESHOLD, HeadPattern
+from probes.heads.per_head import PerHead
+from probes.heads.roles import Role, role_of
 
 Strength = Float[np.ndarray, " checkpoint"]
 
 
 @dataclass(frozen=True)
-class Formation:
+class Formation(PerHead):
     """A head took on its final role for good at `step`, between checkpoints `low` and `high`."""
 
     layer: int
@@ -45,41 +46,39 @@ class HeadTrace:
 def find_formation(
     steps: Sequence[int], final: HeadPattern, history: Sequence[HeadTrace], carries: int | None
 ) -> Formation | None:
-    """None for a head with no role at the end, or one that had it at every checkpoint."""
-    if (found := _role(final, history, carries)) is None:
+    """Find when a head took on its final role; None if it has none, or had it all along."""
+    role = role_of(final, carries)
+    strength = _strength(role, final, history)
+    if strength is None:
         return None
-    role, strength, level = found
-    if not len(unformed := np.flatnonzero(strength[:-1] < level)):
+    level = MATCH_THRESHOLD if final.matches else 0.5
+    unformed = np.flatnonzero(strength[:-1] < level)
+    if not len(unformed):
         return None
     last = int(unformed[-1])
     step = crossing(steps, strength, last, level)
-    return Formation(final.layer, final.head, role, step, steps[last], steps[last + 1])
+    return Formation(final.layer, final.head, str(role), step, steps[last], steps[last + 1])
 
 
-def _role(
-    final: HeadPattern, history: Sequence[HeadTrace], carries: int | None
-) -> tuple[str, Strength, float] | None:
-    """Its name, its strength at each checkpoint, and the level from which it counts as formed."""
-    attention, profile = np.stack([each.attention for each in history]).astype(float), final.lags
-    if final.matches:
-        lags = ", ".join(map(str, final.matches))
-        role = f"order-{final.order} induction" if final.order else f"match at lag {lags}"
-        matched = final.matches[: final.order or None]
-        return role, np.array([min(map(each.gain, matched)) for each in history]), MATCH_THRESHOLD
-    if carries is not None:
+def _strength(role: Role, final: HeadPattern, history: Sequence[HeadTrace]) -> Strength | None:
+    """At each checkpoint: a matching head's least gain, or another's share of its final value."""
+    if role.kind in ("induction", "match"):
+        return np.array([min(map(trace.gain, role.lags)) for trace in history])
+    if role.kind == "carrier":
         # Its preference for matches is faint, but it grows with the counts that it carries.
-        gain = final.gains[carries - 1] if carries <= len(final.gains) else None
+        if role.order > len(final.gains):
+            return None
+        gain = final.gains[role.order - 1]
         if gain is None or gain.covers(0):
             return None
-        strength = np.array([each.gain(carries) / gain.value for each in history])
-        return f"carries order-{carries} counts", strength, 0.5
-    if not profile.reads:
-        return None
-    if profile.skips and len(profile.reads) > len(profile.skips) + 2:
-        depths = 1 - attention[:, profile.skips] / attention[:, profile.reads].mean(1)[:, None]
-        return f"skips {name_lags(profile.skips)}", _least_progress(depths), 0.5
-    role = f"lag-{profile.reads[0]}" if len(profile.reads) == 1 else name_lags(profile.reads)
-    return role, _least_progress(attention[:, profile.reads] - profile.null), 0.5
+        return np.array([trace.gain(role.order) / gain.value for trace in history])
+    attention = np.stack([trace.attention for trace in history]).astype(float)
+    if role.kind == "skips":
+        around = attention[:, final.reads].mean(1, keepdims=True)
+        return _least_progress(1 - attention[:, role.lags] / around)
+    if role.kind == "reads":
+        return _least_progress(attention[:, role.lags] - final.lags.null)
+    return None
 
 
 def _least_progress(by_lag: Float[np.ndarray, "checkpoint lag"]) -> Strength:

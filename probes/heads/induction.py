@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from probes.causal.ablation import AblationResult, ablate_each
-from probes.core import Batch, InputError, Result, columns, iid_tokens, probe
+from probes.core import Batch, Head, InputError, Result, columns, iid_tokens, probe
 from probes.heads.patterns import (
     HeadPattern,
     default_lags,
@@ -60,7 +60,7 @@ class InductionResult(Result):
         return iter(self.heads)
 
     def __getitem__(self, index: tuple[int, int]) -> HeadResult:
-        return {(head.layer, head.head): head for head in self.heads}[index]
+        return {head.id: head for head in self.heads}[Head(*index)]
 
     def to_frame(self) -> pd.DataFrame:
         """One row a head."""
@@ -154,10 +154,10 @@ def induction(
         patterns = score_patterns(model, tokens, max_order)
     singles = patterns if candidates is None else _candidates(patterns, candidates)
     groups = [*([head] for head in singles), *_matching_and_control(patterns, seed)]
-    parts = [[Part("head", head.layer, head.head) for head in group] for group in groups]
+    parts = [[Part("head", *head.id) for head in group] for group in groups]
     cuts = ablate_each(model, batch, parts)
-    alone = {head.name: cut for head, cut in zip(singles, cuts, strict=False)}
-    heads = (HeadResult(h.layer, h.head, h.gains, h.lags, alone.get(h.name)) for h in patterns)
+    alone = {head.id: cut for head, cut in zip(singles, cuts, strict=False)}
+    heads = (HeadResult(**vars(head), ablation=alone.get(head.id)) for head in patterns)
     return InductionResult(tuple(heads), *cuts[len(singles) :])
 
 

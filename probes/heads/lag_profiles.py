@@ -35,11 +35,6 @@ class LagProfile:
     fit: float | None
 
     @property
-    def focused(self) -> bool:
-        """False for a head that averages over the context with only a tilt towards one lag."""
-        return self.dominant is not None and self.peak.value >= FOCUS_THRESHOLD
-
-    @property
     def reads(self) -> tuple[int, ...]:
         """The lags that share its attention, each with a third of the peak; none if diffuse."""
         least = max(self.peak.value / _SHARING_RATIO, _dominant_level(self.null))
@@ -65,11 +60,6 @@ class LagProfile:
             for lag in range(before + 1, after)
             if near[lag] < level / _HOLE_RATIO
         )
-
-    @property
-    def log_ratio(self) -> float | None:
-        """The signed rate: negative for decay with distance, positive for growth."""
-        return None if self.ratio is None else float(np.log(self.ratio.value))
 
 
 def _dominant_level(null: float) -> float:

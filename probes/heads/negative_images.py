@@ -15,7 +15,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes.behaviour import closest, distances
-from probes.core import Batch, Estimate, Tokens, counter_order, iid_tokens, mean, mean_loss
+from probes.core import Batch, Estimate, Head, Tokens, counter_order, iid_tokens, mean, mean_loss
 from probes.heads.patterns import (
     HeadPattern,
     default_lags,
@@ -45,7 +45,7 @@ class NegativeImage:
     `confirmed`: they do, filling the hole costs an order, and the control does not.
     """
 
-    heads: tuple[tuple[int, int], ...]
+    heads: tuple[Head, ...]
     filled: PatternEdit
     control: PatternEdit
     resemblance: Estimate
@@ -56,15 +56,15 @@ def find_negative_image(
     model: Inspectable,
     fresh: Batch,
     lags: Sequence[int],
-    carriers: Sequence[tuple[int, int]],
+    carriers: Sequence[Head],
     seed: int,
 ) -> NegativeImage | None:
     """None if a carrier has an induction pattern, or no earlier head skips one of `lags`."""
     tokens = iid_tokens(fresh.states, default_sequences(fresh.length), fresh.length, seed)
     patterns = score_until_unmatched(model, tokens, default_lags(fresh))
-    if any(head.matches for head in patterns if (head.layer, head.head) in carriers):
+    if any(head.matches for head in patterns if head.id in carriers):
         return None
-    earlier = [head for head in patterns if head.layer < max(carriers)[0]]
+    earlier = [head for head in patterns if head.layer < max(carriers).layer]
     lag = next((lag for lag in lags if any(lag in head.lags.skips for head in earlier)), None)
     if lag is None:
         return None
@@ -80,7 +80,7 @@ def find_negative_image(
         and (counter_order(filled.closest) or 0) < lag <= (counter_order(control.closest) or 0)
         and control.loss_increase.high < filled.loss_increase.low / 2
     )
-    heads = tuple((head.layer, head.head) for head in skipping)
+    heads = tuple(head.id for head in skipping)
     return NegativeImage(heads, filled, control, resemblance, confirmed)
 
 
@@ -104,7 +104,7 @@ def _set_lag(
 
 
 def _resemblance(
-    model: Inspectable, tokens: Tokens, carriers: Sequence[tuple[int, int]], hole: int
+    model: Inspectable, tokens: Tokens, carriers: Sequence[Head], hole: int
 ) -> Estimate:
     length, half = tokens.shape[1], tokens.shape[1] // 2
     lags = [lag for lag in range(1, min(_NEIGHBOURHOOD, half) + 1) if lag != hole]

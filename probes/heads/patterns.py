@@ -10,8 +10,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probes.core import Batch, Estimate, InputError, Tokens, bootstrap
+from probes.causal.doubts import doubt_if_across
+from probes.core import Batch, Estimate, InputError, Note, Tokens, Verdict, bootstrap
 from probes.heads.lag_profiles import LagProfile, lag_profile
+from probes.heads.per_head import PerHead
 from probes.models import CHUNK_CELLS, Inspectable, Site
 
 MATCH_THRESHOLD = 0.25
@@ -24,17 +26,22 @@ Pattern = Float[Tensor, "sequence head query key"]
 
 
 @dataclass(frozen=True)
-class HeadPattern:
-    """`gains[j - 1]` is the match gain at lag j: 0 by chance, 1 at best, None if unmeasurable."""
+class HeadPattern(PerHead, Verdict):
+    """Where one head attends: to which matches of the context, and at which distances.
+
+    `gains[j - 1]` is the match gain at lag j: 0 by chance, 1 at best, None if unmeasurable.
+    `notes` has a doubt for each gain whose interval reaches across the threshold for a match.
+    """
 
     layer: int
     head: int
     gains: tuple[Estimate | None, ...]
     lags: LagProfile
+    notes: tuple[Note, ...]
 
     @property
     def name(self) -> str:
-        return f"{self.layer}.{self.head}"
+        return str(self.id)
 
     @property
     def matches(self) -> tuple[int, ...]:
@@ -57,11 +64,6 @@ class HeadPattern:
     @property
     def skips(self) -> tuple[int, ...]:
         return self.lags.skips
-
-    @property
-    def certain(self) -> bool:
-        """False when a gain's interval reaches across the threshold for a match."""
-        return not any(gain is not None and gain.covers(MATCH_THRESHOLD) for gain in self.gains)
 
 
 def default_sequences(length: int) -> int:
@@ -118,15 +120,20 @@ def _score(model: Inspectable, tokens: Tokens, max_lag: int, shift: int) -> list
     null_eligible = (eligible.sum(0) - eligible) / (count - 1)
     sums = np.stack([matched, eligible, null_matched, null_eligible], axis=-1)
     uniform = float(np.mean(1 / (np.arange(length // 2, length) + 1)))
-    return [
-        HeadPattern(
-            layer,
-            head,
-            tuple(_gain(sums[:, index, lag]) for lag in range(max_lag)),
-            lag_profile(by_lag[:, index], uniform),
-        )
-        for index, (layer, head) in enumerate(model.heads)
-    ]
+    patterns = []
+    for index, (layer, head) in enumerate(model.heads):
+        gains = tuple(_gain(sums[:, index, lag]) for lag in range(max_lag))
+        profile = lag_profile(by_lag[:, index], uniform)
+        patterns.append(HeadPattern(layer, head, gains, profile, _doubts(gains)))
+    return patterns
+
+
+def _doubts(gains: tuple[Estimate | None, ...]) -> tuple[Note, ...]:
+    notes = []
+    for lag, gain in enumerate(gains, start=1):
+        if gain is not None:
+            notes += doubt_if_across(f"match gain at lag {lag}", gain, MATCH_THRESHOLD, "induction")
+    return tuple(notes)
 
 
 def _on_matches(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from probes.core import Batch, Estimate, iid_tokens
+from probes.core import Batch, Estimate, Head, iid_tokens
 from probes.heads.patterns import (
     MATCH_THRESHOLD,
     default_lags,
@@ -22,7 +22,7 @@ class ShiftedMatch:
     `gain` is the least of its match gains at those lags.
     """
 
-    head: tuple[int, int]
+    head: Head
     shift: int
     gain: Estimate
 
@@ -31,19 +31,19 @@ def find_shifted_match(
     model: Inspectable,
     like: Batch,
     lags: Sequence[int],
-    carriers: Sequence[tuple[int, int]],
+    carriers: Sequence[Head],
     seed: int,
 ) -> ShiftedMatch | None:
     """None if a carrier matches `lags` with no shift, or none does with a shift either."""
     tokens = iid_tokens(like.states, default_sequences(like.length), like.length, seed)
     for shift in range(MAX_SHIFT + 1):
         for head in score_patterns(model, tokens, default_lags(like), shift):
-            if (head.layer, head.head) not in carriers or not {*lags} <= {*head.matches}:
+            if head.id not in carriers or not {*lags} <= {*head.matches}:
                 continue
             if not shift:
                 return None
             gains = [gain for lag in lags if (gain := head.gains[lag - 1]) is not None]
             least = min(gains, key=lambda gain: gain.value)
             if least.low >= MATCH_THRESHOLD:
-                return ShiftedMatch((head.layer, head.head), shift, least)
+                return ShiftedMatch(head.id, shift, least)
     return None

@@ -25,6 +25,7 @@ from probes.core import (
     probe,
 )
 from probes.heads.patterns import default_lags, default_sequences
+from probes.heads.per_head import PerHead
 from probes.models import Inspectable, Model, Part, Site, as_float64, inspectable_for, parse_parts
 
 _RELATIVE_LAGS = 16
@@ -32,7 +33,7 @@ _EFFECT_SEQUENCES = 16
 
 
 @dataclass(frozen=True, eq=False)
-class TokenTables(Result):
+class TokenTables(PerHead, Result):
     """Tidy frames, each with `value`, `low` and `high`. 0 is no preference.
 
     `qk`: the score from `query` token to a key that has the token `key` `lag` places before it

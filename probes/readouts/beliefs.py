@@ -18,6 +18,7 @@ from probes.core import (
     OutOfScope,
     Result,
     Tokens,
+    Verdict,
     bootstrap,
     columns,
     probe,
@@ -53,7 +54,7 @@ _KEPT_POINTS = 10_000
 
 
 @dataclass(frozen=True)
-class BeliefsResult(Result):
+class BeliefsResult(Verdict, Result):
     """Held-out R^2 of affine read-outs of the belief: 1 if exact, and about 0 for none at all.
 
     Attributes:
@@ -84,10 +85,6 @@ class BeliefsResult(Result):
     def null(self) -> Estimate:
         """The larger of the two nulls that need no model."""
         return max(self.nulls[NEXT_TOKEN], self.nulls[PAST_TOKENS], key=float)
-
-    @property
-    def certain(self) -> bool:
-        return not self.notes
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each read-out, the model's first."""

@@ -10,12 +10,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from probes.causal.doubts import doubt_if_across
 from probes.core import (
     MAX_LANDSCAPE_WEIGHTS,
     Batch,
     Estimate,
     InputError,
+    Note,
     Result,
+    Verdict,
     columns,
     mean,
     probe,
@@ -26,25 +29,25 @@ from probes.models import Inspectable, Model, as_float64, inspectable_for
 _GROUPS = 16
 _NOISE_FACTOR = 5
 
-Verdict = Literal["minimum", "saddle", "not stationary", "inconclusive"]
+LandscapeVerdict = Literal["minimum", "saddle", "not stationary", "inconclusive"]
 Direction = Float[Tensor, " weight"]
 
 
 @dataclass(frozen=True)
-class LandscapeResult(Result):
+class LandscapeResult(Verdict, Result):
     """In nats for a unit step, or a unit step squared, in the trained weights.
 
     `gradient_norm` is the batch's own, which noise inflates. The rest are measured on held-out
     sequences: `slope` along the gradient, and the curvature along the Hessian's `lowest` and
-    `highest` eigenvectors. `certain` is False when an interval reaches across a tolerance.
+    `highest` eigenvectors. `notes` has a doubt for each interval across a tolerance.
     """
 
-    verdict: Verdict
-    certain: bool
+    verdict: LandscapeVerdict
     gradient_norm: float
     slope: Estimate
     lowest: Estimate
     highest: Estimate
+    notes: tuple[Note, ...]
 
     def to_frame(self) -> pd.DataFrame:
         row = {
@@ -106,7 +109,7 @@ def landscape(
         for vector in _extreme_eigenvectors(search.hessian_times, len(gradient), iterations, seed)
     )
     norm = float((gradient + torch.stack(held_out).mean(0)).norm() / 2)
-    verdict: Verdict = "minimum"
+    verdict: LandscapeVerdict = "minimum"
     if slope.low > slope_tolerance:
         verdict = "not stationary"
     elif slope.high > _NOISE_FACTOR * slope_tolerance:
@@ -115,9 +118,11 @@ def landscape(
         verdict = "saddle"
     elif lowest.low < -_NOISE_FACTOR * curvature_tolerance:
         verdict = "inconclusive"
-    borderline = slope.covers(slope_tolerance) or lowest.covers(-curvature_tolerance)
-    certain = verdict == "not stationary" or not borderline
-    return LandscapeResult(verdict, certain, norm, slope, lowest, highest)
+    notes = []
+    if verdict != "not stationary":
+        notes += doubt_if_across("slope", slope, slope_tolerance, "landscape")
+        notes += doubt_if_across("lowest curvature", lowest, -curvature_tolerance, "landscape")
+    return LandscapeResult(verdict, norm, slope, lowest, highest, tuple(notes))
 
 
 class _Loss:

@@ -1,7 +1,7 @@
 """When did the model change strategy, and when did its heads form?"""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from numbers import Integral
 
 import pandas as pd
@@ -18,6 +18,7 @@ from probes.behaviour import (
 from probes.core import (
     Batch,
     Estimate,
+    Head,
     InputError,
     Note,
     OutOfScope,
@@ -64,7 +65,7 @@ class Timeline(Result):
     loss: tuple[Estimate, ...] = field(repr=False)
     closest: tuple[str, ...] = field(repr=False)
     kl: tuple[dict[str, Estimate], ...] = field(repr=False)
-    _traces: Mapping[str, Sequence[HeadTrace]] = field(repr=False, compare=False)
+    _traces: Mapping[Head, Sequence[HeadTrace]] = field(repr=False, compare=False)
     notes: tuple[Note, ...] = ()
     stage_starts: tuple[int, ...] = ()
 
@@ -84,15 +85,6 @@ class Timeline(Result):
             for name, distance in kl.items()
         )
 
-    def transitions_frame(self) -> pd.DataFrame:
-        """The transitions as a table.
-
-        Returns:
-            One row for each, with its step, interval and width.
-        """
-        names = ["before", "after", "step", "low", "high", "width"]
-        return pd.DataFrame([asdict(each) for each in self.transitions], columns=names)
-
     def lags_frame(self, max_lag: int = 32) -> pd.DataFrame:
         """The lag profiles over training as a table.
 
@@ -103,7 +95,7 @@ class Timeline(Result):
             One row for each checkpoint, head and lag.
         """
         rows = [
-            (step, head, lag, attention)
+            (step, str(head), lag, attention)
             for head, history in self._traces.items()
             for step, trace in zip(self.steps, history, strict=True)
             for lag, attention in enumerate(trace.attention[: max_lag + 1].tolist())
@@ -152,14 +144,14 @@ class CheckpointScores:
 
     kl: Distances
     loss: Estimate
-    traces: dict[str, HeadTrace]
+    traces: dict[Head, HeadTrace]
 
 
 def score_checkpoint(model: Model, batch: Batch, seed: int = 0) -> CheckpointScores:
     predictor = predictor_for(model, batch)
     log_probs = predictor.log_probs(batch.tokens)
     heads, _ = _patterns(predictor, batch, seed, _TRACING_SEQUENCES)
-    traces = {head.name: HeadTrace.of(head) for head in heads}
+    traces = {head.id: HeadTrace.of(head) for head in heads}
     return CheckpointScores(distances(batch, log_probs), mean(mean_loss(batch, log_probs)), traces)
 
 
@@ -177,12 +169,11 @@ def timeline_of(
             )
     # A head's final role must be the one that `induction` reports.
     heads, notes = _patterns(last, batch, seed)
-    traces[-1] = {head.name: HeadTrace.of(head) for head in heads}
-    histories = {head.name: [each[head.name] for each in traces] for head in heads}
+    traces[-1] = {head.id: HeadTrace.of(head) for head in heads}
+    histories = {head.id: [each[head.id] for each in traces] for head in heads}
     carried = _unmatched_carriers(last, batch, heads, closest(kl[-1]), seed)
     formed = [
-        find_formation(steps, head, histories[head.name], carried.carries(head.layer, head.head))
-        for head in heads
+        find_formation(steps, head, histories[head.id], carried.carries(*head.id)) for head in heads
     ]
     phases, changes = find_phases(steps, kl)
     floor = bayes_loss(batch)

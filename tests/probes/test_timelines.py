@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -7,7 +5,7 @@ import interp
 import probes
 from interp.constructions import assemble
 from probes.behaviour.phases import find_phases
-from probes.heads import HeadTrace, find_formation
+from probes.heads import HeadPattern, HeadTrace, find_formation
 from probes.heads.lag_profiles import lag_profile
 
 STEPS = np.arange(0, 1001, 20)
@@ -73,7 +71,7 @@ def test_the_trained_run_has_its_phases_and_its_heads_form_at_the_drop(bundled, 
 def spread_over(lags):
     attention = np.isin(np.arange(64), lags) / len(lags)
     profile = lag_profile(np.tile(attention, (8, 1)), null=1 / 64)
-    return SimpleNamespace(layer=0, head=0, matches=(), gains=(), lags=profile)
+    return HeadPattern(0, 0, gains=(None,), lags=profile, notes=())
 
 
 @pytest.mark.parametrize(
@@ -92,7 +90,6 @@ def test_a_head_forms_when_the_last_of_its_lags_does(early, final, role):
 def test_a_model_that_never_changes_has_no_transition(bundled, batch):
     timeline = probes.transitions([(step, bundled.model()) for step in (0, 5, 9)], batch[:32])
     assert (timeline.transitions, timeline.formations) == ((), ())
-    assert timeline.transitions_frame().empty
 
 
 def test_checkpoints_out_of_order_are_refused(bundled, batch):

@@ -3,6 +3,7 @@ import torch
 
 import interp
 import probes
+from probes.heads import MATCH_THRESHOLD
 from tests.known import built, lag_of, matching, with_pattern
 
 
@@ -43,6 +44,19 @@ def test_avoiding_matches_has_the_lowest_gain():
     assert head.order == 0
 
 
+def test_a_gain_at_the_threshold_is_a_doubt():
+    def faint(tokens):
+        by_sequence = torch.where(tokens[:, :1, None] == 0, 0.0, 2.0)
+        return 1 + by_sequence * matching(tokens, [1])
+
+    head = only_head(faint, sequences=16)
+    assert head.gains[0].covers(MATCH_THRESHOLD)
+    assert not head.certain
+    assert [note.text for note in head.notes] == [
+        f"The match gain at lag 1 is {head.gains[0]}, which reaches across 0.25."
+    ]
+
+
 def test_a_sink_is_not_measurable():
     head = only_head(lambda t: 1e-4 * matching(t, [1]) + (torch.arange(t.shape[1]) == 0))
     assert (set(head.gains), head.order, head.lags.dominant) == ({None}, 0, None)
@@ -57,7 +71,6 @@ def test_a_geometric_profile_gives_its_signed_ratio(ratio, dominant):
     lags = only_head(geometric).lags
     assert lags.dominant == dominant
     assert (lags.ratio.value, lags.fit) == pytest.approx((ratio, 1), abs=1e-4)
-    assert (lags.log_ratio > 0) == (ratio > 1)
 
 
 def test_uniform_attention_has_no_dominant_lag():
@@ -69,6 +82,7 @@ def test_uniform_attention_has_no_dominant_lag():
 def test_the_trained_circuit_is_found_and_needed(bundled, batch):
     heads = probes.induction(bundled.model(), batch)
     assert (heads.best.layer, heads.best.order, heads[0, 0].lags.dominant) == (1, 1, 1)
+    assert [str(head.id) for head in heads] == ["0.0", "1.0"]
     for head in heads:
         assert head.ablation.closest in ("uniform", "unigram")
         assert head.ablation.loss_increase.low > 0.1
