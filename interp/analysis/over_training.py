@@ -16,7 +16,14 @@ from interp.analysis.scheduling import measure
 from interp.runs import Run, as_run
 from probes import Batch, InputError
 from probes.core import Head, as_tokens, one_thread, probe
-from probes.models import Inspectable, Model, as_predictor, inspectable_for, parse_parts, predictor_for
+from probes.models import (
+    Inspectable,
+    Model,
+    as_predictor,
+    inspectable_for,
+    parse_parts,
+    predictor_for,
+)
 from probes.timelines import Timeline
 
 

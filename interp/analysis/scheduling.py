@@ -5,7 +5,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from interp.analysis.checkpoints import Checkpoints, map_checkpoints
@@ -89,7 +88,8 @@ def _measure_together(
     def in_turn(group: Measurements, step: int, model: Model) -> list[Any]:
         known = analysis
         for each in group:
-            result = attempt(each, partial(_result_of, each, model, known), step)
+            named_step = step if each.steps and analysis.has_steps else None
+            result = attempt(each, partial(_result_of, each, model, known), named_step)
             known = known.with_results({each: result})
         return [known.results[each] for each in group]
 
@@ -144,14 +144,12 @@ def _attempt(
         is_in_request = isinstance(error, InputError) or is_out_of_memory(error)
         if not survives_errors or (is_in_request and not measured.is_users):
             raise
-        return _failure(measured, error, step if measured.steps else None)
+        return _failure(measured, error, step)
 
 
 def _failure(measured: Measurement[Any], error: Exception, step: int | None) -> Skipped:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    when = f" at step {step}" if step is not None else ""
+    when = "" if step is None else f" at step {step}"
     return Skipped(
-        f"The {measured.name} failed{when}, and is left out: {type(error).__name__}: {error} "
-        f"({Path(frame.filename).name}, line {frame.lineno}).",
+        f"The {measured.name} failed{when}, and is left out. {type(error).__name__}: {error}",
         traceback="".join(traceback.format_exception(error)),
     )

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from interp.cli.app import importing, new_app, plain_errors
 from interp.cli.options import Bos, Checkpoint, ConfigFile, Device, Source, Tokens, split_tokens
@@ -34,6 +34,10 @@ def report(
     sequences: Annotated[
         int | None, Option(metavar="N", min=2, help="Held-out sequences. Default: up to 256.")
     ] = None,
+    only: Annotated[
+        str | None,
+        Option(metavar="TOPICS", help="Runs just these, such as algorithm,phases. Default: all."),
+    ] = None,
     device: Device = "cpu",
     open_page: Annotated[bool, Option("--open", help="Opens the report in a browser.")] = False,
 ) -> None:
@@ -43,9 +47,12 @@ def report(
     with plain_errors():
         with importing():
             from interp.report.page import FINDINGS, REPORT, build
+            from interp.report.topics import checked_names
             from interp.runs import open_run
             from interp.support.outputs import check_outputs
 
+        if only is not None:
+            checked_names(only)
         outputs = [(output, REPORT)]
         if json_file is not None:
             outputs.append((json_file, FINDINGS))
@@ -54,13 +61,15 @@ def report(
         say(f"Probing {len(opened.steps)} checkpoint(s) of {checkpoint or 'the bundled run'} ...")
         with importing():
             import_module("transformer_lens")
-        result = build(opened, length=length, sequences=sequences, device=device)
+        result = build(opened, length=length, sequences=sequences, device=device, only=only)
         for assumption in result.findings["assumptions"]:
             say(f"note: {assumption}")
         # The findings come first, so that a failure in drawing cannot lose them.
-        also = f" and {result.save_json(json_file)}" if json_file else ""
+        written = [result.save_json(json_file)] if json_file else []
         page = result.save(output)
-        say(f"Wrote {page}{also}")
+        say(f"Wrote {' and '.join(map(str, [page, *written]))}")
     print(result.summary.replace("→", "->"), end="")
     if open_page:
         webbrowser.open(page.resolve().as_uri())
+    if result.failures:
+        raise Exit(1)

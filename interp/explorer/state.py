@@ -23,18 +23,20 @@ _CACHED_WEIGHTS = 50_000_000
 
 
 class Explorer:
-    """A cut part is replaced by its mean over held-out sequences, as in a report."""
+    """A run's models, for the explorer's page. A cut part gets its mean, as in a report."""
 
     def __init__(self, run: Run, device: str) -> None:
-        self._run, self._device, self.longest = run, device, min(run.length, _LONGEST)
+        self._run = run
+        self._device = device
+        self.longest = min(run.length, _LONGEST)
         count = min(max(FEW_TOKENS // self.longest, 8), 64)
         self._batch = held_out(run.source, run.states, self.longest, count)
-        self._last = last = inspectable_for(run.model(device=device), self._batch)
-        kept = min(max(_CACHED_WEIGHTS // last.layer_weight_count, 1), 64)
+        self._last = inspectable_for(run.model(device=device), self._batch)
+        kept = min(max(_CACHED_WEIGHTS // self._last.layer_weight_count, 1), 64)
         self._model = lru_cache(kept)(self._load)
         self._ablator = lru_cache(kept)(self._prepare)
-        heads = [Part("head", *head) for head in last.heads]
-        self._parts = heads + [Part("skip", layer) for layer in last.layers]
+        heads = [Part("head", *head) for head in self._last.heads]
+        self._parts = heads + [Part("skip", layer) for layer in self._last.layers]
 
     def _load(self, step: int) -> Inspectable:
         if step == self._run.steps[-1]:
@@ -45,6 +47,7 @@ class Explorer:
         return Ablator(self._model(step), self._batch, self._parts)
 
     def setting(self) -> dict[str, Any]:
+        """What the page must know of the run before it asks for anything."""
         return {
             "labels": self._batch.labels,
             "shortLabels": short_labels(self._batch.labels),
@@ -57,6 +60,7 @@ class Explorer:
         }
 
     def sample(self, length: int, seed: int) -> str:
+        """A sequence from the run's source, as the user would type it."""
         if length > self.longest:
             raise InputError(f"The length must be at most {self.longest:,}.")
         tokens = draw(self._run.source, 1, length, seed, self._run.states).tokens[0]
@@ -67,24 +71,26 @@ class Explorer:
         self, text: str, step: int, cut: list[str], layer: int | None, query: int | None = None
     ) -> dict[str, Any]:
         """The attention of one layer or, if they are few, of all; and every predictor's law."""
-        batch, model = self._as_batch(text), self._model(step)
+        batch = self._as_batch(text)
+        model = self._model(step)
         parts = parse_parts(cut, model)
         if unknown := [part for part in parts if part not in self._parts]:
             raise InputError(f"Heads and skip paths can be switched off, but not {unknown[0]}.")
         hooks = self._ablator(step).hooks(parts) if parts else []
-        heads = [head for head in model.heads if layer in (None, head[0])]
+        heads = [head for head in model.heads if layer in (None, head.layer)]
         starts = _starts(batch.length, query)
         patterns = windows_of(model, batch, heads, hooks, starts) if heads else None
         windows = attention_data.windows_in(batch, starts)
         return {
-            "heads": [f"{layer}.{head}" for layer, head in heads],
+            "heads": [str(head) for head in heads],
             "windows": attention_data.described(windows, patterns),
             "patterns": None if patterns is None else attention_data.packed(windows, patterns),
             "predictors": _predictors(model, batch, hooks, starts),
         }
 
     def _as_batch(self, text: str) -> Batch:
-        like, source = self._batch, self._run.source
+        like = self._batch
+        source = self._run.source
         tokens = np.array([read_sequence(text, like.labels, self.longest)])
         if isinstance(source, MarkovSource):
             return source.batch_of(tokens)
@@ -108,7 +114,8 @@ def _predictors(
     if hooks:
         laws["uncut model"] = model.log_probs(batch.tokens).exp()
     laws |= {name: law for name, law in reference_laws(batch).items() if name != BAYES}
-    laws |= {} if batch.bayes_law is None else {"Bayes": batch.bayes_law}
+    if batch.bayes_law is not None:
+        laws["Bayes"] = batch.bayes_law
     return [
         {
             "name": name,

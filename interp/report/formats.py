@@ -6,9 +6,18 @@ NONE = "—"
 
 
 def nats(estimate: Estimate) -> str:
-    """Enough places to show a small distance, without showing rounding error."""
-    return format(estimate, "z.3f" if abs(estimate.value) >= 0.01 else "z.4f")
+    """A distance, with enough places to show a small one but no rounding error."""
+    places = 3 if abs(estimate.value) >= 0.01 else 4
+    return format(estimate, f"z.{places}f")
 
 
 def fraction(estimate: Estimate | None, missing: str = NONE) -> str:
+    """A number near 1 with its interval, or `missing`."""
     return missing if estimate is None else f"{estimate:z.2f}"
+
+
+def percentage(share: Estimate | None) -> str:
+    """A share explained. It is "none" for a model that is further off than a constant is."""
+    if share is None or share.value <= 0:
+        return "none"
+    return f"{share.value:.0%}"

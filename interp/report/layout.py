@@ -1,5 +1,6 @@
 """What a page is made of, and turning that into HTML."""
 
+import re
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ PAGE_MARKUP = ".answers, .items { display: grid;"
 
 @dataclass(frozen=True)
 class Figure:
-    """`markup` is ours and trusted; every other text in a section is escaped.
+    """A figure that is already drawn. `markup` is trusted; every other text is escaped.
 
     `downloads` are (file name, data URL). A phone shows `narrow`, and paper `printed`, if given.
     """
@@ -42,7 +43,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Chart:
-    """To a template it is a `Figure`. It is still being drawn while later sections are made."""
+    """A `Figure` that is still being drawn, while the later sections are made."""
 
     title: str
     caption: str
@@ -71,6 +72,8 @@ class Chart:
 
 @dataclass(frozen=True)
 class Table:
+    """A table, whose cells are shown as text."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
     caption: str = ""
@@ -85,6 +88,8 @@ class Links:
 
 @dataclass(frozen=True)
 class Command:
+    """A line for the shell."""
+
     line: str
 
 
@@ -93,6 +98,8 @@ Item = Figure | Chart | Table | Command | str
 
 @dataclass(frozen=True)
 class Section:
+    """A heading, and the figures, tables and paragraphs under it."""
+
     id: str
     title: str
     items: Sequence[Item]
@@ -110,7 +117,8 @@ def chart(
 
 
 def downloads(title: str, svg: str, data: pd.DataFrame) -> list[tuple[str, str]]:
-    name = "-".join("".join(c if c.isalnum() else " " for c in title.lower()).split())
+    """A figure's SVG and its data as CSV: each as a file name and a data URL."""
+    name = "-".join(re.findall(r"[^\W_]+", title.lower()))
     drawn = "" if svg.startswith(UNDRAWN) else _data_url("image/svg+xml", svg)
     return [(f"{name}.svg", drawn), (f"{name}.csv", _data_url("text/csv", csv_text(data, "%.6g")))]
 
@@ -120,6 +128,7 @@ def _data_url(kind: str, text: str) -> str:
 
 
 def render(template: str, **values: Any) -> str:
+    """A page from its template, with a script that draws the figures if we could not."""
     page = _TEMPLATES.get_template(template).render(**values)
     if UNDRAWN not in page:
         return page

@@ -1,6 +1,7 @@
-"""The report: one offline HTML file, and its findings."""
+"""The report: its topics' answers, its findings, and one offline HTML file."""
 
 import json
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -8,25 +9,24 @@ from typing import Any
 
 import torch
 
-from interp.analysis import Analysis, analyse
-from interp.report.findings import findings
+from interp.analysis import Analysis, Probes, measure, named_probes, prepare
 from interp.report.layout import PAGE_MARKUP, render
-from interp.report.sections import sections_of
-from interp.report.sentences import answers
+from interp.report.topic import Answer, Topic
+from interp.report.topics import FIRST_QUESTIONS, TOPICS, checked_names, fit, provenance, user_probe
 from interp.runs import PREFIX, Run
+from interp.sources import SourceLike
 from interp.support.outputs import Kind, check_output, page_kind, stamped_page, write_output
+from probes import Batch
 from probes.core import working
 
-_FIRST_KEYS = {"format", "step", "assumptions", "batch", "loss", "bayes_gap", "strategy", "heads"}
-_LATER_KEYS = {
-    *("commit", "algorithm", "gain", "reliance", "matching_heads", "carriers", "circuit"),
-    *("closed_form", "beliefs", "blend", "phases", "transitions", "worse_than_constant"),
-}
+FORMAT = 1
 
 
 def _are_findings(content: bytes) -> bool:
     """With a key of any other name, the file holds someone's own work too."""
-    return _FIRST_KEYS <= json.loads(content).keys() <= _FIRST_KEYS | _LATER_KEYS
+    always = {"format", "step", "assumptions", "batch"}
+    of_topics = {key for topic in (fit.TOPIC, *TOPICS) for key in topic.findings}
+    return always <= json.loads(content).keys() <= {"probes", *always, *of_topics}
 
 
 REPORT = page_kind("report", "What .* has learnt", PAGE_MARKUP)
@@ -36,33 +36,81 @@ FINDINGS = Kind("findings file", (b"{",), _are_findings)
 class Report:
     """What `build` found, as a page, as sentences and as JSON."""
 
-    def __init__(self, analysis: Analysis) -> None:
+    def __init__(
+        self,
+        analysis: Analysis,
+        topics: Sequence[Topic],
+        user_topics: Sequence[Topic] = (),
+        only: Sequence[str] | None = None,
+    ) -> None:
         self._analysis = analysis
+        self._topics = topics
+        self._user_topics = user_topics
+        self._only = only
 
     @property
     def findings(self) -> dict[str, Any]:
         """What `--json` writes."""
-        return findings(self._analysis)
+        found = {"format": FORMAT, "assumptions": self._analysis.assumptions}
+        found |= self._findings_of(self._topics)
+        return found | {"probes": self._findings_of(self._user_topics)}
+
+    def _findings_of(self, topics: Sequence[Topic]) -> dict[str, Any]:
+        found = [topic.findings_for(self._analysis) for topic in topics]
+        return {key: value for each in found for key, value in each.items()}
+
+    @property
+    def failures(self) -> list[str]:
+        """A sentence on each probe that raised an error. The rest of the report stands."""
+        return [each.reason for each in self._analysis.failures]
 
     @property
     def summary(self) -> str:
         """The sentences that the page opens with."""
-        return "\n".join(
-            "\n  ".join([answer.question, answer.headline, *answer.doubts, *answer.details]) + "\n"
-            for answer in answers(self._analysis)
-        )
+        paragraphs = []
+        for question, answer in self._answers().items():
+            headline, *details = answer.sentences
+            paragraphs.append("\n  ".join([question, headline, *answer.doubts, *details]) + "\n")
+        return "\n".join(paragraphs)
+
+    def _answers(self) -> dict[str, Answer]:
+        """For each question, what all its topics say."""
+        topics = [*self._topics, *self._user_topics]
+        answers = {}
+        for question in dict.fromkeys([*FIRST_QUESTIONS, *(topic.question for topic in topics)]):
+            own = [topic for topic in topics if topic.question == question]
+            parts = [
+                topic.answer_for(self._analysis, topic is own[0], self._only is not None)
+                for topic in own
+            ]
+            # Two topics may have to say the same, so that each can stand alone.
+            sentences = list(dict.fromkeys(each for part in parts for each in part.sentences))
+            if question and sentences:
+                doubts = [each for part in parts for each in part.doubts]
+                answers[question] = Answer(sentences, doubts)
+        return answers
 
     @cached_property
     def html(self) -> str:
         """The whole page."""
-        analysis, run = self._analysis, self._analysis.run
+        last = provenance.topic_for(self._only, bool(self._user_topics))
+        sections = []
+        evidence: dict[str, dict[str, str]] = {}
         with working("drawing"):
+            for topic in (*self._topics, *self._user_topics, last):
+                section = topic.section_for(self._analysis, self._only is not None)
+                if section.items:
+                    sections.append(section)
+                    links = evidence.setdefault(topic.question, {})
+                    links[section.id] = section.id.replace("-", " ")
             page = render(
                 "report.html",
-                name="this model" if run is None else _name(run),
+                name=_name(self._analysis.run),
                 findings=self.findings,
-                answers=answers(analysis),
-                sections=sections_of(analysis),
+                has_insides=not self._analysis.why_no_insides,
+                answers=self._answers(),
+                evidence=evidence,
+                sections=sections,
             )
         return stamped_page(page, REPORT)
 
@@ -94,7 +142,9 @@ class Report:
         return "".join(f"note: {note}\n" for note in self._analysis.assumptions) + self.summary
 
 
-def _name(run: Run) -> str:
+def _name(run: Run | None) -> str:
+    if run is None:
+        return "this model"
     if str(run.path).startswith(PREFIX):
         return str(run.path).removeprefix(PREFIX)
     name = run.path.resolve().name
@@ -103,11 +153,13 @@ def _name(run: Run) -> str:
 
 def build(
     subject: Any,
-    source: Any = None,
+    source: SourceLike | Batch | None = None,
     *,
     length: int | None = None,
     sequences: int | None = None,
     device: str | torch.device = "cpu",
+    probes: Probes = (),
+    only: str | Iterable[str] | None = None,
 ) -> Report:
     """Run every probe that a model supports, and write up what it has learnt.
 
@@ -122,8 +174,22 @@ def build(
         sequences: How many; by default up to 256.
         device: Where a run's models are put: "cpu", "cuda", "cuda:N" or "mps". A model in memory
             runs where it is.
+        probes: Your own functions of a model and a batch, as a list or by name. Each is run at
+            every checkpoint, and gets a section, a curve and `findings["probes"][name]`.
+        only: The names of the topics to run, such as ["algorithm", "phases"]; by default all.
 
     Returns:
         A `Report`: `.summary`, `.findings`, `.save(path)` and `.save_json(path)`.
     """
-    return Report(analyse(subject, source, length, sequences, device))
+    user_probes = named_probes(probes)
+    user_topics = [user_probe.topic_for(each) for each in user_probes]
+    topics = [fit.TOPIC, *TOPICS]
+    names = None
+    if only is not None:
+        names = checked_names(only, [each.name for each in user_probes])
+        topics = [fit.TOPIC, *(topic for topic in TOPICS if topic.name in names)]
+    wanted = [need for topic in (*topics, *user_topics) for need in topic.needs]
+    with working("report"):
+        analysis, checkpoints = prepare(subject, source, length, sequences, device)
+        analysis = measure(analysis, checkpoints, wanted, survives_errors=True)
+    return Report(analysis, topics, user_topics, names)

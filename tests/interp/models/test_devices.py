@@ -75,7 +75,7 @@ def test_a_probe_mixes_no_devices_and_sends_no_float64(name, gpu):
 
 
 def test_the_report_and_the_explorer_run_on_the_device_that_is_given(tiny_run, gpu, monkeypatch):
-    for module in ("interp.analysis.probing", "interp.runs.run"):
+    for module in ("interp.analysis.preparing", "interp.runs.run"):
         monkeypatch.setattr(f"{module}.checked_device", torch.device)
 
     def results(device):

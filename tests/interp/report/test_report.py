@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from typer.testing import CliRunner
 
 import interp
-from interp.analysis import effort
+from interp.analysis import budget
 from interp.cli.report import app
 from tests.known import built, contents, counted, with_law
 
@@ -91,7 +91,7 @@ def test_a_pattern_without_an_effect_is_said_to_disagree():
 
 
 def test_a_large_model_gets_its_candidates_ablated_and_says_so(monkeypatch):
-    monkeypatch.setattr(effort, "LARGE_HEADS", 2)
+    monkeypatch.setattr(budget, "LARGE_HEADS", 2)
     model, batch = built("redundant", count=32)
     report = interp.report.build(model, batch)
     assert "The model is large" in report.findings["assumptions"][0]

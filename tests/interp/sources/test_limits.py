@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from interp.analysis.effort import held_out
 
 import interp
 import probes
-from interp.analysis.effort import held_out
 from interp.sources import fixed, pools
 from interp.sources.stationary import solve_stationary
 from tests.known import stock_model

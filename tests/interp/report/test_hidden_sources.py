@@ -8,7 +8,7 @@ import pytest
 
 import interp
 import probes
-from interp.analysis.latents import remembers
+from interp.analysis.hidden import remembers
 from interp.figures.belief_plots import points_frame
 from interp.figures.blend_plots import leading_algorithms
 from interp.figures.images import as_image
@@ -55,7 +55,7 @@ def test_timid_retrieval_is_not_passed_off_as_its_null(share, is_said):
         return (share * retrieve(tokens) + 0.3 * smooth(tokens) + (0.7 - share) / 4).log()
 
     batch = pool.sample(32, 16, 1)
-    assert remembers(model, probes.blend(model, batch), pool, batch) == is_said
+    assert remembers(model, pool, batch) == is_said
 
 
 def test_beating_the_null_is_not_memory_if_an_unseen_pool_does_as_well():
@@ -69,7 +69,7 @@ def test_beating_the_null_is_not_memory_if_an_unseen_pool_does_as_well():
     blend = probes.blend(model, batch)
     weights = blend.source.weights
     assert weights["unigram retrieval"].low > weights["frequency inference"].high
-    assert not remembers(model, blend, pool, batch)
+    assert not remembers(model, pool, batch)
 
 
 def test_on_another_pool_the_blend_is_of_the_one_it_was_trained_on(tmp_path):
