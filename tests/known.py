@@ -8,6 +8,7 @@ import torch
 from huggingface_hub import snapshot_download
 
 import interp
+import probes
 from interp.constructions import assemble, counters
 from interp.constructions.workbench import Workbench
 from interp.models.lens import (
@@ -185,3 +186,9 @@ class Recurrent(torch.nn.Module):
 
     def forward(self, tokens):
         return self.out(self.drop(self.gru(self.embed(tokens))[0]))
+
+
+def confidence(model, batch):
+    """The mean chance of the likeliest next state."""
+    top = probes.Adapter(model).log_probs(batch.tokens).exp().amax(-1)
+    return probes.bootstrap(lambda mean: mean, top.mean(1).numpy())

@@ -56,7 +56,7 @@ def timeline(
 
 @one_thread()
 def record_attention(
-    subject: Run | Model, tokens: Any, labels: Sequence[str], heads: Any
+    subject: "Run | Model", tokens: Any, labels: Sequence[str], heads: Any
 ) -> AttentionRecord:
     """Record the heads' attention on the tokens; for a run, at each of its key steps."""
     length = tokens.length if isinstance(tokens, Batch) else as_tokens(tokens).shape[1]

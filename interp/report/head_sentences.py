@@ -87,10 +87,8 @@ def _in_words(role: Role, head: HeadResult) -> str:
         case "induction" | "match":
             lags = series(head.matches)
             return f"matches the context at lag {lags} (gain {gains}; order {head.order})"
-        case "reads":
+        case "reads" | "skips":
             return _looks_at(head)
-        case "skips":
-            return f"{_looks_at(head)} and {role}"
         case "carrier":
             return str(role)
         case "unmeasured":
@@ -101,4 +99,5 @@ def _in_words(role: Role, head: HeadResult) -> str:
 def _looks_at(head: HeadResult) -> str:
     share = sum(head.lags.attention[lag] for lag in head.reads)
     where = "the previous token" if list(head.reads) == [1] else name_lags(head.reads)
-    return f"looks at {where} ({share:.0%} of its attention)"
+    said = f"looks at {where} ({share:.0%} of its attention)"
+    return f"{said} and skips {name_lags(head.skips)}" if head.skips else said

@@ -1,6 +1,7 @@
 """The report: its topics' answers, its findings, and one offline HTML file."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from os import PathLike
@@ -12,7 +13,15 @@ import torch
 from interp.analysis import Analysis, Probes, measure, named_probes, prepare
 from interp.report.layout import PAGE_MARKUP, render
 from interp.report.topic import Answer, Topic
-from interp.report.topics import FIRST_QUESTIONS, TOPICS, checked_names, fit, provenance, user_probe
+from interp.report.topics import (
+    FIRST_QUESTIONS,
+    TOPICS,
+    algorithm,
+    checked_names,
+    fit,
+    provenance,
+    user_probe,
+)
 from interp.runs import PREFIX, Run
 from interp.sources import SourceLike
 from interp.support.outputs import Kind, check_output, page_kind, stamped_page, write_output
@@ -95,14 +104,15 @@ class Report:
         """The whole page."""
         last = provenance.topic_for(self._only, bool(self._user_topics))
         sections = []
-        evidence: dict[str, dict[str, str]] = {}
+        evidence = defaultdict(list)
         with working("drawing"):
             for topic in (*self._topics, *self._user_topics, last):
                 section = topic.section_for(self._analysis, self._only is not None)
                 if section.items:
                     sections.append(section)
-                    links = evidence.setdefault(topic.question, {})
-                    links[section.id] = section.id.replace("-", " ")
+                    evidence[topic.question].append(section.id)
+            if "strategy" in evidence[algorithm.QUESTION]:
+                evidence[fit.TOPIC.question] = ["strategy"]
             page = render(
                 "report.html",
                 name=_name(self._analysis.run),
