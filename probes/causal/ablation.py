@@ -14,7 +14,7 @@ from probes.models import Inspectable, Model, Part, inspectable_for, parse_parts
 
 @dataclass(frozen=True)
 class AblationResult(Result):
-    """The model's strategy `before` and `after` the cut, and the rise in loss, in nats."""
+    """The model's strategy `before` and `after` a cut, and the rise in loss, in nats."""
 
     parts: tuple[str, ...]
     method: Method
@@ -24,6 +24,7 @@ class AblationResult(Result):
 
     @property
     def closest(self) -> str:
+        """The strategy that the cut model is closest to."""
         return self.after.closest
 
     @property
@@ -66,12 +67,11 @@ def ablate_each(
     """Cut each group of parts in turn. All the cuts share one pass of the intact model."""
     ablator = Ablator(model, batch, [part for group in groups for part in group], method)
     intact = model.log_probs(batch.tokens)
-    before, loss = score_strategies(batch, intact), mean_loss(batch, intact)
+    before = score_strategies(batch, intact)
+    loss = mean_loss(batch, intact)
     results = []
     for group, cut in zip(groups, ablator.each_cut(groups), strict=True):
         increase = mean(mean_loss(batch, cut) - loss)
-        names = tuple(map(str, group))
-        results.append(
-            AblationResult(names, method, increase, before, score_strategies(batch, cut))
-        )
+        after = score_strategies(batch, cut)
+        results.append(AblationResult(tuple(map(str, group)), method, increase, before, after))
     return results

@@ -6,29 +6,23 @@ from dataclasses import dataclass, field
 import pandas as pd
 import torch
 
+from probes import core
 from probes.behaviour import StrategyResult, score_strategies
 from probes.causal.edges import Edge, nodes_of
 from probes.causal.interventions import Ablator
-from probes.causal.pruning import Search, allowance
-from probes.causal.subgraphs import Subgraph, Trial
-from probes.core import (
-    Batch,
-    Estimate,
-    Head,
-    InputError,
-    Result,
-    columns,
-    counted,
-    mean,
-    mean_divergence,
-    probe,
-)
+from probes.causal.pruning import CircuitSearch, allowed_divergence
+from probes.causal.subgraphs import Subgraph, SubgraphRunner
+from probes.core import Batch, Estimate, Head, InputError, Result
 from probes.models import Model, Part, inspectable_for
 
-_SEARCH_TOKENS, _CURVE_TOKENS, _FEWEST_SEQUENCES = 2**13, 2**11, 8
+_SEARCH_TOKENS = 2**13
+_CURVE_TOKENS = 2**11
+_FEWEST_SEQUENCES = 8
+_FEWEST_CANDIDATES = 6
+_MOST_CANDIDATES = 400
 # In weights times tokens: what one pass may cost, and what one pass for each candidate may.
-_PASS_WORK, _CANDIDATES_WORK = 2**33, 2**38
-_FEWEST_CANDIDATES, _MOST_CANDIDATES = 6, 400
+_PASS_WORK = 2**33
+_CANDIDATES_WORK = 2**38
 
 
 @dataclass(frozen=True)
@@ -42,7 +36,7 @@ class CircuitSize:
 
 @dataclass(frozen=True)
 class CircuitResult(Result):
-    """All in nats, on sequences that the search did not see.
+    """A circuit and its faithfulness, in nats, on sequences that the search did not see.
 
     Attributes:
         heads: Those of the circuit.
@@ -77,19 +71,16 @@ class CircuitResult(Result):
 
     @property
     def faithful(self) -> bool:
+        """Whether the circuit is within its tolerance."""
         return self.faithfulness.value <= self.tolerance
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each member of `without`."""
         rows = [
-            {
-                "member": name,
-                **columns(kl, "kl_without"),
-                **columns(self.increase[name], "increase"),
-            }
+            (name, *core.columns(kl).values(), *core.columns(self.increase[name]).values())
             for name, kl in self.without.items()
         ]
-        names = ["member", *columns(None, "kl_without"), *columns(None, "increase")]
+        names = ["member", *core.columns(None, "kl_without"), *core.columns(None, "increase")]
         return pd.DataFrame(rows, columns=names)
 
     def sizes_frame(self) -> pd.DataFrame:
@@ -98,18 +89,19 @@ class CircuitResult(Result):
         Returns:
             One row for each size, with the last node that it `adds`.
         """
+        last_node = (None, *self.ranking)
         return pd.DataFrame(
             {
                 "size": each.size,
-                "adds": self.ranking[each.size - 1] if each.size else None,
-                **columns(each.faithfulness, "faithfulness"),
-                **columns(each.random, "random"),
+                "adds": last_node[each.size],
+                **core.columns(each.faithfulness, "faithfulness"),
+                **core.columns(each.random, "random"),
             }
             for each in self.sizes
         )
 
 
-@probe
+@core.probe
 def circuit(
     model: Model,
     batch: Batch,
@@ -142,76 +134,83 @@ def circuit(
     if candidates is not None and candidates < 1:
         raise InputError(f"candidates must be at least 1, not {candidates}.")
     model = inspectable_for(model, batch)
-    nodes, weights = nodes_of(model), max(model.layer_weight_count, 1)
+    weights = max(model.layer_weight_count, 1)
     seen, unseen = batch.halves()
-    ablator, intact = Ablator(model, batch, nodes), model.log_probs(batch.tokens).exp()
-
-    def trial_on(half: Batch, tokens: int = _PASS_WORK) -> Trial:
-        count = max(_FEWEST_SEQUENCES, min(tokens, _PASS_WORK // weights) // batch.length)
-        return Trial(model, half[:count], intact[int(half is unseen) :: 2][:count], ablator)
-
-    searched = trial_on(seen, _SEARCH_TOKENS)
+    ablator = Ablator(model, batch, nodes_of(model))
+    intact = model.log_probs(batch.tokens).exp()
+    searched = _within(SubgraphRunner(model, seen, intact[0::2], ablator), _SEARCH_TOKENS)
+    held_out = SubgraphRunner(model, unseen, intact[1::2], ablator)
     if candidates is None:
         affordable = _CANDIDATES_WORK // (weights * searched.batch.tokens.numel())
         candidates = min(max(affordable, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
-    search = Search(searched, tolerance, candidates, seed)
+    search = CircuitSearch(searched, tolerance, candidates, seed)
     found = search.smallest()
-    kept, held_out, few = found.kept, Trial(model, unseen, intact[1::2], ablator), trial_on(unseen)
-    log_probs, empty = held_out.log_probs(kept), held_out.divergence(Subgraph((), ()))
-    left, tested = mean_divergence(held_out.intact, log_probs), counted("members", found.tested)
-    without = {str(each): few.divergence(kept.without([each])) for each in tested}
+    kept = found.kept
+    ranking = sorted(found.nodes, key=lambda node: node not in kept.nodes)
+    log_probs = held_out.log_probs(kept)
+    divergence = core.mean_divergence(held_out.intact, log_probs)
+    few = _within(held_out, _PASS_WORK)
+    tested = core.counted("members", found.tested)
+    without = {str(member): few.divergence(kept.without([member])) for member in tested}
+    curve = _within(held_out, _CURVE_TOKENS)
     return CircuitResult(
-        heads=tuple(_place(node) for node in kept.nodes if node.kind == "head"),
+        heads=tuple(_head(node) for node in kept.nodes if node.kind == "head"),
         mlps=tuple(node.layer for node in kept.nodes if node.kind == "mlp"),
         edges=kept.edges,
-        backups=_backups(search, kept, nodes) if found.minimal else {},
-        faithfulness=mean(left),
-        tolerance=float(allowance(empty, tolerance).mean()),
-        empty=mean(empty),
-        without={name: mean(kl) for name, kl in without.items()},
-        increase={name: mean(kl - left[: len(kl)]) for name, kl in without.items()},
+        backups=_backups(search, kept, held_out.nodes) if found.minimal else {},
+        faithfulness=core.mean(divergence),
+        tolerance=float(allowed_divergence(held_out, tolerance).mean()),
+        empty=core.mean(held_out.divergence(Subgraph())),
+        without={name: core.mean(kl) for name, kl in without.items()},
+        increase={name: core.mean(kl - divergence[: len(kl)]) for name, kl in without.items()},
         strategy=score_strategies(unseen, log_probs),
         minimal=found.minimal,
-        ranking=tuple(map(str, found.ranking)),
-        sizes=_by_size(
-            trial_on(unseen, _CURVE_TOKENS), found.ranking, len(kept.nodes), candidates, seed
-        ),
+        ranking=tuple(map(str, ranking)),
+        sizes=_by_size(curve, ranking, len(kept.nodes), candidates, seed),
     )
 
 
-def _place(node: Part) -> Head:
+def _within(runner: SubgraphRunner, tokens: int) -> SubgraphRunner:
+    """The same on the first sequences only: about this many tokens, or fewer for a large model."""
+    affordable = _PASS_WORK // max(runner.model.layer_weight_count, 1)
+    count = max(_FEWEST_SEQUENCES, min(tokens, affordable) // runner.batch.length)
+    return SubgraphRunner(runner.model, runner.batch[:count], runner.intact[:count], runner.ablator)
+
+
+def _head(node: Part) -> Head:
     return Head(node.layer, node.head or 0)
 
 
-def _backups(search: Search, kept: Subgraph, nodes: list[Part]) -> dict[Head, tuple[Head, ...]]:
+def _backups(
+    search: CircuitSearch, kept: Subgraph, nodes: list[Part]
+) -> dict[Head, tuple[Head, ...]]:
     # A backup may need an MLP that the head it replaces can do without.
     mlps = [node for node in nodes if node.kind == "mlp"]
     spare = [node for node in nodes if node.kind == "head" and node not in kept.nodes]
-    found = {
-        _place(old): tuple(
-            _place(new)
-            for new in spare
-            if new.layer == old.layer and search.suffices(kept.swapping(old, new).adding(mlps))
-        )
-        for old in counted("backups", [node for node in kept.nodes if node.kind == "head"])
-    }
-    return {head: others for head, others in found.items() if others}
+    backups = {}
+    for old in core.counted("backups", [node for node in kept.nodes if node.kind == "head"]):
+        nearby = [new for new in spare if new.layer == old.layer]
+        able = [new for new in nearby if search.suffices(kept.swapping(old, new).adding(mlps))]
+        if able:
+            backups[_head(old)] = tuple(map(_head, able))
+    return backups
 
 
 def _by_size(
-    trial: Trial, ranking: Sequence[Part], own: int, most: int, seed: int
+    runner: SubgraphRunner, ranking: Sequence[Part], own_size: int, most_sizes: int, seed: int
 ) -> tuple[CircuitSize, ...]:
-    """Each sequence has a random circuit of its own, so an interval covers the choice of those."""
     count = len(ranking)
     sizes = set(range(count + 1))
-    if count > most:
-        sizes = {own, *(round(count * (index / most) ** 2) for index in range(most + 1))}
-    noise = torch.rand(len(trial.batch), count, generator=torch.Generator().manual_seed(seed))
-    turns = noise.argsort(1)
-    found = []
-    for size in counted("sizes", sorted(sizes)):
-        best = mean(trial.divergence_under(trial.gates_for(ranking[:size])))
-        has_choice = 0 < size < count
-        random = mean(trial.divergence_under((turns >= size).float())) if has_choice else best
-        found.append(CircuitSize(size, best, random))
-    return tuple(found)
+    if count > most_sizes:
+        sizes = {round(count * (index / most_sizes) ** 2) for index in range(most_sizes + 1)}
+        sizes.add(own_size)
+    # Each sequence has a random circuit of its own, so an interval covers the choice of those.
+    noise = torch.rand(len(runner.batch), count, generator=torch.Generator().manual_seed(seed))
+    random_ranks = noise.argsort(1)
+    curve = []
+    for size in core.counted("sizes", sorted(sizes)):
+        best = random = core.mean(runner.divergence_under(runner.gates_for(ranking[:size])))
+        if 0 < size < count:
+            random = core.mean(runner.divergence_under((random_ranks >= size).float()))
+        curve.append(CircuitSize(size, best, random))
+    return tuple(curve)

@@ -13,7 +13,7 @@ _TRIES = 8
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """Lower-order counters predict the same after a row of either; that of `order` does not."""
+    """Pairs of sequences that a counter of `order` tells apart, and none of lower order does."""
 
     clean: Tokens
     corrupt: Tokens
@@ -39,10 +39,12 @@ def counterfactuals(batch: Batch, order: int = 1, *, seed: int = 0) -> Pairs:
 
 
 def pairs_with_same_ending(batch: Batch, order: int, ending: int, seed: int) -> Pairs:
-    """The last `ending` tokens are not shuffled, and the shuffle keeps the k - 1 before them."""
+    """Make `counterfactuals` that leave the last `ending` tokens, and the k - 1 before, alone."""
     if not 1 <= order <= batch.length - 2:
         raise OutOfScope(f"At length {batch.length}, order must be from 1 to {batch.length - 2}.")
-    rng, clean, corrupt = np.random.default_rng(seed), [], []
+    rng = np.random.default_rng(seed)
+    clean = []
+    corrupt = []
     for row in batch.tokens.tolist():
         shuffles = (_shuffle(row[:-ending], order, rng) + row[-ending:] for _ in range(_TRIES))
         versions = np.array([row, *shuffles])
@@ -74,7 +76,8 @@ def _shuffle(tokens: list[int], size: int, rng: np.random.Generator) -> list[int
 
     # A path uses every edge just if the contexts' last exits form a tree that leads to the end.
     # Wilson's algorithm draws that tree.
-    in_tree, last_exit = {tuple(tokens[len(tokens) - keep :])}, {}
+    in_tree = {tuple(tokens[len(tokens) - keep :])}
+    last_exit = {}
     for origin in list(exits):
         context = origin
         while context not in in_tree:

@@ -11,21 +11,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probes.causal.interventions import StandIn
+from probes import models
+from probes.causal.interventions import Replacement
 from probes.core import OutOfScope, Tokens
-from probes.models import (
-    Channel,
-    Hook,
-    Inspectable,
-    Part,
-    Residual,
-    Site,
-    check_attention_output,
-    check_head_inputs,
-    check_head_sum,
-    check_residual_sum,
-    site_of,
-)
+from probes.models import Channel, Hook, Inspectable, Part, Residual, Site
 
 
 @dataclass(frozen=True, order=True)
@@ -45,11 +34,13 @@ def nodes_of(model: Inspectable) -> list[Part]:
     nodes = []
     for layer, heads in enumerate(model.heads_by_layer):
         nodes += [Part("head", layer, head) for head in range(heads)]
-        nodes += [Part("mlp", layer)] if model.has_mlp else []
+        if model.has_mlp:
+            nodes.append(Part("mlp", layer))
     return nodes
 
 
 def edges_among(nodes: Sequence[Part]) -> list[Edge]:
+    """Every edge from one of the nodes to a head among them in a later layer."""
     return [
         Edge(sender, receiver, channel)
         for receiver in nodes
@@ -63,19 +54,19 @@ def check_edges(model: Inspectable, tokens: Tokens) -> None:
     """Refuse a model in which an edge would not be the path that its name says."""
     if any(model.key_value_head(layer, head) != head for layer, head in model.heads):
         raise OutOfScope("Edges are undefined for heads that share their keys and values.")
-    check_residual_sum(model, tokens)
-    check_attention_output(model, tokens)
-    check_head_inputs(model, tokens)
+    models.check_residual_sum(model, tokens)
+    models.check_attention_output(model, tokens)
+    models.check_head_inputs(model, tokens)
 
 
 def edge_hooks(
     model: Inspectable,
     tokens: Tokens,
     edges: Sequence[Edge],
-    stand_in: StandIn,
+    replacement: Replacement,
     cuts: Float[Tensor, " edge"] | None = None,
 ) -> list[Hook]:
-    """Hooks under which each edge carries its sender's stand-in, on sequences like `tokens`.
+    """Hooks under which each edge carries its sender's replacement, on sequences like `tokens`.
 
     With `cuts`, each edge moves only that fraction of the way there.
     """
@@ -83,29 +74,30 @@ def edge_hooks(
         return []
     check_edges(model, tokens)
     senders = sorted({edge.sender for edge in edges}, key=lambda part: (part.layer, part))
-    traffic = _Traffic(model, senders, stand_in, _is_sum_of_heads(model, tokens))
-    cuts = torch.ones(len(edges)) if cuts is None else cuts
+    patcher = _EdgePatcher(model, senders, replacement, _is_sum_of_heads(model, tokens))
+    if cuts is None:
+        cuts = torch.ones(len(edges))
     column = {sender: index for index, sender in enumerate(senders)}
     arriving = defaultdict(list)
     for index, edge in enumerate(edges):
         site = Site(edge.channel, edge.receiver.layer)
         arriving[site].append((index, edge.receiver.head, column[edge.sender]))
-    hooks = [Hook(site_of(part), partial(traffic.note_sender, part)) for part in senders]
+    hooks = [Hook(models.site_of(part), partial(patcher.record_sender, part)) for part in senders]
     for layer in {site.layer for site in arriving}:
-        hooks.append(Hook(Site("resid_pre", layer), partial(traffic.note_input, layer)))
+        hooks.append(Hook(Site("resid_pre", layer), partial(patcher.record_input, layer)))
     for site, entries in arriving.items():
         indices, receivers, columns = torch.tensor(entries).T
         heads, rows = receivers.unique(return_inverse=True)
-        shape = len(heads), sum(sender.layer < site.layer for sender in senders)
-        table = torch.zeros(shape).index_put((rows, columns), cuts[indices])
-        hooks.append(Hook(site, partial(traffic.redirect, site, heads.tolist(), table)))
+        earlier = [sender for sender in senders if sender.layer < site.layer]
+        table = torch.zeros(len(heads), len(earlier)).index_put((rows, columns), cuts[indices])
+        hooks.append(Hook(site, partial(patcher.patch, site, heads.tolist(), table)))
     return hooks
 
 
 def _is_sum_of_heads(model: Inspectable, tokens: Tokens) -> bool:
     def check() -> bool:
         try:
-            check_head_sum(model, tokens)
+            models.check_head_sum(model, tokens)
         except OutOfScope:
             return False
         return True
@@ -113,45 +105,47 @@ def _is_sum_of_heads(model: Inspectable, tokens: Tokens) -> bool:
     return model.cached("is sum of heads", check)
 
 
-class _Traffic:
-    """What some senders write in the pass that is running, and what would replace it."""
+class _EdgePatcher:
+    """Records what the senders write in the running pass, and changes what receivers read of it."""
 
     def __init__(
-        self, model: Inspectable, senders: list[Part], stand_in: StandIn, is_linear: bool
+        self, model: Inspectable, senders: list[Part], replacement: Replacement, is_linear: bool
     ) -> None:
-        self._model, self._senders, self._stand_in = model, senders, stand_in
+        self._model = model
+        self._senders = senders
+        self._replacement = replacement
         self._is_linear = is_linear
         self._real: dict[Site, Tensor] = {}
-        self._gaps: dict[Part, Float[Tensor, "sequence position ..."]] = {}
-        self._fresh: set[Part] = set()
+        self._deltas: dict[Part, Float[Tensor, "sequence position ..."]] = {}
+        self._not_buffered: set[Part] = set()
         self._buffer = torch.empty(0)
 
-    def note_sender(self, sender: Part, activation: Tensor) -> None:
-        self._real[site_of(sender)] = activation
-        gap = self._stand_in(sender, activation) - activation
+    def record_sender(self, sender: Part, activation: Tensor) -> None:
+        self._real[models.site_of(sender)] = activation
+        delta = self._replacement(sender, activation) - activation
         if sender.head is not None and self._is_linear:
-            gap = self._model.head_output(sender.layer, sender.head, gap)
-        self._gaps[sender] = gap
-        self._fresh.add(sender)
+            delta = self._model.head_output(sender.layer, sender.head, delta)
+        self._deltas[sender] = delta
+        self._not_buffered.add(sender)
 
-    def note_input(self, layer: int, residual: Residual) -> None:
+    def record_input(self, layer: int, residual: Residual) -> None:
         self._residual = residual
         if not self._is_linear:
             return
-        gaps = [self._gaps[sender] for sender in self._senders if sender.layer < layer]
+        deltas = [self._deltas[sender] for sender in self._senders if sender.layer < layer]
         if torch.is_grad_enabled():
-            self._stacked = torch.stack(gaps)
+            self._stacked = torch.stack(deltas)
             return
         # Stacking them all again at each layer would take a fifth of a large model's pass.
         if self._buffer.shape[1:] != residual.shape:
             self._buffer = residual.new_empty(len(self._senders), *residual.shape)
-        for index, sender in enumerate(self._senders[: len(gaps)]):
-            if sender in self._fresh:
-                self._fresh.remove(sender)
-                self._buffer[index] = gaps[index]
-        self._stacked = self._buffer[: len(gaps)]
+        for index, sender in enumerate(self._senders[: len(deltas)]):
+            if sender in self._not_buffered:
+                self._not_buffered.remove(sender)
+                self._buffer[index] = deltas[index]
+        self._stacked = self._buffer[: len(deltas)]
 
-    def redirect(
+    def patch(
         self,
         site: Site,
         heads: list[int],
@@ -168,12 +162,14 @@ class _Traffic:
         """A norm follows the sum of a layer's heads, so they are replaced together."""
         change = torch.zeros_like(self._residual)
         weighed = zip(self._senders, cuts, strict=False)
-        for site, group in groupby(weighed, key=lambda each: site_of(each[0])):
-            real, moved = self._real[site], self._real[site].clone()
+        for site, group in groupby(weighed, key=lambda each: models.site_of(each[0])):
+            real = self._real[site]
+            moved = real.clone()
             for sender, cut in group:
                 own = slice(None) if sender.head is None else sender.head
-                moved[:, :, own] += cut * self._gaps[sender][:, :, own]
+                moved[:, :, own] += cut * self._deltas[sender][:, :, own]
             if site.kind == "z":
-                real, moved = (self._model.attention_output(site.layer, z) for z in (real, moved))
+                real = self._model.attention_output(site.layer, real)
+                moved = self._model.attention_output(site.layer, moved)
             change = change + moved - real
         return change

@@ -9,23 +9,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from probes import core
 from probes.causal.counterfactuals import counterfactuals
 from probes.causal.edges import Edge, check_edges, edge_hooks, edges_among, nodes_of
 from probes.causal.interventions import replacing_output
 from probes.causal.pruning import MIN_TOLERANCE
-from probes.core import (
-    MAX_EDGES,
-    Batch,
-    Estimate,
-    InputError,
-    Result,
-    Tokens,
-    columns,
-    divergence,
-    mean,
-    probe,
-    ratio,
-)
+from probes.core import Batch, Estimate, InputError, Result, Tokens
 from probes.models import Inspectable, Model, Part, Site, inspectable_for, site_of
 
 LastLogProbs = Float[Tensor, "sequence 1 state"]
@@ -33,7 +22,7 @@ LastLogProbs = Float[Tensor, "sequence 1 state"]
 
 @dataclass(frozen=True)
 class Patch:
-    """Fractions of the effect; None if the model does not tell the pairs apart.
+    """One node's or edge's shares of the effect; None if the model cannot tell the pairs apart.
 
     `broken`: how much of it the clean run suffers when only this comes from the corrupt one.
     `restored`: how much of it is undone in the corrupt run when only this comes from the clean one.
@@ -46,7 +35,7 @@ class Patch:
 
 @dataclass(frozen=True)
 class PatchingResult(Result):
-    """`effect` is KL(clean || corrupt) at the last position, in nats. Index it by target name."""
+    """Each patch, by its target. `effect` is KL(clean || corrupt) at the last position, in nats."""
 
     order: int
     pairs: int
@@ -62,15 +51,15 @@ class PatchingResult(Result):
             {
                 "target": patch.target,
                 "kind": kind,
-                **columns(patch.broken, "broken"),
-                **columns(patch.restored, "restored"),
+                **core.columns(patch.broken, "broken"),
+                **core.columns(patch.restored, "restored"),
             }
             for kind, patches in (("node", self.nodes), ("edge", self.edges))
             for patch in patches
         )
 
 
-@probe
+@core.probe
 def patching(
     model: Model, batch: Batch, *, order: int | None = None, edges: bool = True, seed: int = 0
 ) -> PatchingResult:
@@ -93,38 +82,41 @@ def patching(
     model = inspectable_for(model, batch)
     nodes = nodes_of(model)
     paths = edges_among(nodes) if edges else []
-    if len(paths) > MAX_EDGES:
-        raise InputError(f"{len(paths)} edges are over the limit of {MAX_EDGES}: pass edges=False.")
+    if len(paths) > core.MAX_EDGES:
+        raise InputError(
+            f"{len(paths)} edges are over the limit of {core.MAX_EDGES}: pass edges=False."
+        )
     if paths:
         check_edges(model, batch.tokens)
-    pairs = counterfactuals(batch, (batch.order or 1) if order is None else order, seed=seed)
+    if order is None:
+        order = batch.order or 1
+    pairs = counterfactuals(batch, order, seed=seed)
     targets: list[Part | Edge] = [*nodes, *paths]
     clean, restored = _patched_runs(model, pairs.clean, pairs.corrupt, targets)
     corrupt, broken = _patched_runs(model, pairs.corrupt, pairs.clean, targets)
 
     def from_clean(log_probs: LastLogProbs) -> Float[np.ndarray, " sequence"]:
-        return divergence(clean.exp(), log_probs)[:, 0].numpy()
+        return core.divergence(clean.exp(), log_probs)[:, 0].numpy()
 
     effect = from_clean(corrupt)
-    patches = [
-        Patch(
-            str(target),
-            ratio(from_clean(worse), effect),
-            ratio(effect - from_clean(better), effect),
-        )
-        if effect.mean() >= MIN_TOLERANCE
-        else Patch(str(target), None, None)
-        for target, worse, better in zip(targets, broken, restored, strict=True)
-    ]
-    by_kind = tuple(patches[: len(nodes)]), tuple(patches[len(nodes) :])
-    return PatchingResult(pairs.order, len(effect), mean(effect), *by_kind)
+    patches = []
+    for target, worse, better in zip(targets, broken, restored, strict=True):
+        lost = regained = None
+        if effect.mean() >= MIN_TOLERANCE:
+            lost = core.ratio(from_clean(worse), effect)
+            regained = core.ratio(effect - from_clean(better), effect)
+        patches.append(Patch(str(target), lost, regained))
+    of_nodes = tuple(patches[: len(nodes)])
+    of_edges = tuple(patches[len(nodes) :])
+    return PatchingResult(order, len(effect), core.mean(effect), of_nodes, of_edges)
 
 
 def _patched_runs(
     model: Inspectable, donors: Tokens, hosts: Tokens, targets: Sequence[Part | Edge]
 ) -> tuple[LastLogProbs, list[LastLogProbs]]:
     """The donors' own predictions, and the hosts' with each target taken from the donors."""
-    own, patched = [], []
+    own = []
+    patched = []
     for chunk in model.chunks(donors, [site_of(node) for node in nodes_of(model)]):
         own.append(chunk.log_probs[:, -1:])
         rows = hosts[chunk.rows]
@@ -135,11 +127,11 @@ def _patched_runs(
 def _patched(
     model: Inspectable, hosts: Tokens, target: Part | Edge, donated: dict[Site, Tensor]
 ) -> LastLogProbs:
-    def stand_in(part: Part, like: Tensor) -> Tensor:
+    def replacement(part: Part, like: Tensor) -> Tensor:
         return donated[site_of(part)]
 
     if isinstance(target, Edge):
-        hooks = edge_hooks(model, hosts, [target], stand_in)
+        hooks = edge_hooks(model, hosts, [target], replacement)
     else:
-        hooks = [replacing_output(model, hosts, target, stand_in)]
+        hooks = [replacing_output(model, hosts, target, replacement)]
     return model.log_probs(hosts, hooks)[:, -1:]

@@ -2,46 +2,22 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, Literal
+from itertools import product
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
 
+from probes import core, models
 from probes.causal.doubts import doubt_if_across
 from probes.causal.interventions import Ablator, Method
-from probes.core import (
-    MIN_LOSS_GAIN,
-    Batch,
-    Estimate,
-    LogProbs,
-    LossGain,
-    Note,
-    OutOfScope,
-    Result,
-    Verdict,
-    columns,
-    mean,
-    probe,
-    window,
-)
-from probes.models import (
-    Inspectable,
-    Kind,
-    Model,
-    Part,
-    Site,
-    as_float64,
-    check_residual_sum,
-    check_skip_paths,
-    inspectable_for,
-    site_of,
-)
+from probes.core import Batch, Estimate, LogProbs, LossGain, Note, OutOfScope, Result, Verdict
+from probes.models import Inspectable, Kind, Model, Part, Site
 
 SHARE_THRESHOLD = 0.5
 """A path is needed if cutting it loses this share of the loss gain."""
-
 
 Reliance = Literal["skip", "attention", "both", "either", "neither"]
 _VERDICTS: dict[tuple[bool, bool], Reliance] = {
@@ -50,21 +26,13 @@ _VERDICTS: dict[tuple[bool, bool], Reliance] = {
     (True, True): "both",
     (False, False): "either",
 }
-_MEASURES = (
-    "norm_ratio",
-    "attention_share",
-    "skip_share",
-    "mlp_share",
-    "attention_direct",
-    "skip_direct",
-    "mlp_direct",
-)
 
 
 @dataclass(frozen=True)
 class LayerReliance(Verdict):
-    """A share is the fraction of the gain lost when a path is cut; None if there is no gain.
+    """Which of one layer's paths the model needs.
 
+    A share is the fraction of the gain lost when a path is cut; None if there is no gain.
     A direct effect is the same fraction when only the logits, not later layers, lose the path.
     `notes` has a doubt for each interval that reaches across a threshold of the verdict.
     """
@@ -83,7 +51,7 @@ class LayerReliance(Verdict):
 
 @dataclass(frozen=True)
 class RelianceResult(Result):
-    """`gain` is the loss of the best constant prediction minus the model's, in nats.
+    """Each layer's reliance, and `gain`: the best constant prediction's loss minus the model's.
 
     If the model's parts do not add up to its logits, direct effects are None and `notes` says why.
     """
@@ -96,18 +64,15 @@ class RelianceResult(Result):
     def to_frame(self) -> pd.DataFrame:
         rows = []
         for layer in self.layers:
-            row: dict[str, Any] = {
-                "layer": layer.layer,
-                "verdict": layer.verdict,
-                "certain": layer.certain,
-            }
-            for name in _MEASURES:
-                row |= columns(getattr(layer, name), name)
+            row = {name: getattr(layer, name) for name in ("layer", "verdict", "certain")}
+            row |= core.columns(layer.norm_ratio, "norm_ratio")
+            for measure, path in product(("share", "direct"), ("attention", "skip", "mlp")):
+                row |= core.columns(getattr(layer, f"{path}_{measure}"), f"{path}_{measure}")
             rows.append(row)
         return pd.DataFrame(rows)
 
 
-@probe
+@core.probe
 def reliance(model: Model, batch: Batch, *, method: Method = "mean") -> RelianceResult:
     """Measure whether each layer needs its attention, or the skip path around it.
 
@@ -126,48 +91,54 @@ def reliance(model: Model, batch: Batch, *, method: Method = "mean") -> Reliance
         A `RelianceResult`. Each of its `layers` has a `verdict` ("skip", "attention", "both",
         "either", or "neither" for a model with no gain), with its shares and direct effects.
     """
-    model = inspectable_for(model, batch)
-    check_skip_paths(model, batch.tokens)
-    kinds: list[Kind] = ["attention", "skip", "mlp"] if model.has_mlp else ["attention", "skip"]
+    model = models.inspectable_for(model, batch)
+    models.check_skip_paths(model, batch.tokens)
+    kinds: list[Kind] = ["attention", "skip"]
+    if model.has_mlp:
+        kinds.append("mlp")
     paths = [Part(kind, layer) for layer in model.layers for kind in kinds]
-    ablator, notes = Ablator(model, batch, paths, method), _why_no_direct_effects(model, batch)
-    intact, without_direct, norm_ratios = _intact_pass(
-        model, batch, [] if notes else paths, ablator
-    )
+    ablator = Ablator(model, batch, paths, method)
+    notes = _why_no_direct_effects(model, batch)
+    direct_paths = [] if notes else paths
+    intact, without_direct, norm_ratios = _intact_pass(model, batch, direct_paths, ablator)
     gain = LossGain(batch, intact)
-
-    def shares_by(cutter: Ablator) -> dict[Part, Estimate]:
-        cuts = cutter.each_cut([[path] for path in paths if gain.exists])
-        return dict(zip(paths, map(gain.share_lost, cuts), strict=False))
-
-    shares = shares_by(ablator)
-    deciding = shares if method == "mean" else shares_by(Ablator(model, batch, paths))
-    direct = {path: gain.share_lost(without_direct[path]) for path in shares if not notes}
+    shares = mean_shares = _shares_lost(ablator, paths, gain)
+    if method != "mean":
+        mean_shares = _shares_lost(Ablator(model, batch, paths), paths, gain)
+    direct = {path: gain.share_lost(cut) for path, cut in without_direct.items() if gain.exists}
     results = []
     for layer in model.layers:
-        attention, skip, mlp = Part("attention", layer), Part("skip", layer), Part("mlp", layer)
-        verdict, doubts = _verdict(gain.estimate, deciding.get(attention), deciding.get(skip))
-        results.append(
-            LayerReliance(
-                layer=layer,
-                verdict=verdict,
-                norm_ratio=mean(norm_ratios[layer]),
-                attention_share=shares.get(attention),
-                skip_share=shares.get(skip),
-                mlp_share=shares.get(mlp),
-                attention_direct=direct.get(attention),
-                skip_direct=direct.get(skip),
-                mlp_direct=direct.get(mlp),
-                notes=tuple(doubts),
-            )
+        attention = Part("attention", layer)
+        skip = Part("skip", layer)
+        mlp = Part("mlp", layer)
+        verdict, doubts = _verdict(gain.estimate, mean_shares.get(attention), mean_shares.get(skip))
+        result = LayerReliance(
+            layer=layer,
+            verdict=verdict,
+            norm_ratio=core.mean(norm_ratios[layer]),
+            attention_share=shares.get(attention),
+            skip_share=shares.get(skip),
+            mlp_share=shares.get(mlp),
+            attention_direct=direct.get(attention),
+            skip_direct=direct.get(skip),
+            mlp_direct=direct.get(mlp),
+            notes=tuple(doubts),
         )
+        results.append(result)
     return RelianceResult(gain.estimate, method, tuple(results), notes)
+
+
+def _shares_lost(ablator: Ablator, paths: list[Part], gain: LossGain) -> dict[Part, Estimate]:
+    if not gain.exists:
+        return {}
+    cuts = ablator.each_cut([[path] for path in paths])
+    return {path: gain.share_lost(cut) for path, cut in zip(paths, cuts, strict=True)}
 
 
 def _why_no_direct_effects(model: Inspectable, batch: Batch) -> tuple[Note, ...]:
     """A direct effect is taken out of the final stream, which must then hold it and decide all."""
     try:
-        check_residual_sum(model, batch.tokens)
+        models.check_residual_sum(model, batch.tokens)
         model.check_read_out(batch.length)
     except OutOfScope as reason:
         return (Note(f"Direct effects are left out. {reason}", "direct effects"),)
@@ -178,11 +149,11 @@ def _verdict(
     gain: Estimate, attention: Estimate | None, skip: Estimate | None
 ) -> tuple[Reliance, list[Note]]:
     if attention is None or skip is None:
-        if gain.high < MIN_LOSS_GAIN:
+        if gain.high < core.MIN_LOSS_GAIN:
             return "neither", []
-        doubt = f"The loss gain is {gain}, so it may be {MIN_LOSS_GAIN} or more."
+        doubt = f"The loss gain is {gain}, so it may be {core.MIN_LOSS_GAIN} or more."
         return "neither", [Note(doubt, "reliance")]
-    doubts = doubt_if_across("loss gain", gain, MIN_LOSS_GAIN, "reliance")
+    doubts = doubt_if_across("loss gain", gain, core.MIN_LOSS_GAIN, "reliance")
     doubts += doubt_if_across("attention's share", attention, SHARE_THRESHOLD, "reliance")
     doubts += doubt_if_across("skip path's share", skip, SHARE_THRESHOLD, "reliance")
     return _VERDICTS[attention.value >= SHARE_THRESHOLD, skip.value >= SHARE_THRESHOLD], doubts
@@ -194,20 +165,22 @@ def _intact_pass(
     """The predictions, those without each path's direct effect, and each layer's norm ratio."""
     final = model.final_site
     sites = [Site(kind, layer) for layer in model.layers for kind in ("resid_pre", "attn_out")]
-    intact, without, ratios = [], defaultdict(list), defaultdict(list)
-    for chunk in model.chunks(
-        batch.tokens, [*sites, *map(site_of, paths), final], ablator.hooks([])
-    ):
+    sites += [*map(models.site_of, paths), final]
+    intact = []
+    without = defaultdict(list)
+    ratios = defaultdict(list)
+    for chunk in model.chunks(batch.tokens, sites, ablator.hooks([])):
         seen = chunk.activations
         intact.append(chunk.log_probs)
         for path in paths:
-            carried = seen[site_of(path)] - ablator.stand_in(path, seen[site_of(path)])
+            output = seen[models.site_of(path)]
+            carried = output - ablator.replacement(path, output)
             without[path].append(model.read_out(seen[final] - carried).log_softmax(-1))
         for layer in model.layers:
-            attention = as_float64(seen[Site("attn_out", layer)])
+            attention = models.as_float64(seen[Site("attn_out", layer)])
             total = attention + seen[Site("resid_pre", layer)].cpu()
             ratio = attention.norm(dim=-1) / total.norm(dim=-1).clamp(min=1e-30)
-            ratios[layer].append(ratio[:, window(batch.length)].mean(1))
+            ratios[layer].append(ratio[:, core.window(batch.length)].mean(1))
     return (
         torch.cat(intact),
         {path: torch.cat(chunks) for path, chunks in without.items()},

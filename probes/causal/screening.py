@@ -13,7 +13,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes.causal.edges import Edge, edge_hooks
-from probes.causal.subgraphs import Subgraph, Trial
+from probes.causal.subgraphs import Subgraph, SubgraphRunner
 from probes.core import counted, window
 from probes.models import Hook, Inspectable, Part
 
@@ -25,38 +25,43 @@ Cuts = Float[Tensor, " member"]
 _MOST_SEQUENCES = 32
 
 
-def ranked_nodes(trial: Trial, seed: int) -> list[Part]:
-    """The most important first."""
-    return _ranked(trial, trial.nodes, lambda model, cuts: trial.node_hooks(cuts[None]), seed)
+def ranked_nodes(runner: SubgraphRunner, seed: int) -> list[Part]:
+    """All the model's heads and MLPs, the most important first."""
+    return _ranked(runner, runner.nodes, lambda _, cuts: runner.node_hooks(cuts[None]), seed)
 
 
-def ranked_edges(trial: Trial, kept: Subgraph, seed: int) -> list[Edge]:
-    """The most important first. `kept` has all the edges among its nodes."""
+def ranked_edges(runner: SubgraphRunner, kept: Subgraph, seed: int) -> list[Edge]:
+    """The edges of `kept`, the most important first. It must have all those among its nodes."""
 
     def hooks(model: Inspectable, cuts: Cuts) -> list[Hook]:
-        edges = edge_hooks(model, trial.batch.tokens, kept.edges, trial.ablator.stand_in, cuts)
-        return trial.node_hooks(trial.gates_for(kept.nodes)) + edges
+        edges = edge_hooks(model, runner.batch.tokens, kept.edges, runner.ablator.replacement, cuts)
+        return runner.node_hooks(runner.gates_for(kept.nodes)) + edges
 
-    return _ranked(trial, kept.edges, hooks, seed)
+    return _ranked(runner, kept.edges, hooks, seed)
 
 
 @torch.inference_mode(False)
 def _ranked(
-    trial: Trial, members: Sequence[T], hooks: Callable[[Inspectable, Cuts], list[Hook]], seed: int
+    runner: SubgraphRunner,
+    members: Sequence[T],
+    hooks: Callable[[Inspectable, Cuts], list[Hook]],
+    seed: int,
 ) -> list[T]:
     if len(members) < 2:
         return list(members)
-    model, _ = trial.model.differentiable()
-    scores, generator = torch.zeros(len(members)), torch.Generator().manual_seed(seed)
+    model, _ = runner.model.differentiable()
+    scores = torch.zeros(len(members))
+    generator = torch.Generator().manual_seed(seed)
     # One sequence at a time: signs differ between them, and would cancel in a sum.
-    for tokens in counted("gradients", trial.batch.tokens[:_MOST_SEQUENCES].clone().split(1)):
+    for tokens in counted("gradients", runner.batch.tokens[:_MOST_SEQUENCES].clone().split(1)):
         cuts = torch.zeros(len(members), requires_grad=True)
         with torch.enable_grad(), model.threads():
             (chunk,) = model.chunks(tokens, hooks=hooks(model, cuts), with_gradients=True)
-            log_probs = chunk.log_probs[0, window(trial.batch.length)]
+            log_probs = chunk.log_probs[0, window(runner.batch.length)]
             drawn = torch.multinomial(log_probs.detach().exp(), 1, generator=generator)
+            total = log_probs.gather(1, drawn).sum()
             # A user's hook may have cut the graph. The order is then poor, but is still tested.
-            if (total := log_probs.gather(1, drawn).sum()).requires_grad:
+            if total.requires_grad:
                 scores += torch.autograd.grad(total, cuts, materialize_grads=True)[0].square()
     order = scores.nan_to_num().argsort(descending=True, stable=True)
     return [members[index] for index in order.tolist()]

@@ -1,6 +1,6 @@
 """Running a model with some of its heads, MLPs and edges cut, wholly or in part."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -21,33 +21,32 @@ Gates = Float[Tensor, "#sequence node"]
 
 @dataclass(frozen=True)
 class Subgraph:
-    nodes: tuple[Part, ...]
-    edges: tuple[Edge, ...]
+    """Some of a model's heads and MLPs, and some of the edges among them."""
 
-    @classmethod
-    def whole(cls, nodes: Sequence[Part]) -> "Subgraph":
-        return cls(tuple(nodes), tuple(edges_among(nodes)))
+    nodes: tuple[Part, ...] = ()
+    edges: tuple[Edge, ...] = ()
 
     @property
     def members(self) -> tuple[Member, ...]:
         return (*self.nodes, *self.edges)
 
     def without(self, members: Iterable[Member]) -> "Subgraph":
+        """Without these members, or the edges of those that are nodes."""
         gone = set(members)
-        return Subgraph(
-            tuple(node for node in self.nodes if node not in gone),
-            tuple(
-                edge for edge in self.edges if gone.isdisjoint((edge, edge.sender, edge.receiver))
-            ),
-        )
+        nodes = (node for node in self.nodes if node not in gone)
+        edges = (e for e in self.edges if gone.isdisjoint((e, e.sender, e.receiver)))
+        return Subgraph(tuple(nodes), tuple(edges))
 
     def adding(self, nodes: list[Part]) -> "Subgraph":
         """With these nodes too, and all the edges of those that are new."""
         new = [node for node in nodes if node not in self.nodes]
-        edges = (e for e in edges_among([*self.nodes, *new]) if {e.sender, e.receiver} & {*new})
-        return Subgraph((*self.nodes, *new), (*self.edges, *edges))
+        every = (*self.nodes, *new)
+        edges = (e for e in edges_among(every) if e.sender in new or e.receiver in new)
+        return Subgraph(every, (*self.edges, *edges))
 
     def swapping(self, old: Part, new: Part) -> "Subgraph":
+        """With `new` in the place of `old`, on its edges too."""
+
         def swap(node: Part) -> Part:
             return new if node == old else node
 
@@ -55,21 +54,24 @@ class Subgraph:
         return Subgraph(tuple(map(swap, self.nodes)), tuple(edges))
 
 
-class Trial:
+class SubgraphRunner:
     """Runs subgraphs on one batch, with all the rest replaced by its mean."""
 
     def __init__(self, model: Inspectable, batch: Batch, intact: Law, ablator: Ablator) -> None:
-        self.model, self.batch, self.ablator = model, batch, ablator
-        self.nodes = nodes_of(model)
+        self.model = model
+        self.batch = batch
         self.intact = intact
+        self.ablator = ablator
+        self.nodes = nodes_of(model)
         self._known: dict[Subgraph, Float[np.ndarray, " sequence"]] = {}
 
     def gates_for(self, kept: Iterable[Part]) -> Gates:
+        """The gates that cut every node but these."""
         staying = set(kept)
         return torch.tensor([[float(node not in staying) for node in self.nodes]])
 
     def node_hooks(self, gates: Gates) -> list[Hook]:
-        """With a row of gates for each sequence, they are good for one run over the batch."""
+        """Hooks that apply the gates. With a row for each sequence, they last for one pass."""
         hooks = []
         for site, group in groupby(enumerate(self.nodes), key=lambda each: site_of(each[1])):
             indices, parts = zip(*group, strict=True)
@@ -81,23 +83,29 @@ class Trial:
 
     def _gating(self, part: Part, gates: Gates) -> Hook:
         # One column for each head of the layer, or one for its MLP.
-        shaped = gates[:, None, :] if part.head is None else gates[:, None, :, None]
+        shaped = gates[:, None, :]
+        if part.head is not None:
+            shaped = shaped[..., None]
         start = 0
 
         def move_to_mean(activation: Tensor) -> None:
             nonlocal start
-            own = shaped if len(shaped) == 1 else shaped[start : start + len(activation)]
+            own = shaped
+            if len(shaped) > 1:
+                own = shaped[start : start + len(activation)]
             start += len(activation)
-            mean = self.ablator.stand_in(part, activation).clone()
+            mean = self.ablator.replacement(part, activation).clone()
             activation.copy_(torch.lerp(activation.clone(), mean, own.to(activation)))
 
         return Hook(site_of(part), move_to_mean)
 
     def log_probs(self, kept: Subgraph) -> LogProbs:
-        tokens, staying = self.batch.tokens, set(kept.edges)
-        edges = [edge for edge in edges_among(kept.nodes) if edge not in staying]
+        """The predictions with everything outside the subgraph cut."""
+        tokens = self.batch.tokens
+        staying = set(kept.edges)
+        cut = [edge for edge in edges_among(kept.nodes) if edge not in staying]
         hooks = self.node_hooks(self.gates_for(kept.nodes))
-        hooks += edge_hooks(self.model, tokens, edges, self.ablator.stand_in)
+        hooks += edge_hooks(self.model, tokens, cut, self.ablator.replacement)
         return self.model.log_probs(tokens, hooks)
 
     def divergence(self, kept: Subgraph) -> Float[np.ndarray, " sequence"]:
@@ -107,5 +115,6 @@ class Trial:
         return self._known[kept]
 
     def divergence_under(self, gates: Gates) -> Float[np.ndarray, " sequence"]:
-        found = self.model.log_probs(self.batch.tokens, self.node_hooks(gates))
-        return mean_divergence(self.intact, found)
+        """KL(model || the model with its nodes gated)."""
+        gated = self.model.log_probs(self.batch.tokens, self.node_hooks(gates))
+        return mean_divergence(self.intact, gated)

@@ -4,15 +4,8 @@ from probes.heads.carriers import CarriersResult, carriers
 from probes.heads.counting import CountingResult, HeadCounting, classify, counting
 from probes.heads.formation import Formation, HeadTrace, find_formation
 from probes.heads.induction import HeadResult, InductionResult, induction
-from probes.heads.negative_images import NegativeImage, PatternEdit
-from probes.heads.patterns import (
-    MATCH_THRESHOLD,
-    HeadPattern,
-    default_lags,
-    default_sequences,
-    score_patterns,
-    score_until_unmatched,
-)
+from probes.heads.negative_images import NegativeImage
+from probes.heads.patterns import MATCH_THRESHOLD, HeadPattern
 from probes.heads.roles import Role, role_of
 from probes.heads.shifted_matches import ShiftedMatch
 from probes.heads.token_tables import TokenTables, token_tables

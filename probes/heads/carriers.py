@@ -10,21 +10,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from probes import core
 from probes.behaviour import algorithm, fresh_chains
 from probes.causal.ablation import AblationResult, ablate_each
 from probes.causal.counterfactuals import Pairs, pairs_with_same_ending
-from probes.core import (
-    Batch,
-    Estimate,
-    Head,
-    Note,
-    OutOfScope,
-    Result,
-    add_alpha,
-    columns,
-    probe,
-    ratio,
-)
+from probes.core import Batch, Estimate, Head, Note, OutOfScope, Result
 from probes.heads.negative_images import NegativeImage, find_negative_image
 from probes.heads.patterns import default_sequences
 from probes.heads.shifted_matches import ShiftedMatch, find_shifted_match
@@ -65,7 +55,7 @@ class CarriersResult(Result):
     shifted: ShiftedMatch | None = None
 
     def carries(self, layer: int, head: int) -> int | None:
-        """Ask about one head.
+        """Look up whether one head is a carrier.
 
         Args:
             layer: Its layer.
@@ -79,13 +69,14 @@ class CarriersResult(Result):
     def to_frame(self) -> pd.DataFrame:
         """One row for each head that was patched."""
         rows = [
-            (*head, self.carries(*head), *columns(share).values())
+            (*head, self.carries(*head), *core.columns(share).values())
             for head, share in (self.shares or {}).items()
         ]
-        return pd.DataFrame(rows, columns=["layer", "head", "carries", *columns(None, "share")])
+        names = ["layer", "head", "carries", *core.columns(None, "share")]
+        return pd.DataFrame(rows, columns=names)
 
 
-@probe
+@core.probe
 def carriers(model: Model, batch: Batch, *, seed: int = 0) -> CarriersResult:
     """Find the heads that bring in-context counts to the query, by what they do.
 
@@ -108,44 +99,49 @@ def carriers(model: Model, batch: Batch, *, seed: int = 0) -> CarriersResult:
 def _carriers(model: Inspectable, batch: Batch, seed: int) -> CarriersResult:
     verdict = algorithm(model, batch, seed=seed)
     if verdict.kind != "counts" or not (verdict.lags and verdict.order):
-        return _none(CarriersResult(None), "The model does not count what follows a context.")
-    fresh, found = _fresh_batch(batch, verdict.lags, seed), CarriersResult(verdict.order)
+        reason = "The model does not count what follows a context."
+        return _with_note(CarriersResult(None), reason)
+    fresh = _fresh_batch(batch, verdict.lags, seed)
+    found = CarriersResult(verdict.order)
     ending = max(1, min(_SHARED_ENDING, (batch.length - verdict.order) // 4))
     try:
         pairs = pairs_with_same_ending(fresh, verdict.order, ending, seed)
-    except OutOfScope as reason:
-        return _none(found, str(reason))
+    except OutOfScope as error:
+        return _with_note(found, str(error))
     every = [Head(*head) for head in model.heads]
     shares = dict(zip(every, _restored(model, pairs, [[head] for head in every]), strict=True))
     found = replace(found, shares=shares)
-    heads, restored = _earliest(model, pairs, shares)
+    heads, restored = _earliest_carriers(model, pairs, shares)
     if restored is None or restored.value < MIN_RESTORED:
-        return _none(found, "The effect of the counts is spread over too many heads to name any.")
+        reason = "The effect of the counts is spread over too many heads to name any."
+        return _with_note(found, reason)
     (cut,) = ablate_each(model, fresh, [[Part("head", *head) for head in heads]])
     if cut.loss_increase.low <= 0:
-        return _none(found, "The heads that restore the counts can be cut with no clear loss.")
+        return _with_note(found, "The heads that restore the counts can be cut with no clear loss.")
     shifted = find_shifted_match(model, fresh, verdict.lags, heads, seed)
     found = replace(found, heads=heads, restored=restored, ablation=cut, shifted=shifted)
     try:
         image = find_negative_image(model, fresh, verdict.lags, heads, seed)
-    except OutOfScope as reason:
-        return _none(found, f"A head skips a lag, but that was not tested. {reason}")
+    except OutOfScope as error:
+        return _with_note(found, f"A head skips a lag, but that was not tested. {error}")
     return replace(found, negative_image=image)
 
 
-def _none(found: CarriersResult, reason: str) -> CarriersResult:
+def _with_note(found: CarriersResult, reason: str) -> CarriersResult:
     return replace(found, notes=(Note(reason, "carriers", prominent=False),))
 
 
 def _fresh_batch(like: Batch, lags: tuple[int, ...], seed: int) -> Batch:
-    """The counter is Bayes here, so a loss against it has the true loss's expectation."""
+    """Fresh chains with the counter's law as the target, which is Bayes for them."""
     count = default_sequences(like.length)
     tokens = fresh_chains(like.states, lags, count, like.length, like.alpha, seed)
-    law = torch.from_numpy(add_alpha(tokens.numpy(), like.states, lags, like.alpha)[:, 1:])
-    return Batch(tokens, like.states, (), law, law, order=max(lags), alpha=like.alpha)
+    law = torch.from_numpy(core.add_alpha(tokens.numpy(), like.states, lags, like.alpha)[:, 1:])
+    return Batch(
+        tokens, like.states, true_law=law, bayes_law=law, order=max(lags), alpha=like.alpha
+    )
 
 
-def _earliest(
+def _earliest_carriers(
     model: Inspectable, pairs: Pairs, shares: dict[Head, Estimate]
 ) -> tuple[tuple[Head, ...], Estimate | None]:
     """Layer by layer until enough is restored: a later head may only pass the counts on."""
@@ -165,20 +161,20 @@ def _earliest(
 def _restored(model: Inspectable, pairs: Pairs, groups: Sequence[Sequence[Head]]) -> list[Estimate]:
     """How far each group moves the corrupt prediction along the line to the clean one."""
     sites = sorted({Site("z", layer) for group in groups for layer, _ in group})
-    for site in sites[:1]:
-        check_edits_arrive(model, pairs.clean, site)
-    effects, moves = [], []
+    if sites:
+        check_edits_arrive(model, pairs.clean, sites[0])
+    effects = []
+    moves = []
     for chunk in model.chunks(pairs.clean, sites):
         hosts = pairs.corrupt[chunk.rows]
-        corrupt, *patched = (
-            model.log_probs(hosts, [_patch(head, chunk.activations) for head in group])[:, -1].exp()
-            for group in [(), *groups]
-        )
+        corrupt = model.log_probs(hosts)[:, -1].exp()
+        patches = [[_patch(head, chunk.activations) for head in group] for group in groups]
+        patched = [model.log_probs(hosts, hooks)[:, -1].exp() for hooks in patches]
         effect = chunk.log_probs[:, -1].exp() - corrupt
         effects.append(effect.square().sum(-1).numpy())
         moves.append([((each - corrupt) * effect).sum(-1).numpy() for each in patched])
     whole = np.concatenate(effects) + 1e-30
-    return [ratio(np.concatenate(pieces), whole) for pieces in zip(*moves, strict=True)]
+    return [core.ratio(np.concatenate(pieces), whole) for pieces in zip(*moves, strict=True)]
 
 
 def _patch(head: Head, clean: dict[Site, Tensor]) -> Hook:

@@ -9,31 +9,13 @@ import pandas as pd
 import torch
 from jaxtyping import Float
 
+from probes import core
 from probes.causal.doubts import doubt_if_across
-from probes.core import (
-    Batch,
-    Estimate,
-    Head,
-    Note,
-    Result,
-    Tokens,
-    Verdict,
-    columns,
-    context_ids,
-    iid_tokens,
-    mean,
-    probe,
-    ratio,
-)
-from probes.heads.patterns import (
-    HeadPattern,
-    default_lags,
-    default_sequences,
-    score_until_unmatched,
-)
+from probes.core import Batch, Estimate, Head, Note, Result, Tokens, Verdict
+from probes.heads.patterns import HeadPattern, pattern_tokens, score_until_unmatched
 from probes.heads.per_head import PerHead
 from probes.heads.token_tables import output_effects, token_means
-from probes.models import Inspectable, Model, Part, Site, inspectable_for
+from probes.models import Inspectable, Model, Site, inspectable_for
 
 MECHANISM_THRESHOLD = 0.5
 """Evenness or recency from this on names the mechanism."""
@@ -46,8 +28,9 @@ Mechanism = Literal["counts", "copies", "selects", "inert", "suppresses", "unkno
 
 @dataclass(frozen=True)
 class HeadCounting(PerHead, Verdict):
-    """`evenness` is 1 for equal weight on all matches, and 0 for all of it on one.
+    """What one induction head does with its matches.
 
+    `evenness` is 1 for equal weight on all matches, and 0 for all of it on one.
     `recency` is 0 if the latest match gets its even share, and 1 if it gets everything. Both are
     None when too few queries have two matches. `logit_effect` is how much attending to a token
     raises its own centred logit.
@@ -75,14 +58,14 @@ class CountingResult(Result):
         names = ("evenness", "recency", "logit_effect")
         rows = [
             [head.layer, head.head, head.mechanism, head.certain]
-            + [cell for name in names for cell in columns(getattr(head, name)).values()]
+            + [cell for name in names for cell in core.columns(getattr(head, name)).values()]
             for head in self.heads
         ]
-        measures = [column for name in names for column in columns(None, name)]
+        measures = [column for name in names for column in core.columns(None, name)]
         return pd.DataFrame(rows, columns=["layer", "head", "mechanism", "certain", *measures])
 
 
-@probe
+@core.probe
 def counting(model: Model, batch: Batch, *, seed: int = 0) -> CountingResult:
     """Tell whether each induction head counts its matches, or copies the latest.
 
@@ -100,23 +83,24 @@ def counting(model: Model, batch: Batch, *, seed: int = 0) -> CountingResult:
         A `CountingResult`, with each head that matches a lag: `result[1, 0].mechanism`.
     """
     model = inspectable_for(model, batch)
-    tokens = iid_tokens(batch.states, default_sequences(batch.length), batch.length, seed)
-    return classify(model, tokens, score_until_unmatched(model, tokens, default_lags(batch)))
+    tokens = pattern_tokens(batch, seed)
+    return classify(model, tokens, score_until_unmatched(model, tokens, batch))
 
 
 def classify(model: Inspectable, tokens: Tokens, heads: Sequence[HeadPattern]) -> CountingResult:
+    """`counting` for those of `heads` that match a lag, run on i.i.d. `tokens`."""
     return CountingResult(tuple(_classify(model, tokens, head) for head in heads if head.matches))
 
 
 def _classify(model: Inspectable, tokens: Tokens, head: HeadPattern) -> HeadCounting:
-    part = Part("head", *head.id)
-    values = token_means(model, tokens, part, [("v", 0)])[0].pooled
-    effects = output_effects(model, tokens, part, values.mean(0), values)
-    effect = mean(effects.diagonal(axis1=1, axis2=2).mean(1))
-    queries, even, recent = _spread(model, tokens, head).T
+    values = token_means(model, tokens, head.id, [("v", 0)])[0].pooled
+    effects = output_effects(model, tokens, head.id, values.mean(0), values)
+    effect = core.mean(effects.diagonal(axis1=1, axis2=2).mean(1))
+    queries, even, recent = _match_weights(model, tokens, head).T
     evenness = recency = None
     if np.count_nonzero(queries) >= _MIN_SEQUENCES:
-        evenness, recency = ratio(even, queries), ratio(recent, queries)
+        evenness = core.ratio(even, queries)
+        recency = core.ratio(recent, queries)
     mechanism, notes = _mechanism(effect, evenness, recency)
     return HeadCounting(head.layer, head.head, mechanism, evenness, recency, effect, tuple(notes))
 
@@ -142,12 +126,13 @@ def _mechanism(
     return "counts", notes
 
 
-def _spread(
+def _match_weights(
     model: Inspectable, tokens: Tokens, head: HeadPattern
 ) -> Float[np.ndarray, "sequence 3"]:
-    """The queries with several matches, and their total evenness and recency."""
-    half, patterns = tokens.shape[1] // 2, Site("pattern", head.layer)
-    contexts = torch.from_numpy(context_ids(tokens.numpy(), model.states, head.matches))
+    """How many queries have several matches, and their total evenness and recency."""
+    half = tokens.shape[1] // 2
+    patterns = Site("pattern", head.layer)
+    contexts = torch.from_numpy(core.context_ids(tokens.numpy(), model.states, head.matches))
     totals = []
     for chunk in model.chunks(tokens, [patterns]):
         ids = contexts[chunk.rows]

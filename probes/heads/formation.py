@@ -16,7 +16,7 @@ Strength = Float[np.ndarray, " checkpoint"]
 
 @dataclass(frozen=True)
 class Formation(PerHead):
-    """A head took on its final role for good at `step`, between checkpoints `low` and `high`."""
+    """The `step` at which a head took on its final role, between checkpoints `low` and `high`."""
 
     layer: int
     head: int
@@ -28,19 +28,22 @@ class Formation(PerHead):
 
 @dataclass(frozen=True)
 class HeadTrace:
-    """The little that is remembered of a head at each checkpoint."""
+    """A head's match gains and lag profile at one checkpoint, without their intervals."""
 
     gains: Float[np.ndarray, " match_lag"]
     attention: Float[np.ndarray, " lag"]
 
     @classmethod
     def of(cls, head: HeadPattern) -> "HeadTrace":
+        """The trace of a pattern. A gain that cannot be measured counts as 0."""
         gains = [0.0 if gain is None else gain.value for gain in head.gains]
         return cls(np.array(gains), np.array(head.lags.attention, dtype=np.float32))
 
     def gain(self, lag: int) -> float:
-        """Scoring stops at a lag that no head matches, so one past that counts as unmatched."""
-        return float(self.gains[lag - 1]) if lag <= len(self.gains) else 0.0
+        """The gain at a lag; 0 past the last that was scored, since no head matched there."""
+        if lag > len(self.gains):
+            return 0.0
+        return float(self.gains[lag - 1])
 
 
 def find_formation(
@@ -82,5 +85,6 @@ def _strength(role: Role, final: HeadPattern, history: Sequence[HeadTrace]) -> S
 
 
 def _least_progress(by_lag: Float[np.ndarray, "checkpoint lag"]) -> Strength:
-    """Not the mean: a head that reads two of its final six lags already has their whole share."""
+    """The share of its final value that the slowest lag has reached."""
+    # Not the mean: a head that reads two of its final six lags already has their whole share.
     return (by_lag / by_lag[-1]).min(axis=1)

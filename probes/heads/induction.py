@@ -9,14 +9,8 @@ import numpy as np
 import pandas as pd
 
 from probes.causal.ablation import AblationResult, ablate_each
-from probes.core import Batch, Head, InputError, Result, columns, iid_tokens, probe
-from probes.heads.patterns import (
-    HeadPattern,
-    default_lags,
-    default_sequences,
-    score_patterns,
-    score_until_unmatched,
-)
+from probes.core import Batch, Head, InputError, Result, columns, probe
+from probes.heads.patterns import HeadPattern, pattern_tokens, score_patterns, score_until_unmatched
 from probes.models import Model, Part, inspectable_for
 
 
@@ -50,11 +44,8 @@ class InductionResult(Result):
     @property
     def best(self) -> HeadResult | None:
         """The induction head of highest order, then of most effect; None if there is none."""
-        return max(
-            (head for head in self.heads if head.order > 0),
-            key=lambda head: (head.order, head.effect),
-            default=None,
-        )
+        found = [head for head in self.heads if head.order > 0]
+        return max(found, key=lambda head: (head.order, head.effect), default=None)
 
     def __iter__(self) -> Iterator[HeadResult]:
         return iter(self.heads)
@@ -102,8 +93,8 @@ def _row(head: HeadResult) -> dict[str, Any]:
         "dominant_lag": head.lags.dominant,
         "reads": head.reads,
         "skips": head.skips,
-        "closest_without": None if cut is None else cut.closest,
-        **columns(None if cut is None else cut.loss_increase, "loss_increase"),
+        "closest_without": cut.closest if cut else None,
+        **columns(cut.loss_increase if cut else None, "loss_increase"),
         **columns(head.lags.peak, "peak"),
     }
     for lag, gain in enumerate(head.gains, start=1):
@@ -142,18 +133,17 @@ def induction(
         `result[layer, head]` has any head's `order`, `gains`, `lags` and `ablation`.
     """
     model = inspectable_for(model, batch)
-    count = default_sequences(batch.length) if sequences is None else sequences
-    if count < 2:
-        raise InputError(f"sequences must be at least 2, not {count}.")
+    if sequences is not None and sequences < 2:
+        raise InputError(f"sequences must be at least 2, not {sequences}.")
     if candidates is not None and candidates < 0:
         raise InputError(f"candidates must not be negative, but is {candidates}.")
-    tokens = iid_tokens(batch.states, count, batch.length, seed)
+    tokens = pattern_tokens(batch, seed, sequences)
     if max_order is None:
-        patterns = score_until_unmatched(model, tokens, default_lags(batch))
+        patterns = score_until_unmatched(model, tokens, batch)
     else:
         patterns = score_patterns(model, tokens, max_order)
     singles = patterns if candidates is None else _candidates(patterns, candidates)
-    groups = [*([head] for head in singles), *_matching_and_control(patterns, seed)]
+    groups = [[head] for head in singles] + _matching_and_control(patterns, seed)
     parts = [[Part("head", *head.id) for head in group] for group in groups]
     cuts = ablate_each(model, batch, parts)
     alone = {head.id: cut for head, cut in zip(singles, cuts, strict=False)}
@@ -170,6 +160,7 @@ def _candidates(patterns: Sequence[HeadPattern], count: int) -> list[HeadPattern
 
 
 def _matching_and_control(patterns: Sequence[HeadPattern], seed: int) -> list[list[HeadPattern]]:
+    """The groups for `together` and `control`, as far as there are heads for them."""
     matching = [head for head in patterns if head.matches]
     if len(matching) < 2:
         return []

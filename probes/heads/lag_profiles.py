@@ -40,11 +40,13 @@ class LagProfile:
         least = max(self.peak.value / _SHARING_RATIO, _dominant_level(self.null))
         lags = tuple(lag for lag, share in enumerate(self.attention) if share >= least)
         total = sum(self.attention[lag] for lag in lags)
-        return lags if self.dominant is not None and total >= FOCUS_THRESHOLD else ()
+        if self.dominant is None or total < FOCUS_THRESHOLD:
+            return ()
+        return lags
 
     @property
     def skips(self) -> tuple[int, ...]:
-        """Holes: up to three lags in a row, with under a quarter of the lags on either side."""
+        """The lags in holes: up to three in a row, with under a quarter of what each side has."""
         # Past half the length, only some queries have a key, so the profile falls away.
         near = self.attention[: len(self.attention) // 2 + 1]
         least = max(self.peak.value / _SHARING_RATIO, self.null / 2)
@@ -68,12 +70,15 @@ def _dominant_level(null: float) -> float:
 
 
 def lag_profile(by_lag: Float[np.ndarray, "sequence lag"], null: float) -> LagProfile:
+    """Summarise a head's attention by lag, where uniform attention would give each `null`."""
     attention = by_lag.mean(0)
     top = int(attention.argmax())
     peak = mean(by_lag[:, top])
-    dominant = top if peak.low > _dominant_level(null) else None
-    slope = [] if dominant is None else _slope(attention, dominant, null)
-    ratio, fit = None, None
+    dominant = ratio = fit = None
+    slope = []
+    if peak.low > _dominant_level(null):
+        dominant = top
+        slope = _slope(attention, top, null)
     if len(slope) >= 3:
         centred = np.array(slope) - np.mean(slope)
         ratio = bootstrap(
@@ -86,9 +91,9 @@ def lag_profile(by_lag: Float[np.ndarray, "sequence lag"], null: float) -> LagPr
 def _slope(attention: Float[np.ndarray, " lag"], top: int, null: float) -> list[int]:
     """The longer of the two runs of lags that fall away from the top and stay above the null."""
     sides = []
-    for step in (1, -1):
+    for outwards in (range(top + 1, len(attention)), range(top - 1, -1, -1)):
         lags = [top]
-        while 0 <= (lag := lags[-1] + step) < len(attention):
+        for lag in outwards:
             if not null < attention[lag] < attention[lags[-1]]:
                 break
             lags.append(lag)

@@ -15,13 +15,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes.behaviour import closest, distances
-from probes.core import Batch, Estimate, Head, Tokens, counter_order, iid_tokens, mean, mean_loss
-from probes.heads.patterns import (
-    HeadPattern,
-    default_lags,
-    default_sequences,
-    score_until_unmatched,
-)
+from probes.core import Batch, Estimate, Head, Tokens, counter_order, mean, mean_loss
+from probes.heads.patterns import pattern_tokens, score_until_unmatched
 from probes.models import Hook, Inspectable, Site, check_edits_arrive
 
 _NEIGHBOURHOOD = 8
@@ -38,7 +33,7 @@ class PatternEdit:
 
 @dataclass(frozen=True)
 class NegativeImage:
-    """`heads` skip a lag that is counted. `filled` closes the hole, and `control` opens another.
+    """The test of `heads` that skip a counted lag: `filled` closes the hole, `control` opens one.
 
     `resemblance` is how often, over chance, the tokens shortly before a key that the carriers
     attend to are the query's token, the skipped lag aside. It is negative if they avoid such keys.
@@ -53,42 +48,37 @@ class NegativeImage:
 
 
 def find_negative_image(
-    model: Inspectable,
-    fresh: Batch,
-    lags: Sequence[int],
-    carriers: Sequence[Head],
-    seed: int,
+    model: Inspectable, fresh: Batch, lags: Sequence[int], carriers: Sequence[Head], seed: int
 ) -> NegativeImage | None:
-    """None if a carrier has an induction pattern, or no earlier head skips one of `lags`."""
-    tokens = iid_tokens(fresh.states, default_sequences(fresh.length), fresh.length, seed)
-    patterns = score_until_unmatched(model, tokens, default_lags(fresh))
+    """Test the earlier heads that skip one of `lags`; None if none does, or a carrier matches."""
+    tokens = pattern_tokens(fresh, seed)
+    patterns = score_until_unmatched(model, tokens, fresh)
     if any(head.matches for head in patterns if head.id in carriers):
         return None
     earlier = [head for head in patterns if head.layer < max(carriers).layer]
-    lag = next((lag for lag in lags if any(lag in head.lags.skips for head in earlier)), None)
-    if lag is None:
+    skipped = [lag for lag in lags if any(lag in head.skips for head in earlier)]
+    if not skipped:
         return None
-    skipping = [head for head in earlier if lag in head.lags.skips]
+    lag = skipped[0]
+    skipping = tuple(head.id for head in earlier if lag in head.skips)
     check_edits_arrive(model, fresh.tokens, Site("pattern", skipping[0].layer))
-    filled, control = (
-        _edit(model, fresh, skipping, lag, 1),
-        _edit(model, fresh, skipping, lag + 2, 0),
-    )
+    filled = _edit(model, fresh, skipping, lag, share=1)
+    control = _edit(model, fresh, skipping, lag + 2, share=0)
     resemblance = _resemblance(model, tokens, carriers, lag)
     confirmed = (
         resemblance.high < 0
         and (counter_order(filled.closest) or 0) < lag <= (counter_order(control.closest) or 0)
         and control.loss_increase.high < filled.loss_increase.low / 2
     )
-    heads = tuple(head.id for head in skipping)
-    return NegativeImage(heads, filled, control, resemblance, confirmed)
+    return NegativeImage(skipping, filled, control, resemblance, confirmed)
 
 
 def _edit(
-    model: Inspectable, batch: Batch, heads: Sequence[HeadPattern], lag: int, share: float
+    model: Inspectable, batch: Batch, heads: Sequence[Head], lag: int, share: float
 ) -> PatternEdit:
     hooks = [Hook(Site("pattern", h.layer), partial(_set_lag, h.head, lag, share)) for h in heads]
-    intact, edited = model.log_probs(batch.tokens), model.log_probs(batch.tokens, hooks)
+    intact = model.log_probs(batch.tokens)
+    edited = model.log_probs(batch.tokens, hooks)
     increase = mean(mean_loss(batch, edited) - mean_loss(batch, intact))
     return PatternEdit(lag, closest(distances(batch, edited)), increase)
 
@@ -106,11 +96,13 @@ def _set_lag(
 def _resemblance(
     model: Inspectable, tokens: Tokens, carriers: Sequence[Head], hole: int
 ) -> Estimate:
-    length, half = tokens.shape[1], tokens.shape[1] // 2
+    length = tokens.shape[1]
+    half = length // 2
     lags = [lag for lag in range(1, min(_NEIGHBOURHOOD, half) + 1) if lag != hole]
     centred = torch.nn.functional.one_hot(tokens, model.states).float() - 1 / model.states
     before = [torch.nn.functional.pad(centred, (0, 0, lag, 0))[:, :length] for lag in lags]
-    nearby, found = torch.stack(before).mean(0), []
+    nearby = torch.stack(before).mean(0)
+    found = []
     for chunk in model.chunks(tokens, [Site("pattern", layer) for layer, _ in carriers]):
         each = [chunk.activations[Site("pattern", layer)][:, h, half:] for layer, h in carriers]
         attended = torch.stack(each).cpu().float().mean(0) @ nearby[chunk.rows]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 
 import einops
 import numpy as np
@@ -11,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes.causal.doubts import doubt_if_across
-from probes.core import Batch, Estimate, InputError, Note, Tokens, Verdict, bootstrap
+from probes.core import Batch, Estimate, InputError, Note, Tokens, Verdict, bootstrap, iid_tokens
 from probes.heads.lag_profiles import LagProfile, lag_profile
 from probes.heads.per_head import PerHead
 from probes.models import CHUNK_CELLS, Inspectable, Site
@@ -41,21 +40,20 @@ class HeadPattern(PerHead, Verdict):
 
     @property
     def name(self) -> str:
+        """The head as text, such as "1.0"."""
         return str(self.id)
 
     @property
     def matches(self) -> tuple[int, ...]:
         """The lags of the context that the head matches."""
         gains = enumerate(self.gains, start=1)
-        return tuple(
-            lag for lag, gain in gains if gain is not None and gain.value >= MATCH_THRESHOLD
-        )
+        return tuple(lag for lag, gain in gains if gain and gain.value >= MATCH_THRESHOLD)
 
     @property
     def order(self) -> int:
         """The length of the unbroken run of matched lags from 1; 0 for no induction."""
-        matches = self.matches
-        return len(list(takewhile(matches.__contains__, range(1, len(self.gains) + 1))))
+        first_unmatched = min(set(range(1, len(self.gains) + 2)) - set(self.matches))
+        return first_unmatched - 1
 
     @property
     def reads(self) -> tuple[int, ...]:
@@ -67,20 +65,31 @@ class HeadPattern(PerHead, Verdict):
 
 
 def default_sequences(length: int) -> int:
-    """Fewer sequences as they lengthen: each has more queries, and costs length squared."""
+    """How many sequences to score: fewer long ones, which have more queries and cost more."""
     return int(np.clip(2**14 // length, 16, 128))
 
 
+def pattern_tokens(like: Batch, seed: int, count: int | None = None) -> Tokens:
+    """The i.i.d. tokens that heads are scored on, with the batch's states and length."""
+    if count is None:
+        count = default_sequences(like.length)
+    return iid_tokens(like.states, count, like.length, seed)
+
+
 def default_lags(batch: Batch) -> int:
+    """How many lags to try: one past the order and at least 4, but only half the length."""
     return max(1, min(max((batch.order or 0) + 1, 4), batch.length // 2))
 
 
-def score_until_unmatched(model: Inspectable, tokens: Tokens, max_lag: int) -> list[HeadPattern]:
-    """Score further lags for as long as some head matches the last, so that no order is cut off."""
-    patterns, limit = score_patterns(model, tokens, max_lag), tokens.shape[1] // 2
-    if max_lag < limit and any(max_lag in head.matches for head in patterns):
-        return score_until_unmatched(model, tokens, min(2 * max_lag, limit))
-    return patterns
+def score_until_unmatched(model: Inspectable, tokens: Tokens, like: Batch) -> list[HeadPattern]:
+    """Score the default lags, and more while some head matches the last, to cut off no order."""
+    max_lag = default_lags(like)
+    limit = tokens.shape[1] // 2
+    while True:
+        patterns = score_patterns(model, tokens, max_lag)
+        if max_lag >= limit or not any(max_lag in head.matches for head in patterns):
+            return patterns
+        max_lag = min(2 * max_lag, limit)
 
 
 def score_patterns(
@@ -166,12 +175,11 @@ def _by_lag(pattern: Pattern) -> Float[np.ndarray, "sequence head lag"]:
 
 def _gain(sums: Float[np.ndarray, "sequence 4"]) -> Estimate | None:
     def gain(means: Float[np.ndarray, "resample 4"]) -> Float[np.ndarray, " resample"]:
-        rate, null = means[:, 0] / means[:, 1], means[:, 2] / means[:, 3]
+        rate = means[:, 0] / means[:, 1]
+        null = means[:, 2] / means[:, 3]
         return (rate - null) / (1 - null)
 
     _, eligible, null_matched, null_eligible = sums.mean(0)
-    return (
-        bootstrap(gain, sums)
-        if eligible >= MIN_ELIGIBLE_ATTENTION and null_matched < null_eligible
-        else None
-    )
+    if eligible >= MIN_ELIGIBLE_ATTENTION and null_matched < null_eligible:
+        return bootstrap(gain, sums)
+    return None

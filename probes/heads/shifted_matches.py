@@ -3,13 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from probes.core import Batch, Estimate, Head, iid_tokens
-from probes.heads.patterns import (
-    MATCH_THRESHOLD,
-    default_lags,
-    default_sequences,
-    score_patterns,
-)
+from probes.core import Batch, Estimate, Head
+from probes.heads.patterns import MATCH_THRESHOLD, default_lags, pattern_tokens, score_patterns
 from probes.models import Inspectable
 
 MAX_SHIFT = 3
@@ -17,7 +12,7 @@ MAX_SHIFT = 3
 
 @dataclass(frozen=True)
 class ShiftedMatch:
-    """`head` matches every counted lag, if each key stands for the one `shift` places before it.
+    """A `head` that matches every counted lag, if each key stands for the one `shift` before it.
 
     `gain` is the least of its match gains at those lags.
     """
@@ -28,22 +23,18 @@ class ShiftedMatch:
 
 
 def find_shifted_match(
-    model: Inspectable,
-    like: Batch,
-    lags: Sequence[int],
-    carriers: Sequence[Head],
-    seed: int,
+    model: Inspectable, like: Batch, lags: Sequence[int], carriers: Sequence[Head], seed: int
 ) -> ShiftedMatch | None:
-    """None if a carrier matches `lags` with no shift, or none does with a shift either."""
-    tokens = iid_tokens(like.states, default_sequences(like.length), like.length, seed)
+    """Find a carrier that clearly matches `lags` with a shift, unless one does with no shift."""
+    tokens = pattern_tokens(like, seed)
     for shift in range(MAX_SHIFT + 1):
         for head in score_patterns(model, tokens, default_lags(like), shift):
-            if head.id not in carriers or not {*lags} <= {*head.matches}:
+            if head.id not in carriers or not set(lags) <= set(head.matches):
                 continue
             if not shift:
                 return None
-            gains = [gain for lag in lags if (gain := head.gains[lag - 1]) is not None]
-            least = min(gains, key=lambda gain: gain.value)
+            gains = [head.gains[lag - 1] for lag in lags]
+            least = min(filter(None, gains), key=float)
             if least.low >= MATCH_THRESHOLD:
                 return ShiftedMatch(head.id, shift, least)
     return None

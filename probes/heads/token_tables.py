@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -11,30 +12,23 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from probes import core, models
 from probes.causal.interventions import replacing_output
-from probes.core import (
-    MAX_TABLE_STATES,
-    Batch,
-    InputError,
-    OutOfScope,
-    Result,
-    Tokens,
-    bootstrap_each,
-    columns,
-    iid_tokens,
-    probe,
-)
-from probes.heads.patterns import default_lags, default_sequences
+from probes.core import Batch, Estimate, Head, InputError, OutOfScope, Result, Tokens
+from probes.heads.patterns import default_lags, pattern_tokens
 from probes.heads.per_head import PerHead
-from probes.models import Inspectable, Model, Part, Site, as_float64, inspectable_for, parse_parts
+from probes.models import Channel, Inspectable, Model, Part, Site
 
 _RELATIVE_LAGS = 16
 _EFFECT_SEQUENCES = 16
 
+Resampled = Float[np.ndarray, "#resample state ..."]
+"""The `sums` or `counts` of a `TokenMeans`, or the scores made of them, for each resample."""
+
 
 @dataclass(frozen=True, eq=False)
 class TokenTables(PerHead, Result):
-    """Tidy frames, each with `value`, `low` and `high`. 0 is no preference.
+    """One head's QK and OV tables: frames with `value`, `low` and `high`. 0 is no preference.
 
     `qk`: the score from `query` token to a key that has the token `key` `lag` places before it
     (lag 0 is the key's own token). `qk_relative`: the score that `lag` itself adds for `query`.
@@ -63,36 +57,36 @@ class TokenMeans:
 
     @property
     def pooled(self) -> Float[np.ndarray, "state d_head"]:
+        """The mean vector for each token, over all the sequences."""
         return self.sums.sum(0) / self.counts.sum(0)[:, None]
 
 
 def token_means(
-    model: Inspectable, tokens: Tokens, part: Part, wanted: Sequence[tuple[Any, int]]
+    model: Inspectable, tokens: Tokens, head: Head, wanted: Sequence[tuple[Channel, int]]
 ) -> list[TokenMeans]:
-    """Over the second half of the positions, for each (q, k or v; lag) that is wanted."""
-    if model.states > MAX_TABLE_STATES:
-        raise OutOfScope(f"Token tables take up to {MAX_TABLE_STATES} states, not {model.states}.")
-    length, half = tokens.shape[1], tokens.shape[1] // 2
+    """Average a head's q, k or v by the token at a lag, over the second half of the positions."""
+    if model.states > core.MAX_TABLE_STATES:
+        raise OutOfScope(
+            f"Token tables take up to {core.MAX_TABLE_STATES} states, not {model.states}."
+        )
+    length = tokens.shape[1]
+    half = length // 2
     one_hot = torch.nn.functional.one_hot(tokens, model.states).double()
     groups = [one_hot[:, half - lag : length - lag] for _, lag in wanted]
     if not all(group.sum((0, 1)).all() for group in groups):
         raise OutOfScope("The sequences are too few or too short to hold every token.")
-    sites = [Site(kind, part.layer) for kind, _ in wanted]
+    sites = [Site(kind, head.layer) for kind, _ in wanted]
 
     def own(vectors: Float[Tensor, "sequence position head d_head"]) -> Tensor:
-        head = part.head or 0
-        is_shared = vectors.shape[2] < model.heads_by_layer[part.layer]
-        return as_float64(
-            vectors[:, half:, model.key_value_head(part.layer, head) if is_shared else head]
-        )
+        index = head.head
+        if vectors.shape[2] < model.heads_by_layer[head.layer]:
+            index = model.key_value_head(*head)
+        return models.as_float64(vectors[:, half:, index])
 
-    sums = [
-        [
-            group[chunk.rows].mT @ own(chunk.activations[name])
-            for group, name in zip(groups, sites, strict=True)
-        ]
-        for chunk in model.chunks(tokens, sites)
-    ]
+    sums = []
+    for chunk in model.chunks(tokens, sites):
+        vectors = (own(chunk.activations[site]) for site in sites)
+        sums.append([group[chunk.rows].mT @ v for group, v in zip(groups, vectors, strict=True)])
     return [
         TokenMeans(torch.cat(pieces).numpy(), group.sum(1).numpy())
         for pieces, group in zip(zip(*sums, strict=True), groups, strict=True)
@@ -102,26 +96,27 @@ def token_means(
 def output_effects(
     model: Inspectable,
     tokens: Tokens,
-    part: Part,
+    head: Head,
     base: Float[np.ndarray, " d_head"],
     outputs: Float[np.ndarray, "option d_head"],
 ) -> Float[np.ndarray, "sequence option state"]:
     """The change in centred logits when the head's last output is each option, not `base`."""
 
     def logits(output: Float[np.ndarray, " d_head"]) -> Float[Tensor, "sequence state"]:
-        def stand_in(_: Part, like: Tensor) -> Tensor:
+        def replacement(_: Part, like: Tensor) -> Tensor:
             changed = like.clone()
             changed[:, -1] = torch.from_numpy(output).to(like.dtype).to(like.device)
             return changed
 
-        hooks = [replacing_output(model, tokens, part, stand_in)]
+        hooks = [replacing_output(model, tokens, Part("head", *head), replacement)]
         last = model.log_probs(tokens[:_EFFECT_SEQUENCES], hooks)[:, -1]
         return last - last.mean(-1, keepdim=True)
 
-    return (torch.stack([logits(output) for output in outputs], 1) - logits(base)[:, None]).numpy()
+    by_option = torch.stack([logits(output) for output in outputs], 1)
+    return (by_option - logits(base)[:, None]).numpy()
 
 
-@probe
+@core.probe
 def token_tables(
     model: Model, batch: Batch, head: Any, *, sequences: int | None = None, seed: int = 0
 ) -> TokenTables:
@@ -143,58 +138,59 @@ def token_tables(
     Returns:
         `TokenTables`: the frames `qk` and `ov` and, with relative positions, those by lag.
     """
-    model = inspectable_for(model, batch)
-    parts = parse_parts(head, model)
+    model = models.inspectable_for(model, batch)
+    parts = models.parse_parts(head, model)
     if len(parts) != 1 or parts[0].head is None:
         raise InputError(f"token_tables takes one head, such as (1, 0), not {head!r}.")
-    part, index, labels = parts[0], parts[0].head, batch.labels
-    count = default_sequences(batch.length) if sequences is None else sequences
-    tokens = iid_tokens(batch.states, max(count, 2), batch.length, seed)
-    lags = range(default_lags(batch) + 1)
-    wanted = [("q", 0), ("v", 0), *(("k", lag) for lag in lags)]
-    query, value, *keys = token_means(model, tokens, part, wanted)
-    scale = model.attention_scale(part.layer)
+    if sequences is not None:
+        sequences = max(sequences, 2)
+    tokens = pattern_tokens(batch, seed, sequences)
+    return _tables(model, batch, Head(parts[0].layer, parts[0].head), tokens)
 
-    def scores(
-        q: np.ndarray, q_count: np.ndarray, k: np.ndarray, k_count: Any = None
-    ) -> np.ndarray:
-        k = k if k_count is None else k / k_count[..., None]
+
+def _tables(model: Inspectable, batch: Batch, head: Head, tokens: Tokens) -> TokenTables:
+    labels = batch.labels
+    lags = range(default_lags(batch) + 1)
+    wanted: list[tuple[Channel, int]] = [("q", 0), ("v", 0)]
+    wanted += [("k", lag) for lag in lags]
+    query, value, *keys = token_means(model, tokens, head, wanted)
+    scale = model.attention_scale(head.layer)
+    base = value.pooled.mean(0)
+
+    def scores(q: Resampled, q_count: Resampled, k: Resampled) -> Resampled:
         table = q / q_count[..., None] @ k.swapaxes(-1, -2) / scale
         return table - table.mean(-1, keepdims=True)
 
-    qk = [
-        estimate
-        for key in keys
-        for estimate in bootstrap_each(scores, query.sums, query.counts, key.sums, key.counts)
-    ]
-    base = value.pooled.mean(0)
+    def mean_key_scores(
+        q: Resampled, q_count: Resampled, k: Resampled, k_count: Resampled
+    ) -> Resampled:
+        return scores(q, q_count, k / k_count[..., None])
 
-    def effects(outputs: Float[np.ndarray, "option d_head"]) -> list[Any]:
-        found = output_effects(model, tokens, part, base, outputs)
-        return bootstrap_each(lambda means: means, found)
+    def effects(outputs: Float[np.ndarray, "option d_head"]) -> list[Estimate]:
+        return core.means(output_effects(model, tokens, head, base, outputs))
 
+    cells = []
+    for key in keys:
+        cells += core.bootstrap_each(
+            mean_key_scores, query.sums, query.counts, key.sums, key.counts
+        )
+    qk = _frame(cells, lag=lags, query=labels, key=labels)
     qk_relative = ov_relative = None
-    by_key, by_value = model.relative_terms(part.layer)
+    by_key, by_value = model.relative_terms(head.layer)
     shown = range(min(_RELATIVE_LAGS, batch.length))
     if by_key is not None:
-        vectors = by_key[shown, index].numpy()
-        cells = bootstrap_each(lambda q, n: scores(q, n, vectors), query.sums, query.counts)
+        lag_keys = by_key[shown, head.head].numpy()
+        cells = core.bootstrap_each(partial(scores, k=lag_keys), query.sums, query.counts)
         qk_relative = _frame(cells, query=labels, lag=shown)
     if by_value is not None:
-        vectors = by_value[shown, index].numpy()
-        ov_relative = _frame(effects(base + vectors), lag=shown, output=labels)
-    return TokenTables(
-        part.layer,
-        index,
-        qk=_frame(qk, lag=lags, query=labels, key=labels),
-        ov=_frame(effects(value.pooled), attended=labels, output=labels),
-        qk_relative=qk_relative,
-        ov_relative=ov_relative,
-    )
+        lag_values = by_value[shown, head.head].numpy()
+        ov_relative = _frame(effects(base + lag_values), lag=shown, output=labels)
+    ov = _frame(effects(value.pooled), attended=labels, output=labels)
+    return TokenTables(*head, qk, ov, qk_relative, ov_relative)
 
 
-def _frame(cells: list[Any], **axes: Sequence[Any]) -> pd.DataFrame:
+def _frame(cells: list[Estimate], **axes: Sequence[Any]) -> pd.DataFrame:
     return pd.DataFrame(
-        {**dict(zip(axes, place, strict=True)), **columns(cell)}
+        {**dict(zip(axes, place, strict=True)), **core.columns(cell)}
         for place, cell in zip(product(*axes.values()), cells, strict=True)
     )

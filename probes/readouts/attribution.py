@@ -6,30 +6,19 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
+from probes import models
 from probes.behaviour import StrategyResult, score_strategies
 from probes.causal.edges import nodes_of
 from probes.core import Batch, Estimate, OutOfScope, Result, columns, mean, probe, targets
-from probes.models import (
-    Inspectable,
-    Logits,
-    Model,
-    Part,
-    Site,
-    check_head_sum,
-    check_residual_sum,
-    inspectable_for,
-    site_of,
-)
+from probes.models import Logits, Model, Site
 
 _LOGIT_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class AttributionResult(Result):
-    """`logits` has each part's direct contribution; they sum to the model's, within `error`.
+    """Each part's direct contribution to the `logits`. They sum to the model's, within `error`.
 
     `support` is how far each raises the next token's logit above the mean logit, on average.
     """
@@ -60,16 +49,24 @@ def attribution(model: Model, batch: Batch) -> AttributionResult:
         part that the unembedding does not read has support 0, even if it matters through later
         parts.
     """
-    model = inspectable_for(model, batch)
-    check_residual_sum(model, batch.tokens)
-    check_head_sum(model, batch.tokens)
-    nodes, first, last = nodes_of(model), Site("resid_pre"), model.final_site
+    model = models.inspectable_for(model, batch)
+    models.check_residual_sum(model, batch.tokens)
+    models.check_head_sum(model, batch.tokens)
+    nodes = nodes_of(model)
+    first = Site("resid_pre")
+    last = model.final_site
     biases = sum(map(model.attention_bias, model.layers))
-    pieces, error, size = defaultdict(list), 0.0, 1.0
-    for chunk in model.chunks(batch.tokens, [first, last, *map(site_of, nodes)]):
+    pieces = defaultdict(list)
+    error = 0.0
+    size = 1.0
+    for chunk in model.chunks(batch.tokens, [first, last, *map(models.site_of, nodes)]):
         seen = chunk.activations
         parts = {"embedding": seen[first]}
-        parts |= {str(node): _written(model, node, seen[site_of(node)]) for node in nodes}
+        for node in nodes:
+            output = seen[models.site_of(node)]
+            if node.head is not None:
+                output = model.head_output(node.layer, node.head, output)
+            parts[str(node)] = output
         parts["biases"] = biases + torch.zeros_like(seen[last])
         logits = model.direct_logits(parts, seen[last])
         error = max(error, float((sum(logits.values()) - chunk.logits).abs().max()))
@@ -84,16 +81,10 @@ def attribution(model: Model, batch: Batch) -> AttributionResult:
         )
     whole = {name: torch.cat(chunks) for name, chunks in pieces.items()}
     scored, target = targets(batch)
-    support = {
-        name: mean(((target - 1 / batch.states) * each[:, scored]).sum(-1).mean(1).numpy())
-        for name, each in whole.items()
-    }
+    centred = target - 1 / batch.states
+    raised = {name: (centred * each[:, scored]).sum(-1) for name, each in whole.items()}
+    support = {name: mean(each.mean(1).numpy()) for name, each in raised.items()}
     return AttributionResult(support, error, whole)
-
-
-def _written(model: Inspectable, node: Part, activation: Tensor) -> Float[Tensor, "... d_model"]:
-    """What a node adds to the residual stream, given the activation at its site."""
-    return activation if node.head is None else model.head_output(node.layer, node.head, activation)
 
 
 @dataclass(frozen=True)
@@ -128,16 +119,12 @@ def logit_lens(model: Model, batch: Batch) -> LensResult:
     Returns:
         A `LensResult`, whose `stages` map "embedding", "layer 0" and so on to a `strategy` result.
     """
-    model = inspectable_for(model, batch)
+    model = models.inspectable_for(model, batch)
     *earlier, _ = model.stages.values()
-    read = [
-        [*(model.read_out(chunk.activations[each]) for each in earlier), chunk.logits]
-        for chunk in model.chunks(batch.tokens, earlier)
-    ]
-    by_stage = zip(model.stages, zip(*read, strict=True), strict=True)
-    return LensResult(
-        {
-            name: score_strategies(batch, torch.cat(chunks).log_softmax(-1))
-            for name, chunks in by_stage
-        }
-    )
+    by_chunk = []
+    for chunk in model.chunks(batch.tokens, earlier):
+        logits = [model.read_out(chunk.activations[site]) for site in earlier]
+        by_chunk.append([*logits, chunk.logits])
+    by_stage = (torch.cat(chunks).log_softmax(-1) for chunks in zip(*by_chunk, strict=True))
+    scores = [score_strategies(batch, log_probs) for log_probs in by_stage]
+    return LensResult(dict(zip(model.stages, scores, strict=True)))

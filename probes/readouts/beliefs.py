@@ -9,36 +9,17 @@ import pandas as pd
 import torch
 from jaxtyping import Float
 
-from probes.core import (
-    MAX_BELIEF_FEATURES,
-    MAX_BELIEF_STATES,
-    Batch,
-    Estimate,
-    Note,
-    OutOfScope,
-    Result,
-    Tokens,
-    Verdict,
-    bootstrap,
-    columns,
-    probe,
-)
+from probes import core
+from probes.core import Batch, Estimate, Note, OutOfScope, Result, Tokens, Verdict
 from probes.models import Inspectable, Model, Site, inspectable_for
-from probes.readouts.linear_maps import (
-    FEATURE_CELLS,
-    Squares,
-    Table,
-    as_targets,
-    r_squared,
-    read_out,
-    squared_errors,
-    standardised,
-    varies,
-)
+from probes.readouts import linear_maps
+from probes.readouts.linear_maps import Squares, Table, r_squared, squared_errors, standardised
 
 BeliefVerdict: TypeAlias = Literal["more", "nothing more", "weak"]
 
-NEXT_TOKEN, PAST_TOKENS, SHUFFLED = "next-token law", "past tokens", "shuffled weights"
+NEXT_TOKEN = "next-token law"
+PAST_TOKENS = "past tokens"
+SHUFFLED = "shuffled weights"
 
 READABLE_R2 = 0.5
 MIN_EXCESS = 0.25
@@ -48,8 +29,10 @@ NOTHING_LEFT = 0.01
 """If the nulls leave less of the variance than this, no model can show more than they do."""
 
 _RIDGES = (1e-6, 1e-4, 1e-2, 1.0)
-_PAST_COLUMNS, _PAIRED_STATES = 256, 16
-_FEWEST_SEQUENCES, _ROWS_A_FEATURE = 16, 8
+_PAST_COLUMNS = 256
+_PAIRED_STATES = 16
+_FEWEST_SEQUENCES = 16
+_ROWS_A_FEATURE = 8
 _KEPT_POINTS = 10_000
 
 
@@ -91,12 +74,17 @@ class BeliefsResult(Verdict, Result):
         own = {f"layer {layer}": r2 for layer, r2 in enumerate(self.layers)}
         own["all layers"] = self.r2
         return pd.DataFrame(
-            {"from": name, "is_null": name not in own, **columns(r2, "r2"), "verdict": self.verdict}
+            {
+                "from": name,
+                "is_null": name not in own,
+                **core.columns(r2, "r2"),
+                "verdict": self.verdict,
+            }
             for name, r2 in {**own, **self.nulls, "all nulls": self.together}.items()
         )
 
 
-@probe
+@core.probe
 def beliefs(model: Model, batch: Batch, *, seed: int = 0) -> BeliefsResult:
     """Read the source's beliefs from the residual stream, and say whether that shows anything.
 
@@ -114,29 +102,31 @@ def beliefs(model: Model, batch: Batch, *, seed: int = 0) -> BeliefsResult:
         A `BeliefsResult`: the `verdict`, `r2`, `layers` and `nulls`. `interp.plot` draws it.
     """
     model = inspectable_for(model, batch)
-    batch, target = _affordable(model, batch)
+    batch, target = _batch_and_beliefs(model, batch)
     streams = _streams(model, batch.tokens)
     with model.shuffled(seed):
         shuffled = torch.cat(_streams(model, batch.tokens), -1)
     assert batch.bayes_law is not None
-    known = {NEXT_TOKEN: standardised(batch.bayes_law), PAST_TOKENS: _past(batch)}
-    known[SHUFFLED] = shuffled
+    law = standardised(batch.bayes_law)
+    past = _past_tokens(batch)
 
     def errors_of(*features: Table) -> Squares:
-        return squared_errors(read_out(torch.cat(features, -1), target, _RIDGES), target)
+        return squared_errors(linear_maps.predict(torch.cat(features, -1), target, _RIDGES), target)
 
-    nulls = {name: errors_of(features) for name, features in known.items()}
-    plain = [known[NEXT_TOKEN], known[PAST_TOKENS], _from_the_law(batch)]
+    nulls = {NEXT_TOKEN: errors_of(law), PAST_TOKENS: errors_of(past)}
+    nulls[SHUFFLED] = errors_of(shuffled)
+    plain = [law, past, _law_features(batch)]
     # More features can overfit, so the joint fit need not be the best.
     together = min([errors_of(*plain, shuffled), errors_of(*plain), *nulls.values()], key=np.sum)
-    decoded = read_out(torch.cat(streams, -1), target, _RIDGES)
+    decoded = linear_maps.predict(torch.cat(streams, -1), target, _RIDGES)
     errors = squared_errors(decoded, target)
-    r2, together_r2 = r_squared(errors, target), r_squared(together, target)
+    r2 = r_squared(errors, target)
+    together_r2 = r_squared(together, target)
     excess = None
     if together_r2.value < 1 - NOTHING_LEFT:
-        excess = bootstrap(lambda own, left: 1 - own / left, errors, together)
+        excess = core.bootstrap(lambda own, left: 1 - own / left, errors, together)
     verdict, doubts = _verdict(r2, excess)
-    doubts += _too_few(batch, sum(stream.shape[-1] for stream in streams))
+    doubts += _doubt_if_too_few(batch, sum(stream.shape[-1] for stream in streams))
     kept = max(1, _KEPT_POINTS // batch.length)
     return BeliefsResult(
         verdict=verdict,
@@ -146,33 +136,35 @@ def beliefs(model: Model, batch: Batch, *, seed: int = 0) -> BeliefsResult:
         together=together_r2,
         excess=excess,
         notes=tuple(Note(text, "beliefs") for text in doubts),
-        true=target[1::2][:kept].numpy().copy(),
+        true=target[linear_maps.HELD_OUT][:kept].numpy().copy(),
         decoded=decoded[:kept].numpy().copy(),
     )
 
 
-def _affordable(model: Inspectable, batch: Batch) -> tuple[Batch, Table]:
+def _batch_and_beliefs(model: Inspectable, batch: Batch) -> tuple[Batch, Table]:
     """As many of the sequences as fit in memory, and their beliefs."""
     if batch.belief_function is None or batch.bayes_law is None:
         raise OutOfScope(
             "This batch has no beliefs to decode. Sample a hidden chain, a pool or a mixture, or "
             "give your own Batch a belief_function and a bayes_law."
         )
-    if (features := model.width * len(model.layers)) > MAX_BELIEF_FEATURES:
+    features = model.width * len(model.layers)
+    if features > core.MAX_BELIEF_FEATURES:
         raise OutOfScope(
             f"The layers' streams have {features:,} dimensions in all; the limit for beliefs is "
-            f"{MAX_BELIEF_FEATURES:,}. probes.decoding takes targets one layer at a time."
+            f"{core.MAX_BELIEF_FEATURES:,}. probes.decoding takes targets one layer at a time."
         )
     if len(batch) < _FEWEST_SEQUENCES:
         raise OutOfScope(f"Decoding beliefs needs at least {_FEWEST_SEQUENCES} sequences.")
-    hidden = as_targets("The belief", batch.belief_function, batch.tokens[:1]).shape[-1]
-    if hidden > MAX_BELIEF_STATES:
+    hidden = linear_maps.as_targets("The belief", batch.belief_function, batch.tokens[:1]).shape[-1]
+    if hidden > core.MAX_BELIEF_STATES:
         raise OutOfScope(
-            f"The belief is over {hidden:,} states; the limit is {MAX_BELIEF_STATES:,}."
+            f"The belief is over {hidden:,} states; the limit is {core.MAX_BELIEF_STATES:,}."
         )
-    some = batch[: max(_FEWEST_SEQUENCES, FEATURE_CELLS // (batch.length * (features + hidden)))]
-    target = as_targets("The belief", batch.belief_function, some.tokens)
-    if not varies(target):
+    affordable = linear_maps.FEATURE_CELLS // (batch.length * (features + hidden))
+    some = batch[: max(_FEWEST_SEQUENCES, affordable)]
+    target = linear_maps.as_targets("The belief", batch.belief_function, some.tokens)
+    if not linear_maps.varies(target):
         raise OutOfScope("The belief is the same after any tokens, so there is nothing to decode.")
     return some, target
 
@@ -183,7 +175,7 @@ def _streams(model: Inspectable, tokens: Tokens) -> list[Table]:
     return [standardised(torch.cat([each[site].cpu() for each in chunks])) for site in sites]
 
 
-def _past(batch: Batch) -> Table:
+def _past_tokens(batch: Batch) -> Table:
     """The token at each lag. Where there are too many lags, the nearest and the frequencies."""
     one_hot = torch.nn.functional.one_hot(batch.tokens, batch.states).double()
     lags = min(batch.length, max(1, _PAST_COLUMNS // batch.states))
@@ -194,7 +186,7 @@ def _past(batch: Batch) -> Table:
     return standardised(torch.cat(features, -1))
 
 
-def _from_the_law(batch: Batch) -> Table:
+def _law_features(batch: Batch) -> Table:
     """What else a model has in hand if it only predicts: logits, and the law by current token."""
     assert batch.bayes_law is not None
     features = [batch.bayes_law.clamp(min=1e-6).log()]
@@ -209,12 +201,16 @@ def _verdict(r2: Estimate, excess: Estimate | None) -> tuple[BeliefVerdict, list
         doubts.append(f"Its R² is {r2:.2f}, and under {READABLE_R2} a read-out is called weak.")
     if r2.value < READABLE_R2:
         return "weak", doubts
-    if excess is not None and excess.covers(MIN_EXCESS):
+    if excess is None:
+        return "nothing more", doubts
+    if excess.covers(MIN_EXCESS):
         doubts.append(f"It explains {excess:.2f} of what the nulls leave; the bar is {MIN_EXCESS}.")
-    return "more" if excess is not None and excess.value >= MIN_EXCESS else "nothing more", doubts
+    if excess.value >= MIN_EXCESS:
+        return "more", doubts
+    return "nothing more", doubts
 
 
-def _too_few(batch: Batch, features: int) -> list[str]:
+def _doubt_if_too_few(batch: Batch, features: int) -> list[str]:
     wanted = 2 * _ROWS_A_FEATURE * features
     if batch.tokens.numel() >= wanted:
         return []

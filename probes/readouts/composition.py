@@ -8,20 +8,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from probes import models
 from probes.causal.edges import Edge, edges_among
 from probes.core import Estimate, Result, columns, iid_tokens, probe
-from probes.models import (
-    HeadMap,
-    HeadWeights,
-    Inspectable,
-    Model,
-    Part,
-    Predictor,
-    as_predictor,
-    check_head_inputs,
-    check_head_sum,
-    check_residual_sum,
-)
+from probes.models import HeadMap, HeadWeights, Inspectable, Model, Part, Predictor
 
 _ROTATIONS = 400
 _CHECK_LENGTH = 8
@@ -29,8 +19,9 @@ _CHECK_LENGTH = 8
 
 @dataclass(frozen=True)
 class Composition:
-    """`baseline` is the median score, and its central 95%, after a random rotation between the two.
+    """How much an edge's receiver reads what its sender writes.
 
+    `baseline` is the median score, and its central 95%, after a random rotation between the two.
     Weights have no sampling error, so that range is the only interval. `score` is None if either
     head's weights are zero.
     """
@@ -41,14 +32,15 @@ class Composition:
 
     @property
     def above_chance(self) -> bool:
-        return (
-            self.score is not None and self.baseline is not None and self.score > self.baseline.high
-        )
+        """Whether the score is above the baseline's interval."""
+        if self.score is None or self.baseline is None:
+            return False
+        return self.score > self.baseline.high
 
 
 @dataclass(frozen=True)
 class CompositionResult(Result):
-    """Index it by edge name, as in `result["head 0.0 -> head 1.0 k"]`."""
+    """Every edge's composition, by name, as in `result["head 0.0 -> head 1.0 k"]`."""
 
     edges: tuple[Composition, ...]
 
@@ -60,9 +52,8 @@ class CompositionResult(Result):
             [str(each.edge), each.score, each.above_chance, *columns(each.baseline).values()]
             for each in self.edges
         ]
-        return pd.DataFrame(
-            rows, columns=["edge", "score", "above_chance", *columns(None, "baseline")]
-        )
+        names = ["edge", "score", "above_chance", *columns(None, "baseline")]
+        return pd.DataFrame(rows, columns=names)
 
 
 @probe
@@ -81,18 +72,15 @@ def composition(model: Model, *, seed: int = 0) -> CompositionResult:
     Returns:
         A `CompositionResult`, indexed by edge: `result["head 0.0 -> head 1.0 k"].above_chance`.
     """
-    model = _checked(as_predictor(model))
+    model = _checked(models.as_predictor(model))
     weights = {Part("head", *head): model.head_weights(*head) for head in model.heads}
-    width, generator = model.width, torch.Generator().manual_seed(seed)
-    rank = min(width, max((each.query.shape[1] for each in weights.values()), default=1))
-    gaussian = torch.randn(_ROTATIONS, width, rank, generator=generator, dtype=torch.float64)
+    head_width = max((each.query.shape[1] for each in weights.values()), default=1)
+    rank = min(model.width, head_width)
+    generator = torch.Generator().manual_seed(seed)
+    gaussian = torch.randn(_ROTATIONS, model.width, rank, generator=generator, dtype=torch.float64)
     overlaps = torch.linalg.qr(gaussian).Q[:, :rank].square()
-    return CompositionResult(
-        tuple(
-            _score(edge, weights[edge.sender], weights[edge.receiver], overlaps)
-            for edge in edges_among(list(weights))
-        )
-    )
+    edges = edges_among(list(weights))
+    return CompositionResult(tuple(_score(edge, weights, overlaps) for edge in edges))
 
 
 def _checked(predictor: Predictor) -> Inspectable:
@@ -102,30 +90,31 @@ def _checked(predictor: Predictor) -> Inspectable:
     tokens = iid_tokens(model.states, 2, length, 0)
     with model.without_hooks():
         model.check_runs(tokens)
-        for check in (check_residual_sum, check_head_sum, check_head_inputs):
-            check(model, tokens)
+        models.check_residual_sum(model, tokens)
+        models.check_head_sum(model, tokens)
+        models.check_head_inputs(model, tokens)
     return model
 
 
 def _score(
-    edge: Edge,
-    sender: HeadWeights,
-    receiver: HeadWeights,
-    overlaps: Float[Tensor, "rotation rank rank"],
+    edge: Edge, weights: dict[Part, HeadWeights], overlaps: Float[Tensor, "rotation rank rank"]
 ) -> Composition:
-    writes = _condensed(sender.output_as_read, sender.value)
-    query, key, value, output, _ = receiver
-    reads = _condensed(*{"q": (query, key), "k": (key, query), "v": (value, output)}[edge.channel])
+    sender = weights[edge.sender]
+    writes = _reduced_product(sender.output_as_read, sender.value)
+    query, key, value, output, _ = weights[edge.receiver]
+    factors = {"q": (query, key), "k": (key, query), "v": (value, output)}
+    reads = _reduced_product(*factors[edge.channel])
     size = float(writes.norm() * reads.norm())
     if size == 0:
         return Composition(edge, None, None)
     # Under a random rotation the score depends on the singular values alone.
-    left, right = torch.linalg.svdvals(writes).square(), torch.linalg.svdvals(reads).square()
+    left = torch.linalg.svdvals(writes).square()
+    right = torch.linalg.svdvals(reads).square()
     random = (left @ overlaps[:, : len(left), : len(right)] @ right).sqrt() / size
     baseline = Estimate(*np.quantile(random.numpy(), [0.5, 0.025, 0.975]).tolist())
     return Composition(edge, float((writes.T @ reads).norm()) / size, baseline)
 
 
-def _condensed(near: HeadMap, far: HeadMap) -> HeadMap:
+def _reduced_product(near: HeadMap, far: HeadMap) -> HeadMap:
     """near @ far.T, with its far side turned into fewer dimensions, which keeps every norm."""
     return near @ torch.linalg.qr(far).R.T

@@ -7,24 +7,17 @@ from typing import Any
 import pandas as pd
 import torch
 
-from probes.core import Batch, Estimate, InputError, Result, Tokens, columns, iid_tokens, probe
+from probes import core
+from probes.core import Batch, Estimate, InputError, OutOfScope, Result, Tokens
 from probes.heads.patterns import default_lags
 from probes.models import Inspectable, Model, inspectable_for
-from probes.readouts.linear_maps import (
-    FEATURE_CELLS,
-    Table,
-    as_targets,
-    r_squared,
-    read_out,
-    squared_errors,
-    standardised,
-    varies,
-)
+from probes.readouts import linear_maps
+from probes.readouts.linear_maps import Table, r_squared, squared_errors, standardised
 
 
 @dataclass(frozen=True)
 class Readout:
-    """Held-out R^2: 1 if the target can be read exactly, about 0 if not at all."""
+    """The held-out R^2 of one target at one stage: 1 if it is read exactly, about 0 if not."""
 
     stage: str
     target: str
@@ -34,7 +27,7 @@ class Readout:
 
 @dataclass(frozen=True)
 class DecodingResult(Result):
-    """Index it by stage and target: `result["layer 0", "lag 1"]`, `["layer 1", "bayes"]`."""
+    """Every read-out, by stage and target: `result["layer 0", "lag 1"]`, `["layer 1", "bayes"]`."""
 
     readouts: tuple[Readout, ...]
 
@@ -46,14 +39,14 @@ class DecodingResult(Result):
             {
                 "stage": each.stage,
                 "target": each.target,
-                **columns(each.score, "score"),
-                **columns(each.control, "control"),
+                **core.columns(each.score, "score"),
+                **core.columns(each.control, "control"),
             }
             for each in self.readouts
         )
 
 
-@probe
+@core.probe
 def decoding(
     model: Model,
     batch: Batch,
@@ -81,17 +74,20 @@ def decoding(
         its null `control`: the same fit with each sequence given another's targets.
     """
     model = inspectable_for(model, batch)
-    half, cells = batch.length // 2, batch.length * model.width * len(model.stages)
-    count = max(8, FEATURE_CELLS // cells)
-    batch.halves()
+    if len(batch) < 4:
+        raise OutOfScope("This probe holds out half of the batch, so it needs 4 sequences.")
+    half = batch.length // 2
+    cells = batch.length * model.width * len(model.stages)
+    count = max(8, linear_maps.FEATURE_CELLS // cells)
     if targets is not None:
         own = _own_targets(targets, batch, count)
         return DecodingResult(tuple(_readouts(model, batch.tokens[:count], own)))
-    max_lag = default_lags(batch) if max_lag is None else max_lag
+    if max_lag is None:
+        max_lag = default_lags(batch)
     if not 0 <= max_lag <= half:
         raise InputError(f"At length {batch.length}, max_lag must be from 0 to {half}.")
     batch = batch[:count]
-    tokens = iid_tokens(batch.states, len(batch), batch.length, seed)
+    tokens = core.iid_tokens(batch.states, len(batch), batch.length, seed)
     one_hot = torch.nn.functional.one_hot(tokens, batch.states).double()
     lagged = {f"lag {lag}": one_hot.roll(lag, 1)[:, half:] for lag in range(max_lag + 1)}
     readouts = list(_readouts(model, tokens, lagged))
@@ -106,23 +102,23 @@ def _own_targets(targets: Mapping[str, Any], batch: Batch, count: int) -> dict[s
     tables = {}
     for name, values in targets.items():
         what = f"The target {name!r}"
-        tables[name] = as_targets(what, values, batch.tokens)[:count, batch.length // 2 :]
-        if not varies(tables[name]):
+        table = linear_maps.as_targets(what, values, batch.tokens)
+        tables[name] = table[:count, batch.length // 2 :]
+        if not linear_maps.varies(tables[name]):
             raise InputError(f"{what} is constant in the second half, so it has no R^2.")
     return tables
 
 
 def _readouts(model: Inspectable, tokens: Tokens, targets: dict[str, Table]) -> Iterator[Readout]:
-    stages, half = model.stages, tokens.shape[1] // 2
-    chunks = [chunk.activations for chunk in model.chunks(tokens, list(stages.values()))]
-    for stage, name in stages.items():
-        features = standardised(torch.cat([each[name][:, half:] for each in chunks]).cpu())
+    half = tokens.shape[1] // 2
+    chunks = [chunk.activations for chunk in model.chunks(tokens, list(model.stages.values()))]
+    for stage, site in model.stages.items():
+        features = standardised(torch.cat([each[site][:, half:] for each in chunks]).cpu())
         for label, target in targets.items():
             # Rolling by two keeps the training and held-out targets apart.
-            yield Readout(
-                stage, label, _score(features, target), _score(features, target.roll(2, 0))
-            )
+            control = _score(features, target.roll(2, 0))
+            yield Readout(stage, label, _score(features, target), control)
 
 
 def _score(features: Table, target: Table) -> Estimate:
-    return r_squared(squared_errors(read_out(features, target), target), target)
+    return r_squared(squared_errors(linear_maps.predict(features, target), target), target)

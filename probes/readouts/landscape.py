@@ -10,20 +10,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from probes import core
 from probes.causal.doubts import doubt_if_across
-from probes.core import (
-    MAX_LANDSCAPE_WEIGHTS,
-    Batch,
-    Estimate,
-    InputError,
-    Note,
-    Result,
-    Verdict,
-    columns,
-    mean,
-    probe,
-    targets,
-)
+from probes.core import Batch, Estimate, InputError, Note, Result, Verdict
 from probes.models import Inspectable, Model, as_float64, inspectable_for
 
 _GROUPS = 16
@@ -35,7 +24,7 @@ Direction = Float[Tensor, " weight"]
 
 @dataclass(frozen=True)
 class LandscapeResult(Verdict, Result):
-    """In nats for a unit step, or a unit step squared, in the trained weights.
+    """The slope and curvature of the loss, in nats for a unit step in the weights, or its square.
 
     `gradient_norm` is the batch's own, which noise inflates. The rest are measured on held-out
     sequences: `slope` along the gradient, and the curvature along the Hessian's `lowest` and
@@ -50,18 +39,14 @@ class LandscapeResult(Verdict, Result):
     notes: tuple[Note, ...]
 
     def to_frame(self) -> pd.DataFrame:
-        row = {
-            "verdict": self.verdict,
-            "certain": self.certain,
-            "gradient_norm": self.gradient_norm,
-        }
+        row = {name: getattr(self, name) for name in ("verdict", "certain", "gradient_norm")}
         for name in ("slope", "lowest", "highest"):
-            row |= columns(getattr(self, name), name)
+            row |= core.columns(getattr(self, name), name)
         return pd.DataFrame([row])
 
 
 @torch.inference_mode(False)
-@probe
+@core.probe
 def landscape(
     model: Model,
     batch: Batch,
@@ -93,9 +78,10 @@ def landscape(
         raise InputError("iterations must be positive, and the tolerances must not be negative.")
     seen, unseen = batch.halves()
     model, weights = inspectable_for(model, batch).differentiable()
-    if not 0 < (size := sum(weight.numel() for weight in weights)) <= MAX_LANDSCAPE_WEIGHTS:
+    size = sum(weight.numel() for weight in weights)
+    if not 0 < size <= core.MAX_LANDSCAPE_WEIGHTS:
         raise InputError(
-            f"landscape takes 1 to {MAX_LANDSCAPE_WEIGHTS:,} trainable weights, not {size:,}."
+            f"landscape takes 1 to {core.MAX_LANDSCAPE_WEIGHTS:,} trainable weights, not {size:,}."
         )
     search = _Loss(model, weights, seen)
     count = min(_GROUPS, len(unseen))
@@ -103,11 +89,10 @@ def landscape(
     gradient = search.gradient()
     uphill = gradient / gradient.norm().clamp(min=1e-300)
     held_out = [group.gradient() for group in groups]
-    slope = mean(np.array([float(each @ uphill) for each in held_out]))
-    lowest, highest = (
-        mean(np.array([float(group.hessian_times(vector) @ vector) for group in groups]))
-        for vector in _extreme_eigenvectors(search.hessian_times, len(gradient), iterations, seed)
-    )
+    slope = core.mean(np.array([float(each @ uphill) for each in held_out]))
+    most_concave, most_convex = _extreme_eigenvectors(search.hessian_times, size, iterations, seed)
+    lowest = _curvature(groups, most_concave)
+    highest = _curvature(groups, most_convex)
     norm = float((gradient + torch.stack(held_out).mean(0)).norm() / 2)
     verdict: LandscapeVerdict = "minimum"
     if slope.low > slope_tolerance:
@@ -129,12 +114,14 @@ class _Loss:
     """Derivatives of the loss on one batch, a few sequences at a time. `.grad` is not touched."""
 
     def __init__(self, model: Inspectable, weights: list[Tensor], batch: Batch) -> None:
-        self._model, self._weights, self._batch = model, weights, batch
-        self._scored, target = targets(batch, "all")
+        self._model = model
+        self._weights = weights
+        self._batch = batch
+        self._scored, target = core.targets(batch, "all")
         # A copy, since autograd cannot use a tensor that was made under inference mode.
         self._target = target.clone()
 
-    def _pieces(self) -> Iterator[Tensor]:
+    def _chunk_losses(self) -> Iterator[Tensor]:
         cells = self._target.shape[0] * self._target.shape[1]
         for chunk in self._model.chunks(self._batch.tokens, with_gradients=True):
             yield -(self._target[chunk.rows] * chunk.log_probs[:, self._scored]).sum() / cells
@@ -147,12 +134,18 @@ class _Loss:
 
     @torch.enable_grad()
     def gradient(self) -> Direction:
-        return sum(map(self._derivative, self._pieces()), torch.zeros(()))
+        return sum(map(self._derivative, self._chunk_losses()), torch.zeros(()))
 
     @torch.enable_grad()
     def hessian_times(self, vector: Direction) -> Direction:
-        slopes = (self._derivative(piece, create_graph=True) @ vector for piece in self._pieces())
+        losses = self._chunk_losses()
+        slopes = (self._derivative(loss, create_graph=True) @ vector for loss in losses)
         return sum(map(self._derivative, slopes), torch.zeros(()))
+
+
+def _curvature(groups: list[_Loss], direction: Direction) -> Estimate:
+    by_group = [float(group.hessian_times(direction) @ direction) for group in groups]
+    return core.mean(np.array(by_group))
 
 
 def _extreme_eigenvectors(
@@ -160,10 +153,12 @@ def _extreme_eigenvectors(
 ) -> tuple[Direction, Direction]:
     """Lanczos for a fixed number of steps. ARPACK would wait on the cluster of zero eigenvalues."""
     vector = torch.randn(size, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-    basis, images = [], []
+    basis = []
+    images = []
     for _ in range(min(iterations, size)):
         basis.append(vector / vector.norm())
-        images.append(vector := times(basis[-1]))
+        vector = times(basis[-1])
+        images.append(vector)
         known = torch.stack(basis)
         for _ in range(2):
             vector = vector - known.T @ (known @ vector)

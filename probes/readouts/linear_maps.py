@@ -11,16 +11,21 @@ from torch import Tensor
 from probes.core import ROUNDING, Estimate, InputError, Tokens, bootstrap
 
 Table: TypeAlias = Float[Tensor, "sequence position column"]
+Gram: TypeAlias = Float[Tensor, "column column"]
+ByTarget: TypeAlias = Float[Tensor, "column target"]
 Squares: TypeAlias = Float[np.ndarray, " held_out_sequence"]
 
 FEATURE_CELLS = 2**25
 """A batch is cut so that its activations hold no more numbers than this."""
 
+FITTED = slice(0, None, 2)
+HELD_OUT = slice(1, None, 2)
+
 _LEAST_RIDGE = 1e-6
 
 
 def as_targets(name: str, values: Any, tokens: Tokens) -> Table:
-    """A user's targets: a function of tokens, or its values. One number a position will do."""
+    """Check and tabulate a user's targets: a function of tokens, or its values."""
     given = values(tokens.clone()) if callable(values) else values
     try:
         table = torch.as_tensor(given).detach().to("cpu", torch.float64)
@@ -37,59 +42,55 @@ def as_targets(name: str, values: Any, tokens: Tokens) -> Table:
 
 
 def varies(target: Table) -> bool:
-    return bool(target[1::2].flatten(0, 1).var(0).sum() > ROUNDING)
+    """Whether the held-out targets differ at all, without which there is no R^2."""
+    return bool(target[HELD_OUT].flatten(0, 1).var(0).sum() > ROUNDING)
 
 
 def standardised(raw: Table) -> Table:
-    """Dimensions can differ hugely in size; those that vary only by rounding are dropped."""
+    """Centre and scale each dimension, and drop those that vary only by rounding."""
     features = raw.double()
-    training = features[0::2].flatten(0, 1)
-    centre, spread = training.mean(0), training.std(0)
+    training = features[FITTED].flatten(0, 1)
+    centre = training.mean(0)
+    deviation = training.std(0)
     # In half precision, 64 roundings would be a good part of the value itself.
     roundings = 64 if raw.element_size() > 2 else 1
-    is_kept = spread > roundings * torch.finfo(raw.dtype).eps * centre.abs()
-    return ((features - centre) / spread)[..., is_kept]
+    is_kept = deviation > roundings * torch.finfo(raw.dtype).eps * centre.abs()
+    return ((features - centre) / deviation)[..., is_kept]
 
 
-def read_out(features: Table, target: Table, ridges: Sequence[float] = (_LEAST_RIDGE,)) -> Table:
-    """The odd sequences' decoded targets. `features` are standardised.
+def predict(features: Table, target: Table, ridges: Sequence[float] = (_LEAST_RIDGE,)) -> Table:
+    """Fit a ridge regression from standardised `features`, and predict the held-out targets.
 
-    Of several ridges, it takes the one that does best from half of the even ones to the other half.
+    Of several ridges, it takes the best from one half of the fitted sequences to the other.
     """
-    centre = target[0::2].mean((0, 1))
-    (gram, moment, _), (other_gram, other_moment, _) = halves = [
-        _moments(features[start::4], target[start::4] - centre) for start in (0, 2)
-    ]
+    centre = target[FITTED].mean((0, 1))
+    gram, moment, rows = _moments(features[0::4], target[0::4] - centre)
+    other_gram, other_moment, other_rows = _moments(features[2::4], target[2::4] - centre)
 
     def error(ridge: float) -> float:
-        weights = _solved(*halves[0], ridge)
+        weights = _solved(gram, moment, ridge * rows)
         return float((weights * (other_gram @ weights - 2 * other_moment)).sum())
 
     ridge = min(ridges, key=error) if len(ridges) > 1 else ridges[0]
-    rows = halves[0][2] + halves[1][2]
-    return features[1::2] @ _solved(gram + other_gram, moment + other_moment, rows, ridge) + centre
+    weights = _solved(gram + other_gram, moment + other_moment, ridge * (rows + other_rows))
+    return features[HELD_OUT] @ weights + centre
 
 
-def _moments(
-    features: Table, target: Table
-) -> tuple[Float[Tensor, "column column"], Float[Tensor, "column target"], int]:
+def _moments(features: Table, target: Table) -> tuple[Gram, ByTarget, int]:
     inputs = features.flatten(0, 1)
     return inputs.T @ inputs, inputs.T @ target.flatten(0, 1), len(inputs)
 
 
-def _solved(
-    gram: Float[Tensor, "column column"],
-    moment: Float[Tensor, "column target"],
-    rows: int,
-    ridge: float,
-) -> Float[Tensor, "column target"]:
-    return torch.linalg.solve(gram + ridge * rows * torch.eye(len(gram)), moment)
+def _solved(gram: Gram, moment: ByTarget, penalty: float) -> ByTarget:
+    return torch.linalg.solve(gram + penalty * torch.eye(len(gram)), moment)
 
 
 def squared_errors(decoded: Table, target: Table) -> Squares:
-    return (decoded - target[1::2]).square().sum((1, 2)).numpy()
+    """Each held-out sequence's total squared error."""
+    return (decoded - target[HELD_OUT]).square().sum((1, 2)).numpy()
 
 
 def r_squared(errors: Squares, target: Table) -> Estimate:
-    totals = squared_errors(target[0::2].mean((0, 1)), target)
+    """The share of the held-out variance that predictions with these errors explain."""
+    totals = squared_errors(target[FITTED].mean((0, 1)), target)
     return bootstrap(lambda error, total: 1 - error / total, errors, totals)

@@ -6,43 +6,11 @@ from numbers import Integral
 
 import pandas as pd
 
-from probes.behaviour import (
-    Distances,
-    Phase,
-    Transition,
-    closest,
-    distances,
-    estimated,
-    find_phases,
-)
-from probes.core import (
-    Batch,
-    Estimate,
-    Head,
-    InputError,
-    Note,
-    OutOfScope,
-    Result,
-    bayes_loss,
-    columns,
-    counter_order,
-    iid_tokens,
-    mean,
-    mean_loss,
-    probe,
-    working,
-)
-from probes.heads import (
-    CarriersResult,
-    Formation,
-    HeadPattern,
-    HeadTrace,
-    carriers,
-    default_lags,
-    default_sequences,
-    find_formation,
-    score_until_unmatched,
-)
+from probes import behaviour, core
+from probes.behaviour import Distances, Phase, Transition
+from probes.core import Batch, Estimate, Head, InputError, Note, OutOfScope, Result
+from probes.heads import CarriersResult, Formation, HeadPattern, HeadTrace, carriers, find_formation
+from probes.heads.patterns import pattern_tokens, score_until_unmatched
 from probes.models import Model, Predictor, predictor_for
 
 _TRACING_SEQUENCES = 32
@@ -71,17 +39,16 @@ class Timeline(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each checkpoint and strategy."""
+        checkpoints = zip(self.steps, self.kl, self.closest, self.loss, strict=True)
         return pd.DataFrame(
             {
                 "step": step,
                 "strategy": name,
-                **columns(distance, "kl"),
+                **core.columns(distance, "kl"),
                 "closest": name == leader,
-                **columns(loss, "loss"),
+                **core.columns(loss, "loss"),
             }
-            for step, kl, leader, loss in zip(
-                self.steps, self.kl, self.closest, self.loss, strict=True
-            )
+            for step, kl, leader, loss in checkpoints
             for name, distance in kl.items()
         )
 
@@ -103,7 +70,7 @@ class Timeline(Result):
         return pd.DataFrame(rows, columns=["step", "head", "lag", "attention"])
 
 
-@probe
+@core.probe
 def transitions(
     checkpoints: Iterable[tuple[int, Model]] | Mapping[int, Model], batch: Batch, *, seed: int = 0
 ) -> Timeline:
@@ -123,13 +90,14 @@ def transitions(
         A `Timeline`: its `phases` and `transitions` and, for a model with heads, `formations`.
     """
     scores: dict[int, CheckpointScores] = {}
-    given = by_step(checkpoints) if isinstance(checkpoints, Mapping) else checkpoints
-    with working("checkpoints", len(given) if isinstance(given, Sized) else None) as task:
-        for step, model in given:
-            if scores and step <= (before := next(reversed(scores))):
-                raise InputError(
-                    f"Checkpoints must come in order, but step {step} follows {before}."
-                )
+    if isinstance(checkpoints, Mapping):
+        checkpoints = by_step(checkpoints)
+    total = len(checkpoints) if isinstance(checkpoints, Sized) else None
+    with core.working("checkpoints", total) as task:
+        for step, model in checkpoints:
+            last = next(reversed(scores), None)
+            if last is not None and step <= last:
+                raise InputError(f"Checkpoints must come in order, but step {step} follows {last}.")
             predictor = predictor_for(model, batch)
             scores[int(step)] = score_checkpoint(predictor, batch, seed)
             task.done += 1
@@ -148,18 +116,21 @@ class CheckpointScores:
 
 
 def score_checkpoint(model: Model, batch: Batch, seed: int = 0) -> CheckpointScores:
+    """Measure a checkpoint's loss, its distance from each strategy and its heads' patterns."""
     predictor = predictor_for(model, batch)
     log_probs = predictor.log_probs(batch.tokens)
     heads, _ = _patterns(predictor, batch, seed, _TRACING_SEQUENCES)
     traces = {head.id: HeadTrace.of(head) for head in heads}
-    return CheckpointScores(distances(batch, log_probs), mean(mean_loss(batch, log_probs)), traces)
+    loss = core.mean(core.mean_loss(batch, log_probs))
+    return CheckpointScores(behaviour.distances(batch, log_probs), loss, traces)
 
 
 def timeline_of(
     scores: Mapping[int, CheckpointScores], last: Predictor, batch: Batch, seed: int = 0
 ) -> Timeline:
-    """`scores` are in the order of their steps, and `last` is the model at the last of them."""
-    steps, kl = list(scores), [each.kl for each in scores.values()]
+    """Join the checkpoints' `scores`, in order, into a timeline. `last` is the final model."""
+    steps = list(scores)
+    kl = [each.kl for each in scores.values()]
     traces = [each.traces for each in scores.values()]
     for step, own in zip(steps, traces, strict=True):
         if own.keys() != traces[0].keys():
@@ -171,28 +142,29 @@ def timeline_of(
     heads, notes = _patterns(last, batch, seed)
     traces[-1] = {head.id: HeadTrace.of(head) for head in heads}
     histories = {head.id: [each[head.id] for each in traces] for head in heads}
-    carried = _unmatched_carriers(last, batch, heads, closest(kl[-1]), seed)
+    closest = tuple(map(behaviour.closest, kl))
+    carried = _unmatched_carriers(last, batch, heads, closest[-1], seed)
     formed = [
         find_formation(steps, head, histories[head.id], carried.carries(*head.id)) for head in heads
     ]
-    phases, changes = find_phases(steps, kl)
-    floor = bayes_loss(batch)
+    phases, changes = behaviour.find_phases(steps, kl)
+    floor = core.bayes_loss(batch)
     return Timeline(
         steps=tuple(steps),
         phases=phases,
         transitions=changes,
         formations=tuple(sorted(filter(None, formed), key=lambda each: each.step)),
-        bayes_loss=None if floor is None else mean(floor),
+        bayes_loss=None if floor is None else core.mean(floor),
         loss=tuple(each.loss for each in scores.values()),
-        closest=tuple(map(closest, kl)),
-        kl=tuple(map(estimated, kl)),
+        closest=closest,
+        kl=tuple(map(behaviour.estimated, kl)),
         _traces=histories,
         notes=notes,
     )
 
 
 def by_step(models: Mapping[int, Model]) -> list[tuple[int, Model]]:
-    """A user's `{step: model}`, in order."""
+    """Check a user's `{step: model}`, and put it in order."""
     if not models:
         raise InputError("There are no checkpoints to score.")
     for step in models:
@@ -208,7 +180,7 @@ def _unmatched_carriers(
     model: Predictor, batch: Batch, heads: list[HeadPattern], strategy: str, seed: int
 ) -> CarriersResult:
     """Patching is needed only if the model seems to count, and no head's pattern shows how."""
-    if not heads or max(head.order for head in heads) >= (counter_order(strategy) or 0):
+    if not heads or max(head.order for head in heads) >= (core.counter_order(strategy) or 0):
         return CarriersResult(None)
     try:
         return carriers(model, batch, seed=seed)
@@ -219,10 +191,11 @@ def _unmatched_carriers(
 def _patterns(
     predictor: Predictor, batch: Batch, seed: int, most: int | None = None
 ) -> tuple[list[HeadPattern], tuple[Note, ...]]:
-    tokens = iid_tokens(batch.states, default_sequences(batch.length), batch.length, seed)
+    tokens = pattern_tokens(batch, seed)
+    if most is not None:
+        tokens = tokens[:most]
     try:
         model = predictor.inspectable(batch.length)
-        some = tokens[:most] if most else tokens
-        return score_until_unmatched(model, some, default_lags(batch)), ()
+        return score_until_unmatched(model, tokens, batch), ()
     except OutOfScope as reason:
         return [], (Note(f"Head formation is left out. {reason}", "formations"),)

@@ -34,5 +34,14 @@ def test_a_point_off_the_optimum_is_not_stationary():
     assert (result.slope.value, result.gradient_norm) == pytest.approx([0.5 - 5 / 13] * 2, abs=0.01)
 
 
+def test_a_tolerance_within_the_interval_is_a_doubt():
+    model, batch = built("stationary", length=32, tied=False)
+    lowest = probes.landscape(model, batch).lowest
+    result = probes.landscape(model, batch, slope_tolerance=1, curvature_tolerance=-lowest.value)
+    assert not result.certain
+    (note,) = result.notes
+    assert note.text.startswith(f"The lowest curvature is {lowest}, which reaches across")
+
+
 def test_too_few_sequences_do_not_make_a_minimum(bundled, batch):
     assert probes.landscape(bundled.model(), batch[:16], iterations=8).verdict == "inconclusive"
