@@ -26,7 +26,9 @@ class HeadResult(HeadPattern):
     @property
     def effect(self) -> float:
         """The rise in loss without the head; minus infinity if that was not measured."""
-        return -inf if self.ablation is None else self.ablation.loss_increase.value
+        if self.ablation is None:
+            return -inf
+        return self.ablation.loss_increase.value
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,9 @@ def predict(features: Table, target: Table, ridges: Sequence[float] = (_LEAST_RI
         weights = _solved(gram, moment, ridge * rows)
         return float((weights * (other_gram @ weights - 2 * other_moment)).sum())
 
-    ridge = min(ridges, key=error) if len(ridges) > 1 else ridges[0]
+    ridge = ridges[0]
+    if len(ridges) > 1:
+        ridge = min(ridges, key=error)
     weights = _solved(gram + other_gram, moment + other_moment, ridge * (rows + other_rows))
     return features[HELD_OUT] @ weights + centre
 
