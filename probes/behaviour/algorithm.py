@@ -8,34 +8,26 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from probes import core
 from probes.behaviour.counters import nearest_counter
 from probes.behaviour.lookups import fit_lookup, table_of
 from probes.behaviour.trials import Trial
 from probes.behaviour.unseen_chains import Lags, first_lags, fresh_chains
 from probes.behaviour.verdicts import Evidence, Kind, decide, supplied_strategies
-from probes.core import (
-    MAX_LOOKUP_CELLS,
-    Batch,
-    Estimate,
-    InputError,
-    Note,
-    Result,
-    columns,
-    iid_tokens,
-    mean,
-    probe,
-)
+from probes.core import Batch, Estimate, InputError, Note, Result, Verdict, probe
 from probes.models import Model, Predictor, predictor_for
 
-_FRESH_TOKENS, _FRESH_CELLS = 12_800, 2**20
-_FEWEST_SEQUENCES, _MOST_SEQUENCES = 16, 512
+_FRESH_TOKENS = 12_800
+_FRESH_CELLS = 2**20
+_FEWEST_SEQUENCES = 16
+_MOST_SEQUENCES = 512
 
 Table = Mapping[tuple[str, ...], tuple[float, ...]]
 
 
 @dataclass(frozen=True)
-class AlgorithmResult(Result):
-    """The verdict, and the measures behind it.
+class AlgorithmResult(Result, Verdict):
+    """The kind of algorithm that a model runs, and the measures behind that verdict.
 
     Attributes:
         kind: "constant", "table", "counts", "inference" or "unexplained".
@@ -68,26 +60,15 @@ class AlgorithmResult(Result):
         """How far back a table or a counter reads; None for the other kinds."""
         return None if self.lags is None else max(self.lags, default=0)
 
-    @property
-    def certain(self) -> bool:
-        return not self.notes
-
     def counts_like(self, strategy: str) -> bool:
-        """Test whether the model really is a counter that it is closest to.
-
-        Args:
-            strategy: A counter's name, such as "bigram".
-
-        Returns:
-            True if the model counts on fresh chains, and at that order.
-        """
+        """Whether the model counts on fresh chains, and as this counter does, such as "bigram"."""
         return self.kind == "counts" and self.counter == strategy
 
     def to_frame(self) -> pd.DataFrame:
         """One row."""
         row = {name: getattr(self, name) for name in ("kind", "order", "nearest", "certain")}
         for name in ("explained", "counting", "slope", "variation"):
-            row |= columns(getattr(self, name), name)
+            row |= core.columns(getattr(self, name), name)
         return pd.DataFrame([row])
 
 
@@ -126,13 +107,14 @@ def _algorithm(model: Predictor, batch: Batch, count: int, seed: int) -> Algorit
         tokens = fresh_chains(batch.states, lags, count, batch.length, batch.alpha, seed)
         return Trial.of(model, tokens)
 
-    on_random = Trial.of(model, iid_tokens(batch.states, count, batch.length, seed))
+    on_random = Trial.of(model, core.iid_tokens(batch.states, count, batch.length, seed))
     on_batch = Trial.of(model, batch.tokens)
     # On i.i.d. tokens the last few say nothing of the earlier ones, so only a real table fits.
     unseen = [on_random, *(on_fresh(first_lags(order)) for order in range(3))]
     counter = nearest_counter(on_fresh, on_random, batch)
+    variations = [trial.variation for trial in (*unseen, on_batch)]
     evidence = Evidence(
-        variation=mean(max((each.variation for each in (*unseen, on_batch)), key=np.mean)),
+        variation=core.mean(max(variations, key=np.mean)),
         counter=counter,
         lookup=fit_lookup(unseen),
         supplied=supplied_strategies(batch, on_batch),
@@ -150,13 +132,15 @@ def _algorithm(model: Predictor, batch: Batch, count: int, seed: int) -> Algorit
         counter=counter.name,
         variation=evidence.variation,
         candidates=evidence.candidates,
-        table=_listed(unseen, batch, evidence.lookup.order) if verdict.kind == "table" else None,
+        table=_labelled_table(unseen, batch, evidence.lookup.order)
+        if verdict.kind == "table"
+        else None,
         notes=tuple(Note(text, "algorithm") for text in verdict.doubts),
     )
 
 
-def _listed(trials: list[Trial], batch: Batch, order: int) -> Table | None:
-    if batch.states ** (order + 1) > MAX_LOOKUP_CELLS:
+def _labelled_table(trials: list[Trial], batch: Batch, order: int) -> Table | None:
+    if batch.states ** (order + 1) > core.MAX_LOOKUP_CELLS:
         return None
     laws = map(tuple, table_of(trials, order).tolist())
     return dict(zip(product(batch.labels, repeat=order), laws, strict=True))

@@ -3,60 +3,51 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from probes import core
 from probes.behaviour.unseen_chains import first_lags, fresh_chains
 from probes.behaviour.verdicts import FAINT_VARIATION
-from probes.core import (
-    BAYES,
-    Batch,
-    Estimate,
-    InputError,
-    Result,
-    bootstrap,
-    bootstrap_each,
-    columns,
-    counter_name,
-    counter_order,
-    law_of,
-    probe,
-    reference_laws,
-    series,
-)
+from probes.core import Batch, Estimate, InputError, Note, Result, Verdict, probe, reference_laws
 from probes.models import Model, Predictor, predictor_for
 
 MOST_STRATEGIES = 8
 POOR_FIT = 0.5
 """A blend that leaves more than this share of the model unexplained has no leader."""
 
-_SAME_LAW, _RIDGE = 1e-6, 1e-12
+_SAME_LAW = 1e-6
+_RIDGE = 1e-12
 _fresh_batches: WeakKeyDictionary[Batch, dict[int, Batch]] = WeakKeyDictionary()
+
+_Gram: TypeAlias = Float[np.ndarray, "resample strategy strategy"]
+_Weights: TypeAlias = Float[np.ndarray, "resample strategy"]
 
 
 @dataclass(frozen=True)
-class Blend:
+class Blend(Verdict):
     """The mixture of strategies that is nearest to the model on some sequences.
 
     Attributes:
         weights: By strategy. They are at least 0, and sum to 1.
         unexplained: The mixture's squared error, as a share of that of a uniform guess.
         leader: The heaviest strategy, or None if the mixture is a poor description.
-        certain: Whether its weight is the largest beyond sampling noise.
+        notes: Why the leader is uncertain, if it is.
     """
 
     weights: Mapping[str, Estimate]
     unexplained: Estimate
     leader: str | None
-    certain: bool
+    notes: tuple[Note, ...]
 
 
 @dataclass(frozen=True)
 class BlendResult(Result):
-    """`source` is fitted on the batch, and `fresh` on chains that no model has seen.
+    """Two blends: `source` is fitted on the batch, and `fresh` on chains that no model has seen.
 
     `fresh` is None if a strategy is known only on the batch, and not as a function of tokens.
     """
@@ -70,9 +61,9 @@ class BlendResult(Result):
             {
                 "chains": chains,
                 "strategy": name,
-                **columns(weight, "weight"),
+                **core.columns(weight, "weight"),
                 "leads": name == fit.leader,
-                **columns(fit.unexplained, "unexplained"),
+                **core.columns(fit.unexplained, "unexplained"),
             }
             for chains, fit in (("source", self.source), ("fresh", self.fresh))
             if fit is not None
@@ -103,19 +94,27 @@ def blend(
     predictor = predictor_for(model, batch)
     names = _default_names(batch) if strategies is None else list(strategies)
     _check_names(names, batch)
-    functions = batch.strategy_functions
-    is_portable = all(
-        n == "uniform" or counter_order(n) is not None or n in functions for n in names
-    )
-    fresh = _fit(predictor, _fresh(batch, seed), names) if is_portable else None
+    fresh = None
+    if all(_takes_any_tokens(name, batch) for name in names):
+        fresh = _fit(predictor, _fresh_batch(batch, seed), names)
     return BlendResult(_fit(predictor, batch, names), fresh)
 
 
+def _takes_any_tokens(name: str, batch: Batch) -> bool:
+    is_counter = core.counter_order(name) is not None
+    return name == "uniform" or is_counter or name in batch.strategy_functions
+
+
+def _order(batch: Batch) -> int:
+    return 1 if batch.order is None else batch.order
+
+
 def _default_names(batch: Batch) -> list[str]:
-    """Without repeats: two names for one law could share its weight in any way."""
-    laws, names = reference_laws(batch), list[str]()
-    order = 1 if batch.order is None else batch.order
-    for name in ("uniform", *batch.strategies, "unigram", counter_name(order), BAYES):
+    """One name for each law, since two could share its weight in any way."""
+    laws = reference_laws(batch)
+    counter = core.counter_name(_order(batch))
+    names: list[str] = []
+    for name in ("uniform", *batch.strategies, "unigram", counter, core.BAYES):
         if name in laws and all((laws[name] - laws[n]).abs().max() > _SAME_LAW for n in names):
             names.append(name)
     return names
@@ -125,18 +124,18 @@ def _check_names(names: list[str], batch: Batch) -> None:
     known = list(reference_laws(batch))
     if not (2 <= len(names) == len(set(names)) <= MOST_STRATEGIES and set(names) <= set(known)):
         raise InputError(
-            f"Give as strategies 2 to {MOST_STRATEGIES} different names from {series(known)}."
+            f"Give as strategies 2 to {MOST_STRATEGIES} different names from {core.series(known)}."
         )
 
 
-def _fresh(batch: Batch, seed: int) -> Batch:
+def _fresh_batch(batch: Batch, seed: int) -> Batch:
     """Made once a batch, since every checkpoint is fitted on it."""
     made = _fresh_batches.setdefault(batch, {})
     if seed not in made:
-        lags = first_lags(1 if batch.order is None else batch.order)
+        lags = first_lags(_order(batch))
         tokens = fresh_chains(batch.states, lags, len(batch), batch.length, batch.alpha, seed)
         functions = batch.strategy_functions.items()
-        laws = {name: law_of(name, each, tokens, batch.states) for name, each in functions}
+        laws = {name: core.law_of(name, each, tokens, batch.states) for name, each in functions}
         made[seed] = Batch(
             tokens, batch.states, order=batch.order, alpha=batch.alpha, strategies=laws
         )
@@ -144,42 +143,46 @@ def _fresh(batch: Batch, seed: int) -> Batch:
 
 
 def _fit(model: Predictor, batch: Batch, names: list[str]) -> Blend:
-    own, laws = model.log_probs(batch.tokens).exp(), reference_laws(batch)
-    misses = np.stack([(laws[name] - own).flatten(1).numpy() for name in names], axis=1)
-    # Weights sum to 1, so a mixture's squared error is the quadratic form of these products.
-    products = np.einsum("sap,sbp->sab", misses, misses) / batch.length
-    spread = (own - 1 / batch.states).square().sum(-1).mean(1).numpy()
-    weights = dict(zip(names, bootstrap_each(_best_weights, products), strict=True))
+    predicted = model.log_probs(batch.tokens).exp()
+    laws = reference_laws(batch)
+    residuals = np.stack([(laws[name] - predicted).flatten(1).numpy() for name in names], axis=1)
+    # Weights sum to 1, so a mixture's squared error is a quadratic form in this Gram matrix.
+    gram = np.einsum("sap,sbp->sab", residuals, residuals) / batch.length
+    uniform_error = (predicted - 1 / batch.states).square().sum(-1).mean(1).numpy()
+    weights = dict(zip(names, core.bootstrap_each(_best_weights, gram), strict=True))
 
-    def unexplained(means: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    def share(grams: _Gram, whole: Float[np.ndarray, " resample"]) -> np.ndarray:
         # Untrained weights stray this far from uniform, which is no sign of another algorithm.
-        return _error(means, _best_weights(means)) / whole.clip(2 * FAINT_VARIATION / batch.states)
+        return _error(grams, _best_weights(grams)) / whole.clip(2 * FAINT_VARIATION / batch.states)
 
-    left = bootstrap(unexplained, products, spread)
+    unexplained = core.bootstrap(share, gram, uniform_error)
     first, second = sorted(names, key=lambda name: -weights[name].value)[:2]
-    is_clear = weights[first].low > weights[second].high and left.high <= POOR_FIT
-    return Blend(weights, left, first if left.value <= POOR_FIT else None, is_clear)
+    doubts = []
+    if not weights[first].low > weights[second].high:
+        doubts.append(f"The weights of {first} and {second} are within sampling noise.")
+    if not unexplained.high <= POOR_FIT:
+        doubts.append(f"The blend may leave {unexplained.high:.0%} of the model unexplained.")
+    leader = first if unexplained.value <= POOR_FIT else None
+    return Blend(weights, unexplained, leader, tuple(Note(text, "blend") for text in doubts))
 
 
-def _error(
-    products: Float[np.ndarray, "resample strategy strategy"],
-    weights: Float[np.ndarray, "resample strategy"],
-) -> Float[np.ndarray, " resample"]:
-    return np.einsum("ra,rab,rb->r", weights, products, weights).clip(min=0)
+def _error(grams: _Gram, weights: _Weights) -> Float[np.ndarray, " resample"]:
+    return np.einsum("ra,rab,rb->r", weights, grams, weights).clip(min=0)
 
 
-def _best_weights(
-    products: Float[np.ndarray, "resample strategy strategy"],
-) -> Float[np.ndarray, "resample strategy"]:
-    """Exact, and for all resamples at once: the optimum is inside some face of the simplex."""
-    count, size, _ = products.shape
-    best, least = np.zeros((count, size)), np.full(count, np.inf)
-    for face in (list(each) for k in range(size) for each in combinations(range(size), k + 1)):
-        on_face = products[:, face][:, :, face] + _RIDGE * np.eye(len(face))
+def _best_weights(grams: _Gram) -> _Weights:
+    """Least squares on the simplex, for all resamples at once, by solving on each of its faces."""
+    count, size, _ = grams.shape
+    best = np.zeros((count, size))
+    least = np.full(count, np.inf)
+    faces = [list(face) for k in range(size) for face in combinations(range(size), k + 1)]
+    for face in faces:
+        on_face = grams[:, face][:, :, face] + _RIDGE * np.eye(len(face))
         solved = np.linalg.solve(on_face, np.ones((count, len(face), 1)))[..., 0]
         weights = np.zeros((count, size))
         weights[:, face] = solved / solved.sum(1, keepdims=True)
-        error = _error(products, weights)
+        error = _error(grams, weights)
         is_better = (weights >= 0).all(1) & (error < least - _RIDGE)
-        best[is_better], least[is_better] = weights[is_better], error[is_better]
+        best[is_better] = weights[is_better]
+        least[is_better] = error[is_better]
     return best

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from probes.behaviour.trials import Scored, Trial, group_sums
+from probes.behaviour.trials import ByState, Scored, Trial, group_sums
 from probes.behaviour.unseen_chains import first_lags
 from probes.core import MAX_LOOKUP_ORDER, Estimate
 
@@ -20,7 +19,7 @@ _REPEATS = 16
 
 @dataclass(frozen=True)
 class Lookup:
-    """`explained` is held out, and is that of the trial on which the table does worst.
+    """A fitted table. `explained` is held out, and is that of the trial on which it does worst.
 
     It `fades` if the lag after its last still matters, by a tenth as much as the last.
     """
@@ -31,14 +30,15 @@ class Lookup:
 
 
 def fit_lookup(trials: Sequence[Trial]) -> Lookup:
-    """Each half of the sequences gets the table that was fitted on the other half."""
+    """Fit the shortest table that will do, scoring each half of the sequences by the other's."""
     pooled = _pooled(trials)
     tables = list(_held_out_tables(pooled))
-    left = np.array([pooled.distance(table).mean() for table in tables])
-    order = max(1, int(np.argmax(left <= left.min() + ORDER_TOLERANCE * left[0])))
+    distances = np.array([pooled.distance(table).mean() for table in tables])
+    is_near_best = distances <= distances.min() + ORDER_TOLERANCE * distances[0]
+    order = max(1, int(np.argmax(is_near_best)))
     parts = np.split(tables[order], np.cumsum([len(each.tokens) for each in trials])[:-1])
     shares = [trial.explained(part) for trial, part in zip(trials, parts, strict=True)]
-    gains = -np.diff(left[: order + 2])
+    gains = -np.diff(distances[: order + 2])
     fades = 1 < order < len(gains) and gains[-1] > gains[-2] / 10
     return Lookup(order, min(filter(None, shares), key=float, default=None), bool(fades))
 
@@ -48,13 +48,12 @@ def is_table(trial: Trial, law: Scored, known_order: int | None) -> bool:
 
     Only orders whose contexts come up often can show that: with rare ones, any law seems to be.
     """
-    often = trial.law[..., 0].size / _REPEATS
-    orders = takewhile(lambda order: trial.states**order <= often, _orders(trial))
-    known = [known_order] if known_order is not None and known_order in _orders(trial) else []
-    rests = (
-        trial.beyond_table(law, first_lags(order)) for order in (*known, max(orders, default=1))
-    )
-    return any(np.abs(rest).max() < _SINGLE_ROUNDING for rest in rests)
+    most_contexts = trial.law[..., 0].size / _REPEATS
+    frequent = [order for order in _orders(trial) if trial.states**order <= most_contexts]
+    known = [order for order in _orders(trial) if order == known_order]
+    orders = [*known, max(frequent, default=1)]
+    residuals = (trial.beyond_table(law, first_lags(order)) for order in orders)
+    return any(np.abs(each).max() < _SINGLE_ROUNDING for each in residuals)
 
 
 def _orders(trial: Trial) -> range:
@@ -68,19 +67,17 @@ def table_of(trials: Sequence[Trial], order: int) -> Float[np.ndarray, "context 
     for reach in range(1, order + 1):
         shorter = np.tile(table, (pooled.states, 1))
         sums = group_sums(pooled.contexts(first_lags(reach)), pooled.law, len(shorter))
-        table = _or_else(sums, shorter)
+        table = _normalised(sums, if_unseen=shorter)
     return table
 
 
 def _pooled(trials: Sequence[Trial]) -> Trial:
-    return Trial(
-        np.concatenate([each.tokens for each in trials]),
-        np.concatenate([each.log_probs for each in trials]),
-    )
+    tokens = np.concatenate([each.tokens for each in trials])
+    return Trial(tokens, np.concatenate([each.log_probs for each in trials]))
 
 
 def _held_out_tables(trial: Trial) -> Iterator[Scored]:
-    """From order 0 up, for as long as most contexts come up in both halves."""
+    """Each table's predictions, from order 0 up, while most contexts come up in both halves."""
     table = np.full_like(trial.law, 1 / trial.states)
     half: Int[np.ndarray, "sequence 1"] = np.arange(len(table))[:, None] % 2
     for order in _orders(trial):
@@ -89,12 +86,10 @@ def _held_out_tables(trial: Trial) -> Iterator[Scored]:
         sums = group_sums(groups + half, trial.law, 2 * len(seen))[groups + 1 - half]
         if order > 1 and (sums.sum(-1) > 0).mean() < 0.5:
             return
-        table = _or_else(sums, table)
+        table = _normalised(sums, if_unseen=table)
         yield table
 
 
-def _or_else(
-    sums: Float[np.ndarray, "*place state"], unseen: Float[np.ndarray, "*place state"]
-) -> Float[np.ndarray, "*place state"]:
+def _normalised(sums: ByState, if_unseen: ByState) -> ByState:
     totals = sums.sum(-1, keepdims=True)
-    return np.divide(sums, totals, out=unseen.copy(), where=totals > 0)
+    return np.divide(sums, totals, out=if_unseen.copy(), where=totals > 0)

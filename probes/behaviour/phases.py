@@ -17,7 +17,7 @@ LASTING_RATIO = 1.5
 
 @dataclass(frozen=True)
 class Phase:
-    """`strategy` is closest from the checkpoint at step `start` to that at `end`."""
+    """A stage of training in which `strategy` is closest, from step `start` to step `end`."""
 
     strategy: str
     start: int
@@ -26,7 +26,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Transition:
-    """At `step` the model is equally far from `before` and `after`.
+    """A change of phase. At `step` the model is equally far from `before` and `after`.
 
     `low` and `high` are the nearest checkpoints at which each leads beyond sampling noise. `width`
     is the steps from where `before` has half its greatest lead to where `after` has half its own.
@@ -42,6 +42,8 @@ class Transition:
 
 @dataclass(frozen=True)
 class _Stretch:
+    """A phase by the indices of its checkpoints, ends included."""
+
     strategy: str
     first: int
     last: int
@@ -52,27 +54,24 @@ def find_phases(
 ) -> tuple[tuple[Phase, ...], tuple[Transition, ...]]:
     """The phases in a series of distances, one entry a checkpoint, and their transitions."""
     leaders = [closest(distances) for distances in kl]
-    clear = [not rivals(distances, name) for distances, name in zip(kl, leaders, strict=True)]
+    clear = {(name, index) for index, name in enumerate(leaders) if not rivals(kl[index], name)}
+
+    def ever_leads_clearly(stretch: _Stretch) -> bool:
+        return any((stretch.strategy, i) in clear for i in range(stretch.first, stretch.last + 1))
+
     stretches = _merged([_Stretch(name, index, index) for index, name in enumerate(leaders)])
     while len(stretches) > 1:
-        flickers = [
+        spurious = [
             stretch
             for index, stretch in enumerate(stretches)
-            if not any(clear[i] and leaders[i] == stretch.strategy for i in _indices(stretch))
-            or _is_brief(stretches, index, steps)
+            if not ever_leads_clearly(stretch) or _is_brief(stretches, index, steps)
         ]
-        if not flickers:
+        if not spurious:
             break
-        stretches.remove(min(flickers, key=lambda stretch: stretch.last - stretch.first))
+        stretches.remove(min(spurious, key=lambda stretch: stretch.last - stretch.first))
         stretches = _merged(stretches)
-    return (
-        tuple(Phase(each.strategy, steps[each.first], steps[each.last]) for each in stretches),
-        tuple(_transition(steps, kl, old, new) for old, new in pairwise(stretches)),
-    )
-
-
-def _indices(stretch: _Stretch) -> range:
-    return range(stretch.first, stretch.last + 1)
+    phases = tuple(Phase(each.strategy, steps[each.first], steps[each.last]) for each in stretches)
+    return phases, tuple(_transition(steps, kl, old, new) for old, new in pairwise(stretches))
 
 
 def _merged(stretches: list[_Stretch]) -> list[_Stretch]:
@@ -84,7 +83,7 @@ def _is_brief(stretches: list[_Stretch], index: int, steps: Sequence[int]) -> bo
     stretch = stretches[index]
     if index in (0, len(stretches) - 1):
         return False
-    if len(_indices(stretch)) >= max(2, ceil(BRIEF_FRACTION * len(steps))):
+    if stretch.last - stretch.first + 1 >= max(2, ceil(BRIEF_FRACTION * len(steps))):
         return False
     if stretches[index - 1].strategy == stretches[index + 1].strategy:
         return True
@@ -101,19 +100,19 @@ def _transition(
     at = steps[span]
     leads = [mean(distances[old.strategy] - distances[new.strategy]) for distances in kl[span]]
     lead = np.array([estimate.value for estimate in leads])
-    left, right = old.last - old.first, new.first - old.first
-    behind = max(index for index in range(left, right) if lead[index] <= 0 or index == left)
-    low, high = left, right
+    left = low = old.last - old.first
+    right = high = new.first - old.first
+    behind = max((index for index in range(left, right) if lead[index] <= 0), default=left)
     # Widen over noise, and over any wobble of the lead next to the crossing.
     while low > 0 and (leads[low].high >= 0 or lead[low - 1] > 0):
         low -= 1
     while high < len(at) - 1 and (leads[high].low <= 0 or lead[high + 1] < 0):
         high += 1
-    old_half, new_half = lead[: left + 1].min() / 2, lead[right:].max() / 2
-    leaving = max((i for i in range(behind + 1) if lead[i] <= old_half), default=behind)
-    arrived = min(
-        (i for i in range(behind + 1, len(at)) if lead[i] >= new_half), default=behind + 1
-    )
+    old_half = lead[: left + 1].min() / 2
+    new_half = lead[right:].max() / 2
+    ahead = behind + 1
+    leaving = max((i for i in range(ahead) if lead[i] <= old_half), default=behind)
+    arrived = min((i for i in range(ahead, len(at)) if lead[i] >= new_half), default=ahead)
     width = crossing(at, lead, arrived - 1, new_half) - crossing(at, lead, leaving, old_half)
     step = crossing(at, lead, behind, 0.0)
     return Transition(old.strategy, new.strategy, step, at[low], at[high], width)

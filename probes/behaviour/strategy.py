@@ -5,40 +5,24 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-import torch
 from jaxtyping import Float
 
-from probes.core import (
-    BAYES,
-    Batch,
-    Estimate,
-    LogProbs,
-    Positions,
-    Result,
-    columns,
-    divergence,
-    explained_share,
-    mean,
-    mean_divergence,
-    mean_loss,
-    means,
-    probe,
-    reference_laws,
-    targets,
-    window,
-)
+from probes import core
+from probes.core import Batch, Estimate, LogProbs, Positions, Result, probe, reference_laws
 from probes.models import Model, predictor_for
 
 TIE_TOLERANCE = 1e-9
 """Distances this close, in nats, are equal but for rounding."""
 
+_MOST_BINS = 50
 Distances = Mapping[str, Float[np.ndarray, " sequence"]]
 
 
 @dataclass(frozen=True)
 class StrategyResult(Result):
-    """Distances in nats. `rivals` are the strategies that this batch cannot tell from `closest`.
+    """How far the model is from each strategy, in nats.
 
+    `rivals` are the strategies that this batch cannot tell from `closest`.
     `explained` is 1 - `distance` / KL(closest || best constant); None if `closest` is constant.
     """
 
@@ -58,7 +42,7 @@ class StrategyResult(Result):
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(
-            {"strategy": name, **columns(kl, "kl"), "closest": name == self.closest}
+            {"strategy": name, **core.columns(kl, "kl"), "closest": name == self.closest}
             for name, kl in self.kl.items()
         )
 
@@ -83,34 +67,33 @@ def strategy(
     """
     log_probs = predictor_for(model, batch).log_probs(batch.tokens)
     result = score_strategies(batch, log_probs, positions)
-    return replace(result, by_position=_by_position(batch, log_probs)) if by_position else result
+    if not by_position:
+        return result
+    return replace(result, by_position=_by_position(batch, log_probs))
 
 
 def distances(batch: Batch, log_probs: LogProbs, positions: Positions = "second-half") -> Distances:
+    """Each sequence's KL(strategy || model), for every strategy."""
     laws = reference_laws(batch)
-    return {name: mean_divergence(law, log_probs, positions) for name, law in laws.items()}
+    return {name: core.mean_divergence(law, log_probs, positions) for name, law in laws.items()}
 
 
 def estimated(kl: Distances) -> dict[str, Estimate]:
-    return dict(zip(kl, means(np.stack(list(kl.values()), axis=1)), strict=True))
+    """Each strategy's mean distance, with its interval."""
+    return dict(zip(kl, core.means(np.stack(list(kl.values()), axis=1)), strict=True))
 
 
 def closest(kl: Distances) -> str:
     """The nearest strategy; of several equally near, the first, which is the simplest."""
-    means = {name: values.mean() for name, values in kl.items()}
-    return next(
-        name for name, value in means.items() if value <= min(means.values()) + TIE_TOLERANCE
-    )
+    least = min(values.mean() for values in kl.values())
+    return next(name for name, values in kl.items() if values.mean() <= least + TIE_TOLERANCE)
 
 
 def rivals(kl: Distances, leader: str) -> tuple[str, ...]:
     """The strategies that may be as near as `leader`, leaving out those that are the same law."""
     leads = {name: values - kl[leader] for name, values in kl.items()}
-    return tuple(
-        name
-        for name, lead in leads.items()
-        if np.abs(lead).max() > TIE_TOLERANCE and mean(lead).low <= 0
-    )
+    distinct = [name for name in kl if np.abs(leads[name]).max() > TIE_TOLERANCE]
+    return tuple(name for name in distinct if core.mean(leads[name]).low <= 0)
 
 
 def score_strategies(
@@ -118,49 +101,52 @@ def score_strategies(
 ) -> StrategyResult:
     """`strategy`, for predictions that are already at hand."""
     kl = distances(batch, log_probs, positions)
-    leader, bayes, scored = closest(kl), batch.bayes_law, window(batch.length, positions)
+    leader = closest(kl)
     law = reference_laws(batch)[leader]
+    scored = core.window(batch.length, positions)
+    bayes_gap = None
+    if batch.bayes_law is not None:
+        bayes_gap = core.mean(core.mean_divergence(batch.bayes_law, log_probs, positions))
     return StrategyResult(
         closest=leader,
         kl=estimated(kl),
         rivals=rivals(kl, leader),
-        loss=mean(mean_loss(batch, log_probs, positions)),
-        bayes_gap=None if bayes is None else mean(mean_divergence(bayes, log_probs, positions)),
-        bayes_exact=bayes is not None and batch.bayes_exact,
+        loss=core.mean(core.mean_loss(batch, log_probs, positions)),
+        bayes_gap=bayes_gap,
+        bayes_exact=bayes_gap is not None and batch.bayes_exact,
         positions=positions,
-        explained=explained_share(law[:, scored].numpy(), log_probs[:, scored].numpy()),
+        explained=core.explained_share(law[:, scored].numpy(), log_probs[:, scored].numpy()),
     )
 
 
 def _by_position(batch: Batch, log_probs: LogProbs) -> pd.DataFrame:
-    scored, target = targets(batch, "all")
-    measures = {name: divergence(law, log_probs) for name, law in reference_laws(batch).items()}
-    measures["loss"] = -(target * log_probs[:, scored]).sum(-1)
+    laws = reference_laws(batch)
+    measures = {name: core.divergence(law, log_probs) for name, law in laws.items()}
+    measures["loss"] = core.losses(batch, log_probs, "all")
     if batch.bayes_law is not None:
-        measures["bayes_gap"] = divergence(batch.bayes_law, log_probs)
+        measures["bayes_gap"] = core.divergence(batch.bayes_law, log_probs)
     return pd.DataFrame(
-        {"position": position, "measure": name, **columns(estimate)}
+        {"position": position, "measure": name, **core.columns(estimate)}
         for name, values in measures.items()
-        for position, estimate in enumerate(means(values.numpy()))
+        for position, estimate in enumerate(core.means(values.numpy()))
     )
 
 
-def losses_by_position(batch: Batch, log_probs: LogProbs, bins: int = 50) -> pd.DataFrame:
-    """The loss of the model, of Bayes and of each strategy, over runs of adjacent positions."""
-    scored, target = targets(batch, "all")
-    predictors = {"model": log_probs} | {k: law.log() for k, law in reference_laws(batch).items()}
+def losses_by_position(batch: Batch, log_probs: LogProbs) -> pd.DataFrame:
+    """The loss of the model, of Bayes and of each strategy, in bins of adjacent positions."""
+    laws = reference_laws(batch)
+    predictors = {"model": log_probs} | {name: law.log() for name, law in laws.items()}
     if batch.bayes_law is not None:
         predictors["Bayes"] = batch.bayes_law.log()
-        if reference_laws(batch).get(BAYES) is batch.bayes_law:
-            del predictors[BAYES]
-    runs = np.array_split(np.arange(target.shape[1]), min(bins, target.shape[1]))
+        if laws.get(core.BAYES) is batch.bayes_law:
+            del predictors[core.BAYES]
     rows = []
     for name, predicted in predictors.items():
-        losses = -torch.where(target > 0, target * predicted[:, scored], 0.0).sum(-1).numpy()
+        losses = core.losses(batch, predicted, "all").numpy()
         if np.isfinite(losses).all():
-            binned = means(np.stack([losses[:, run].mean(1) for run in runs], axis=1))
-            rows += [
-                {"position": run.mean(), "predictor": name, **columns(loss, "loss")}
-                for run, loss in zip(runs, binned, strict=True)
-            ]
+            bins = np.array_split(np.arange(losses.shape[1]), min(_MOST_BINS, losses.shape[1]))
+            binned = core.means(np.stack([losses[:, each].mean(1) for each in bins], axis=1))
+            for each, loss in zip(bins, binned, strict=True):
+                cells = core.columns(loss, "loss")
+                rows.append({"position": each.mean(), "predictor": name, **cells})
     return pd.DataFrame(rows)

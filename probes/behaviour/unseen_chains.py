@@ -12,6 +12,7 @@ Lags = tuple[int, ...]
 
 
 def first_lags(order: int) -> Lags:
+    """The lags that a full chain of this order reads: 1 to `order`."""
     return tuple(range(1, order + 1))
 
 
@@ -19,9 +20,9 @@ def first_lags(order: int) -> Lags:
 def fresh_chains(
     states: int, lags: Lags, count: int, length: int, alpha: float, seed: int
 ) -> Tokens:
-    """Each sequence follows its own Dirichlet(alpha) kernel over the tokens at `lags`.
+    """Draw sequences that each follow their own Dirichlet(alpha) kernel over the tokens at `lags`.
 
-    It is drawn from a Polya urn for each context, which needs no table of states^order rows.
+    They come from a Polya urn for each context, which needs no table of states^order rows.
     """
     rng = np.random.default_rng([seed, len(lags), *lags])
     rows = rng.integers(states, size=(count, length)).tolist()

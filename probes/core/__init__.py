@@ -8,6 +8,7 @@ from probes.core.batch import (
     Strategy,
     Tokens,
     as_tokens,
+    check_in_range,
     draw,
     iid_tokens,
     law_of,
@@ -25,7 +26,7 @@ from probes.core.limits import (
     MAX_PRIOR_CELLS,
     MAX_TABLE_STATES,
 )
-from probes.core.messages import InputError, Note, OutOfScope, Verdict, hedged
+from probes.core.messages import InputError, Note, OutOfScope, Verdict, hedged, summarise_error
 from probes.core.names import (
     BAYES,
     FREQUENCY_INFERENCE,
@@ -38,12 +39,7 @@ from probes.core.names import (
     series,
 )
 from probes.core.progress import counted, is_watched, working
-from probes.core.references import (
-    add_alpha,
-    context_ids,
-    reference_laws,
-    same_law,
-)
+from probes.core.references import add_alpha, context_ids, reference_laws, same_law
 from probes.core.results import (
     RELIABLE_SEQUENCES,
     Estimate,
@@ -65,6 +61,7 @@ from probes.core.scoring import (
     bayes_loss,
     divergence,
     explained_share,
+    losses,
     mean_divergence,
     mean_loss,
     targets,

@@ -59,22 +59,17 @@ class Batch:
         object.__setattr__(self, "tokens", as_tokens(self.tokens))
         if self.states < 2:
             raise InputError(f"A batch needs at least 2 states, not {self.states}: set states.")
-        if int(self.tokens.max()) >= self.states:
-            raise InputError(
-                f"Token {int(self.tokens.max())} is outside the states 0 to {self.states - 1}."
-            )
+        check_in_range(self.tokens, self.states)
         labels = tuple(str(label) for label in self.labels or range(self.states))
         if len(labels) != self.states:
             raise InputError(f"There are {len(labels)} labels for {self.states} states.")
         object.__setattr__(self, "labels", labels)
+        shape = (*self.tokens.shape, self.states)
         for name in ("true_law", "bayes_law"):
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, self._checked(name, getattr(self, name)))
-        strategies = {name: self._checked(name, law) for name, law in self.strategies.items()}
+                object.__setattr__(self, name, _as_law(name, getattr(self, name), shape))
+        strategies = {name: _as_law(name, law, shape) for name, law in self.strategies.items()}
         object.__setattr__(self, "strategies", strategies)
-
-    def _checked(self, name: str, values: Any) -> Law:
-        return _checked_law(name, values, (*self.tokens.shape, self.states))
 
     def with_strategies(self, strategies: Mapping[str, Strategy]) -> "Batch":
         """Add predictors of your own, which then compete in every probe and report on the batch.
@@ -156,7 +151,7 @@ class Batch:
         return f"Batch({len(self)} sequences of length {self.length}, {self.states} states)"
 
 
-def _checked_law(name: str, values: Any, shape: tuple[int, ...]) -> Law:
+def _as_law(name: str, values: Any, shape: tuple[int, ...]) -> Law:
     law = torch.as_tensor(values).detach().to("cpu", torch.float64)
     if law.shape != shape:
         raise InputError(f"{name} has shape {tuple(law.shape)}; these tokens need {shape}.")
@@ -166,7 +161,8 @@ def _checked_law(name: str, values: Any, shape: tuple[int, ...]) -> Law:
 
 
 def law_of(name: str, strategy: Strategy, tokens: Tokens, states: int) -> Law:
-    return _checked_law(name, strategy(tokens.clone()), (*tokens.shape, states))
+    """Run a strategy on a copy of the tokens, and check that it gives probabilities."""
+    return _as_law(name, strategy(tokens.clone()), (*tokens.shape, states))
 
 
 class Source(Protocol):
@@ -187,8 +183,10 @@ class Source(Protocol):
 
 def as_tokens(values: Any) -> Tokens:
     """`values` as a matrix of int64 states; a single sequence becomes one row."""
+    if isinstance(values, Tensor):
+        values = values.detach().cpu()
     try:
-        array = np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values)
+        array = np.asarray(values)
     except ValueError:
         raise InputError("The sequences must all have the same length.") from None
     if array.ndim not in (1, 2) or array.size == 0:
@@ -198,6 +196,12 @@ def as_tokens(values: Any) -> Tokens:
     if array.min() < 0:
         raise InputError(f"Token {array.min()} is negative; states are numbered from 0.")
     return torch.from_numpy(np.atleast_2d(array).astype(np.int64))
+
+
+def check_in_range(tokens: Tokens, states: int) -> None:
+    """Refuse tokens that are not among the states."""
+    if int(tokens.max()) >= states:
+        raise InputError(f"Token {int(tokens.max())} is outside the states 0 to {states - 1}.")
 
 
 def draw(source: Source, count: int, length: int, seed: int, states: int | None = None) -> Batch:
@@ -219,5 +223,5 @@ def draw(source: Source, count: int, length: int, seed: int, states: int | None 
 
 @lru_cache(maxsize=8)
 def iid_tokens(states: int, count: int, length: int, seed: int) -> Tokens:
-    """The same tensor at each call, so that passes over it can be shared."""
+    """Uniform random tokens: the same tensor at each call, so that passes over it are shared."""
     return torch.from_numpy(np.random.default_rng(seed).integers(states, size=(count, length)))

@@ -8,12 +8,14 @@ from typing import Any, ParamSpec, TypeVar
 import numba
 from numba.core.errors import NumbaError
 
+from probes.core.messages import summarise_error
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """Compiled without the GIL, and cached on disk if the package or HOME can be written to."""
+    """Compile with numba, without the GIL, and cache on disk if the package or HOME is writable."""
     try:
         return numba.njit(function, nogil=True, cache=True, **options)
     except RuntimeError:
@@ -21,7 +23,7 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
-    """If numba cannot compile it, a message says so and Python runs it."""
+    """Compile a function on first use. If numba cannot, warn and run it in Python."""
     chosen = jit(function)
 
     @wraps(function)
@@ -39,7 +41,6 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def report_compile_failure(error: Exception, instead: str) -> None:
-    cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:120]}"
-    logging.getLogger("interp").warning(
-        f"numba could not compile ({cause}): {instead}, which is slower."
-    )
+    """Warn that numba failed, and say what is done `instead`."""
+    message = f"numba could not compile ({summarise_error(error)}): {instead}, which is slower."
+    logging.getLogger("interp").warning(message)

@@ -11,6 +11,12 @@ class OutOfScope(InputError):
     """The input is sound, but this one probe cannot take it. A report goes on without the probe."""
 
 
+def summarise_error(error: Exception) -> str:
+    """A library's error in one short line, to quote in a message."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:120]}"
+
+
 @dataclass(frozen=True)
 class Note:
     """A caveat: something that was assumed, is approximate or was left out.

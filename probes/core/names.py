@@ -6,7 +6,8 @@ from itertools import groupby
 BAYES = "bayes"
 """A source's Bayes law, where that is none of the strategies that have a name of their own."""
 
-POOL, UNIGRAM_RETRIEVAL = "pool", "unigram retrieval"
+POOL = "pool"
+UNIGRAM_RETRIEVAL = "unigram retrieval"
 """Recognising a pool's kernel from the sequence's transitions, and from its frequencies alone."""
 
 FREQUENCY_INFERENCE = "frequency inference"
@@ -16,6 +17,7 @@ _NAMES = ("unigram", "bigram", "trigram")
 
 
 def counter_name(order: int) -> str:
+    """The name of the counter of this order: "unigram", "bigram", "trigram", "4-gram" and so on."""
     return _NAMES[order] if order < len(_NAMES) else f"{order + 1}-gram"
 
 
@@ -28,19 +30,22 @@ def counter_order(name: str) -> int | None:
 
 
 def name_numbers(noun: str, numbers: Sequence[int]) -> str:
-    """As in "layers 0 to 2, 4 and 5"."""
+    """Numbered things in words, as in "layers 0 to 2, 4 and 5"."""
     words: list[object] = []
     for _, pairs in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
         run = [number for _, number in pairs]
         words += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else run
-    return f"{noun}{'s' * (len(numbers) > 1)} {series(words)}"
+    if len(numbers) > 1:
+        noun += "s"
+    return f"{noun} {series(words)}"
 
 
 def name_lags(lags: Sequence[int]) -> str:
+    """Lags in words, as in "lags 1 and 3"."""
     return name_numbers("lag", lags)
 
 
 def series(words: Sequence[object], last: str = "and") -> str:
-    """As in "a, b and c"."""
+    """Join words, as in "a, b and c"."""
     *others, final = map(str, words)
     return f"{', '.join(others)} {last} {final}" if others else final

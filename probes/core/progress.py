@@ -2,30 +2,32 @@
 
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from threading import Event, Lock, Thread
-from time import monotonic
 from typing import TypeVar
 
 from tqdm import tqdm
 
 T = TypeVar("T")
 
-DELAY, _INTERVAL = 2.0, 0.5
+DELAY = 2.0
+_INTERVAL = 0.5
 """In seconds."""
 
 
 @dataclass(eq=False)
 class Task:
+    """Work that is under way. Add to `done` as its steps end."""
+
     label: str
     total: int | None = None
     done: int = 0
 
     def __str__(self) -> str:
-        if self.total is None:
-            return f"{self.label} {self.done}" if self.done else self.label
-        return f"{self.label} {self.done}/{self.total}"
+        if self.total is not None:
+            return f"{self.label} {self.done}/{self.total}"
+        return f"{self.label} {self.done}" if self.done else self.label
 
 
 _tasks: list[Task] = []
@@ -41,40 +43,42 @@ def is_watched() -> bool:
 
 @contextmanager
 def working(label: str, total: int | None = None) -> Iterator[Task]:
-    """The outermost task draws the line, and those inside it add their labels."""
-    _tasks.append(task := Task(label, total))
-    finished, drawer = Event(), None
-    if is_watched() and _drawing.acquire(blocking=False):
-        # A thread, since a single step can take long, and the clock should still run.
-        drawer = Thread(target=_draw, args=(finished,), daemon=True)
-        drawer.start()
-    try:
+    """Name the work of a block on the progress line, after that of the blocks around it."""
+    task = Task(label, total)
+    _tasks.append(task)
+    with ExitStack() as stack:
+        stack.callback(_tasks.remove, task)
+        if is_watched() and _drawing.acquire(blocking=False):
+            stack.callback(_drawing.release)
+            stack.enter_context(_progress_line())
         yield task
-    finally:
-        _tasks.remove(task)
-        if drawer is not None:
-            finished.set()
-            drawer.join()
-            _drawing.release()
 
 
 def counted(label: str, items: Collection[T]) -> Iterator[T]:
-    """The items, with a count of those that are done."""
+    """Iterate over the items, and count on the progress line those that are done."""
     with working(label, len(items)) as task:
         for item in items:
             yield item
             task.done += 1
 
 
-def _draw(finished: Event) -> None:
-    start = monotonic()
+@contextmanager
+def _progress_line() -> Iterator[None]:
+    finished = Event()
 
-    def describe() -> str:
-        tasks = " > ".join(dict.fromkeys(map(str, tuple(_tasks))))
-        return f"[{tqdm.format_interval(monotonic() - start)}] {tasks}"
-
-    if finished.wait(DELAY):
-        return
-    with tqdm(desc=describe(), bar_format="{desc}", leave=False) as line:
+    # tqdm draws only when it is updated, and the clock must run during one long step too.
+    def tick() -> None:
         while not finished.wait(_INTERVAL):
-            line.set_description_str(describe())
+            labels = dict.fromkeys(map(str, _tasks.copy()))
+            line.set_description_str(" > ".join(labels), refresh=False)
+            line.update(0)
+
+    layout = "[{elapsed}] {desc}"
+    with tqdm(delay=DELAY, bar_format=layout, leave=False, miniters=0, mininterval=0) as line:
+        ticker = Thread(target=tick, daemon=True)
+        ticker.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            ticker.join()

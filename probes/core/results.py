@@ -117,25 +117,28 @@ def bootstrap_each(statistic: Callable[..., np.ndarray], *samples: PerSequence) 
         resampled = statistic(*(np.tensordot(weights, sample, 1) for sample in samples))
     resampled = np.where(np.isfinite(resampled), resampled, np.nan).reshape(RESAMPLES, -1)
     # Plain percentiles are too narrow for few sequences; widen them to Student's t.
-    tail = max(float(ndtr(sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025))), 1 / RESAMPLES)
+    bessel = sqrt(count / (count - 1))
+    tail = max(float(ndtr(bessel * stdtrit(count - 1, 0.025))), 1 / RESAMPLES)
     quantile: Any = np.nanquantile if np.isnan(resampled).any() else np.quantile
     lows, highs = quantile(resampled, [tail, 1 - tail], axis=0)
     if count < RELIABLE_SEQUENCES:
-        reach = stdtrit(count - 1, 0.975) * sqrt(count / (count - 1)) * np.nanstd(resampled, axis=0)
-        lows, highs = np.fmin(lows, values - reach), np.fmax(highs, values + reach)
-    return [
-        Estimate(value, min(low, value), max(high, value))
-        for value, low, high in zip(values.tolist(), lows.tolist(), highs.tolist(), strict=True)
-    ]
+        margin = stdtrit(count - 1, 0.975) * bessel * np.nanstd(resampled, axis=0)
+        lows = np.fmin(lows, values - margin)
+        highs = np.fmax(highs, values + margin)
+    rows = zip(values.tolist(), lows.tolist(), highs.tolist(), strict=True)
+    return [Estimate(value, min(low, value), max(high, value)) for value, low, high in rows]
 
 
 def mean(sample: Float[np.ndarray, " sequence"]) -> Estimate:
+    """The mean over sequences, with its interval."""
     return bootstrap(lambda means: means, sample)
 
 
 def means(samples: Float[np.ndarray, "sequence measure"]) -> list[Estimate]:
+    """Each measure's mean over sequences, with its interval."""
     return bootstrap_each(lambda each: each, samples)
 
 
 def ratio(above: Float[np.ndarray, " sequence"], below: Float[np.ndarray, " sequence"]) -> Estimate:
+    """The ratio of two means over the same sequences, with its interval."""
     return bootstrap(np.divide, above, below)

@@ -14,7 +14,7 @@ R = TypeVar("R")
 
 
 def probe(function: Callable[P, R]) -> Callable[P, R]:
-    """It runs on one thread, but for a large model's passes, and shows its name if it is slow."""
+    """Mark a probe: it shows its name if slow, and uses one thread but for a large model's pass."""
 
     @wraps(function)
     def run(*arguments: P.args, **options: P.kwargs) -> R:
@@ -27,7 +27,7 @@ def probe(function: Callable[P, R]) -> Callable[P, R]:
 
 @cache
 def _reuse_freed_memory() -> None:
-    """glibc keeps freed blocks only up to the size of the largest yet, and at most 32 MB.
+    """Free one large block, since glibc keeps freed ones only up to the largest yet (or 32 MB).
 
     Otherwise every pass gets its activations from the system anew, which takes a third of its time.
     """

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from probes.core.batch import Batch, Law
 from probes.core.messages import InputError
-from probes.core.results import Estimate, bootstrap
+from probes.core.results import Estimate, PerSequence, bootstrap
 
 MIN_LOSS_GAIN = 0.005
 """A loss gain under this many nats counts as none."""
@@ -23,6 +23,7 @@ LogProbs: TypeAlias = Float[Tensor, "sequence position state"]
 
 
 def window(length: int, positions: Positions = "second-half") -> slice:
+    """The positions that are scored in a sequence of this length."""
     starts = {"second-half": length // 2, "all": 0, "last": length - 1}
     if positions not in starts:
         raise InputError(f"positions must be one of {', '.join(starts)}, not {positions!r}.")
@@ -37,6 +38,7 @@ def divergence(law: Law, log_probs: LogProbs) -> Float[Tensor, "sequence positio
 def mean_divergence(
     law: Law, log_probs: LogProbs, positions: Positions = "second-half"
 ) -> Float[np.ndarray, " sequence"]:
+    """Each sequence's mean KL(law || model) over the scored positions."""
     scored = window(law.shape[1], positions)
     return divergence(law[:, scored], log_probs[:, scored]).mean(1).numpy()
 
@@ -55,19 +57,24 @@ def targets(batch: Batch, positions: Positions = "second-half") -> tuple[slice, 
     return slice(start, batch.length - 1), following.double()
 
 
+def losses(batch: Batch, log_probs: LogProbs, positions: Positions) -> Float[Tensor, "sequence _"]:
+    """The cross-entropy at each scored position that has a target."""
+    scored, target = targets(batch, positions)
+    return -torch.where(target > 0, target * log_probs[:, scored], 0.0).sum(-1)
+
+
 def mean_loss(
     batch: Batch, log_probs: LogProbs, positions: Positions = "second-half"
 ) -> Float[np.ndarray, " sequence"]:
-    scored, target = targets(batch, positions)
-    terms = torch.where(target > 0, target * log_probs[:, scored], 0.0)
-    return -terms.sum(-1).mean(1).numpy()
+    """Each sequence's mean cross-entropy over the scored positions."""
+    return losses(batch, log_probs, positions).mean(1).numpy()
 
 
-def bayes_loss(
-    batch: Batch, positions: Positions = "second-half"
-) -> Float[np.ndarray, " sequence"] | None:
+def bayes_loss(batch: Batch, positions: Positions = "second-half") -> PerSequence | None:
     """The Bayes floor: the loss of the best predictor there is, where that is known."""
-    return None if batch.bayes_law is None else mean_loss(batch, batch.bayes_law.log(), positions)
+    if batch.bayes_law is None:
+        return None
+    return mean_loss(batch, batch.bayes_law.log(), positions)
 
 
 def explained_share(
@@ -79,7 +86,8 @@ def explained_share(
     def share(distance: Any, frequencies: Any, entropy: Any) -> Any:
         return 1 - distance / np.maximum(entr(frequencies).sum(-1) - entropy, ROUNDING)
 
-    frequencies, entropy = law.mean(1), entr(law).sum(-1).mean(1)
+    frequencies = law.mean(1)
+    entropy = entr(law).sum(-1).mean(1)
     if entr(frequencies.mean(0)).sum() - entropy.mean() < ROUNDING:
         return None
     distance = (-(law * log_probs).sum(-1).mean(1) - entropy).clip(min=0)
@@ -93,19 +101,17 @@ class LossGain:
         self._batch = batch
         self._frequencies = targets(batch)[1].mean(1).numpy()
         self._loss = mean_loss(batch, log_probs)
-        self.estimate = bootstrap(self._gain, self._frequencies, self._loss)
+        self.estimate = bootstrap(_gain, self._frequencies, self._loss)
         self.exists = self.estimate.value >= MIN_LOSS_GAIN and self.estimate.low > 0
 
-    @staticmethod
-    def _gain(
-        frequencies: Float[np.ndarray, "resample state"], loss: Float[np.ndarray, " resample"]
-    ) -> Float[np.ndarray, " resample"]:
-        return entr(frequencies).sum(-1) - loss
-
     def share_lost(self, log_probs: LogProbs) -> Estimate:
-        return bootstrap(
-            lambda frequencies, loss, cut: (cut - loss) / self._gain(frequencies, loss),
-            self._frequencies,
-            self._loss,
-            mean_loss(self._batch, log_probs),
-        )
+        """The share of the gain that is lost if the model predicts `log_probs` instead."""
+
+        def share(frequencies: Any, loss: Any, changed_loss: Any) -> Any:
+            return (changed_loss - loss) / _gain(frequencies, loss)
+
+        return bootstrap(share, self._frequencies, self._loss, mean_loss(self._batch, log_probs))
+
+
+def _gain(frequencies: Float[np.ndarray, "n state"], loss: Float[np.ndarray, " n"]) -> np.ndarray:
+    return entr(frequencies).sum(-1) - loss

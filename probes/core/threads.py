@@ -17,8 +17,10 @@ class _Settings:
     """The user's settings, put aside for as long as any thread is inside `one_thread`."""
 
     def __init__(self) -> None:
-        self.lock, self.blas = Lock(), ExitStack()
-        self.threads = self.users = 0
+        self.lock = Lock()
+        self.blas = ExitStack()
+        self.threads = 0
+        self.users = 0
 
 
 _settings = _Settings()
@@ -38,6 +40,7 @@ def allowed_threads() -> int:
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
+    """Give torch this many threads for the length of a block."""
     before = torch.get_num_threads()
     if count == before:
         yield
@@ -51,7 +54,7 @@ def torch_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Holds torch and BLAS to one thread. Work that is large enough asks for `allowed_threads`."""
+    """Hold torch and BLAS to one thread. Work that is large enough asks for `allowed_threads`."""
     if getattr(_this_thread, "is_inside", False):
         yield
         return

@@ -9,7 +9,7 @@ from probes.models.adapter import (
     predictor_for,
     unwrapped,
 )
-from probes.models.callables import CHUNK_CELLS, as_float64, same_logits
+from probes.models.callables import CHUNK_CELLS
 from probes.models.decompositions import (
     check_attention_output,
     check_edits_arrive,
@@ -32,4 +32,5 @@ from probes.models.interfaces import (
 )
 from probes.models.lens import is_lens_model
 from probes.models.lens_hooks import has_hooks
+from probes.models.logits import as_float64, same_logits
 from probes.models.parts import Kind, Part, parse_parts, site_of

@@ -1,4 +1,4 @@
-"""The door through which every model comes in."""
+"""Turning what a user passes as a model into a `Predictor`."""
 
 from collections.abc import Callable, Sequence
 from operator import index
@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from torch import nn
 
-from probes.core import Batch, InputError, LogProbs, Tokens, as_tokens
+from probes.core import Batch, InputError, LogProbs, Tokens, as_tokens, check_in_range
 from probes.models.callables import CallableModel
 from probes.models.hugging_face import TransformersModel, is_transformers_model
 from probes.models.interfaces import Inspectable, Predictor
@@ -34,18 +34,23 @@ class Adapter:
     ) -> None:
         self._inner = None
         if isinstance(model, Adapter) and token_ids is None and bos is None:
-            self._inner, model, token_ids, bos = model, model.model, model.token_ids, model.bos
+            self._inner = model
+            token_ids = model.token_ids
+            bos = model.bos
+            model = model.model
         if not callable(model):
             raise InputError(
                 f"A probe needs a model: a module or a function from token ids to logits, not "
                 f"{type(model).__name__}. For a run, pass run.model()."
             )
-        ids = None if token_ids is None else tuple(map(index, token_ids))
-        if ids is not None and (len(set(ids)) < max(len(ids), 1) or min(ids) < 0):
-            raise InputError("token_ids must be distinct, and not negative.")
+        if token_ids is not None:
+            token_ids = tuple(map(index, token_ids))
+            if not token_ids or len(set(token_ids)) < len(token_ids) or min(token_ids) < 0:
+                raise InputError("token_ids must be distinct, and not negative.")
         self.model: Any = model
-        self.token_ids, self.bos = ids, bos
-        self.predictor()
+        self.token_ids: tuple[int, ...] | None = token_ids
+        self.bos: int | None = bos
+        self.predictor()  # Refuses a model that does not fit here, and not at its first use.
 
     def predictor(self, length: int | None = None) -> Predictor:
         """Internal: the model as it is now. `length` is that of the sequences to come."""
@@ -54,50 +59,48 @@ class Adapter:
         model = unwrapped(self.model)
         if is_lens_model(model):
             return LensModel(model, self.token_ids, self.bos)
-        kind = TransformersModel if is_transformers_model(model) else CallableModel
-        return kind(model, self.token_ids, self.bos)
+        if is_transformers_model(model):
+            return TransformersModel(model, self.token_ids, self.bos)
+        return CallableModel(model, self.token_ids, self.bos)
 
-    def log_probs(
-        self, tokens: Tokens, hooks: Sequence[tuple[str, Callable[..., Any]]] = ()
-    ) -> LogProbs:
+    def log_probs(self, tokens: Tokens) -> LogProbs:
         """The model's predictions, computed in bounded memory.
 
         Args:
             tokens: States, as [sequence, position].
-            hooks: For a TransformerLens model, (name, function) pairs to run it with.
 
         Returns:
             Log-probabilities of the next state: [sequence, position, state], float64, on the CPU.
         """
         tokens = as_tokens(tokens)
         predictor = self.predictor(tokens.shape[1])
-        if (top := int(tokens.max())) >= (states := predictor.count_states(tokens.shape[1])):
-            raise InputError(f"Token {top} is outside the states 0 to {states - 1}.")
+        check_in_range(tokens, predictor.count_states(tokens.shape[1]))
         predictor.check_runs(tokens)
-        if not hooks:
-            return predictor.log_probs(tokens)
-        if not isinstance(predictor, LensModel):
-            raise InputError("Only a TransformerLens model takes hooks.")
-        # A new predictor, since the first remembers the model without these hooks.
-        with unwrapped(self.model).hooks(fwd_hooks=list(hooks)):
-            return self.predictor().log_probs(tokens)
+        return predictor.log_probs(tokens)
 
 
 def unwrapped(model: Any) -> Any:
-    """Without the wrappers of torch.compile and data parallelism, which change no prediction."""
+    """The model inside the wrappers of torch.compile and data parallelism."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(model.module)
-    return unwrapped(model._orig_mod) if "_orig_mod" in getattr(model, "_modules", ()) else model
+    if "_orig_mod" in getattr(model, "_modules", ()):
+        return unwrapped(model._orig_mod)
+    return model
 
 
 def as_predictor(model: Model, length: int | None = None) -> Predictor:
+    """Any model as a `Predictor`, with no check that it suits a batch."""
     if isinstance(model, Predictor):
         return model
-    return (model if isinstance(model, Adapter) else Adapter(model)).predictor(length)
+    if not isinstance(model, Adapter):
+        model = Adapter(model)
+    return model.predictor(length)
 
 
 def check_states(model: Predictor, states: int, length: int) -> None:
-    if states != (own := model.count_states(length)):
+    """Refuse a model that predicts another number of states than the source has."""
+    own = model.count_states(length)
+    if states != own:
         advice = ", or say which tokens are the states." if states < own else "."
         raise InputError(
             f"The source does not fit the model: it has {states} states and the model predicts "

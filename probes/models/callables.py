@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,25 +11,17 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from probes.core import InputError, LogProbs, OutOfScope, Tokens
-from probes.models.causality import check_causal, check_repeatable, depends_on_row
+from probes.models import causality, logits
 from probes.models.interfaces import Inspectable, Logits, Predictor
 from probes.models.lens_hooks import has_hooks
-from probes.models.logits import (
-    Ids,
-    ModelLogits,
-    as_logits,
-    refuse_probabilities,
-    sizes_of_tables_read,
-)
+from probes.models.logits import SINGLE_ROUNDING, Ids, ModelLogits
 from probes.models.modes import evaluating
 
 CHUNK_CELLS = 2**20
 _FEWEST_TOKENS_A_PASS = 512
-_CAUSALITY_TOKENS = 2048
 _FEWEST_COPIES = 4
 _OUTPUT_ROWS = 8
 _WEIGHTS_FOR_THREADS = 2**20
-_SINGLE_ROUNDING = 256 * torch.finfo(torch.float32).eps
 
 CHECKING_CAUSALITY = ContextVar("checking_causality", default=False)
 """Ablations stand aside while this is set: resampling picks its donor by the whole sequence."""
@@ -42,7 +34,10 @@ _HOOK_ADVICE = (
 
 
 class CallableModel(Predictor):
-    """`token_ids[s]` stands for state s, and `bos` goes before every sequence, unseen by probes."""
+    """A model that gives only logits. `token_ids` and `bos` are as in `Adapter`."""
+
+    _causality_tokens = 2048
+    """How many tokens the check of causality runs. It always takes at least 3 sequences."""
 
     def __init__(
         self, model: Callable[..., Any], token_ids: Sequence[int] | None, bos: int | None
@@ -50,24 +45,19 @@ class CallableModel(Predictor):
         super().__init__()
         self._model: Any = model
         self._token_ids = None if token_ids is None else list(token_ids)
-        self._bos, self._offset = bos, int(bos is not None)
+        self._bos = bos
+        self._offset = 0 if bos is None else 1
         owner = getattr(model, "__self__", model)
         self._module = owner if isinstance(owner, nn.Module) else nn.Module()
         self._was_hooked = has_hooks(self._module)
+        self._tensors: list[Tensor] = [*self._module.parameters()] or [*self._module.buffers()]
+        self._device = self._tensors[0].device if self._tensors else torch.device("cpu")
         self.max_length = None
         self.rounding = _rounding(self._tensors, self._device)
 
     @cached_property
-    def _tensors(self) -> list[Tensor]:
-        return list(self._module.parameters()) or list(self._module.buffers())
-
-    @cached_property
-    def _device(self) -> torch.device:
-        return self._tensors[0].device if self._tensors else torch.device("cpu")
-
-    @cached_property
     def gains_from_threads(self) -> bool:
-        """A plain function may hide a model of any size."""
+        # A plain function may hide a model of any size.
         return not self._tensors or sum(map(Tensor.numel, self._tensors)) >= _WEIGHTS_FOR_THREADS
 
     def _vocabulary(self, length: int) -> int:
@@ -100,39 +90,37 @@ class CallableModel(Predictor):
 
     def _check_runs(self, tokens: Tokens) -> None:
         length = tokens.shape[1]
-        states, count = self.count_states(length), self._causality_rows(length)
+        states = self.count_states(length)
+        count = max(3, min(length - 1, self._causality_tokens // length))
         checking = CHECKING_CAUSALITY.set(True)
         try:
             self._check_forward(tokens, states)
             rows = tokens[torch.arange(count) % len(tokens)]
-            check_causal(self._predict, rows, states, self.rounding)
+            causality.check_causal(self._predict, rows, states, self.rounding)
         finally:
             CHECKING_CAUSALITY.reset(checking)
 
-    def _causality_rows(self, length: int) -> int:
-        return max(3, min(length - 1, _CAUSALITY_TOKENS // length))
-
     def _check_forward(self, tokens: Tokens, states: int) -> None:
         self._check_output(tokens)
-        check_repeatable(self._predict, tokens, states, self.rounding)
+        causality.check_repeatable(self._predict, tokens, states, self.rounding)
         self._check_rows(tokens)
 
     def _check_output(self, tokens: Tokens) -> None:
         """On real sequences, since the logits after one state may sum to 1 by chance."""
         rows = tokens[self._row_groups(tokens)[0]][:_OUTPUT_ROWS]
         with self._running():
-            refuse_probabilities(self._forward(self._encode(rows))[:, self._offset :])
+            logits.refuse_probabilities(self._forward(self._encode(rows))[:, self._offset :])
 
     def _check_rows(self, tokens: Tokens) -> None:
         count = max(self._row_groups(tokens)[0].stop, _FEWEST_COPIES)
-        if depends_on_row(self._predict, tokens[:1].repeat(count, 1), self.rounding):
-            raise self._refusal(
+        if causality.depends_on_row(self._predict, tokens[:1].repeat(count, 1), self.rounding):
+            raise self._input_error(
                 "The model's prediction for a sequence depends on its row in the batch, or on the "
                 "batch's size. That happens if a positional encoding of shape [position, 1, width] "
                 "is added to [sequence, position, width]."
             )
 
-    def _refusal(self, message: str) -> InputError:
+    def _input_error(self, message: str) -> InputError:
         return InputError(f"{message} {_HOOK_ADVICE}" if self._was_hooked else message)
 
     def log_probs(self, tokens: Tokens) -> LogProbs:
@@ -141,8 +129,8 @@ class CallableModel(Predictor):
     def _predict(self, tokens: Tokens) -> LogProbs:
         groups = self._row_groups(tokens)
         with self._running():
-            logits = [self._logits(self._encode(tokens[rows])) for rows in groups]
-        return torch.cat(logits).log_softmax(-1)
+            outputs = [self._logits(self._encode(tokens[rows])) for rows in groups]
+        return torch.cat(outputs).log_softmax(-1)
 
     def _cells_a_token(self, length: int) -> int:
         return max(self._vocabulary(length), length)
@@ -170,63 +158,44 @@ class CallableModel(Predictor):
     def _running(self, with_gradients: bool = False) -> Iterator[None]:
         """Evaluation mode for the length of the block."""
         # Weights that were made under inference mode can be used only under it.
-        inferring = bool(self._tensors) and self._tensors[0].is_inference()
-        mode = (
-            torch.inference_mode if inferring else partial(torch.set_grad_enabled, with_gradients)
-        )
-        with evaluating(self._module), mode(), self.threads():
+        inferring = self._tensors and self._tensors[0].is_inference()
+        with (
+            evaluating(self._module),
+            torch.inference_mode() if inferring else torch.set_grad_enabled(with_gradients),
+            self.threads(),
+        ):
             yield
 
     def _forward(self, ids: Ids) -> ModelLogits:
         def table_sizes() -> set[int]:
-            return self.cached("tables", lambda: sizes_of_tables_read(lambda: self._call(ids)))
+            return self.cached("tables", lambda: logits.embedding_sizes(self._call, ids))
 
         output = self._call(ids)
         try:
-            return as_logits(output, ids, table_sizes)
+            return logits.as_logits(output, ids, table_sizes)
         except InputError as error:
-            raise self._refusal(str(error)) from None
+            raise self._input_error(str(error)) from None
 
     def _call(self, ids: Ids) -> Any:
         try:
             return self._model(ids)
         # The model is the user's own code, and can raise anything.
         except Exception as error:
-            raise self._refusal(
+            raise self._input_error(
                 f"The model failed on int64 token ids of shape {list(ids.shape)} "
                 f"({type(error).__name__}: {error}). It must take [sequence, position] ids alone; "
                 "check that the length and the states are within its context and vocabulary."
             ) from error
 
     def _logits(self, ids: Ids) -> Logits:
-        return finite_float64(self._of_states(self._forward(ids)[:, self._offset :]))
+        return logits.finite_float64(self._select_states(self._forward(ids)[:, self._offset :]))
 
-    def _of_states(self, values: Float[Tensor, "... vocabulary"]) -> Float[Tensor, "... state"]:
+    def _select_states(self, values: Float[Tensor, "... vocabulary"]) -> Float[Tensor, "... state"]:
         if self._token_ids is None:
             return values
         if max(self._token_ids) >= values.shape[-1]:
             raise InputError(f"token_ids must be distinct, and from 0 to {values.shape[-1] - 1}.")
         return values[..., self._token_ids]
-
-
-def finite_float64(logits: Float[Tensor, "... state"]) -> Float[Tensor, "... state"]:
-    if not logits.isfinite().all():
-        raise InputError(
-            "The model's logits are not finite. Its activations overflow, or it gives a state "
-            "no chance at all, which makes divergences infinite: clamp them."
-        )
-    return as_float64(logits)
-
-
-def as_float64(values: Tensor) -> Tensor:
-    """On the CPU first, since Apple's GPUs have no float64."""
-    return values.cpu().double()
-
-
-def same_logits(found: Logits, real: Logits, rounding: float = _SINGLE_ROUNDING) -> bool:
-    """But for rounding, and for a constant at each position, which changes no prediction."""
-    gap = (found.log_softmax(-1) - real.log_softmax(-1)).abs().max()
-    return bool(gap <= rounding * real.abs().max().clamp(min=1))
 
 
 def _rounding(weights: Sequence[Tensor], device: torch.device) -> float:
@@ -235,7 +204,7 @@ def _rounding(weights: Sequence[Tensor], device: torch.device) -> float:
         dtypes.add(torch.get_autocast_dtype(device.type))
     if device.type == "cuda" and _cuda_uses_tf32():
         dtypes.add(torch.float16)
-    return max([_SINGLE_ROUNDING, *(8 * torch.finfo(d).eps for d in dtypes)])
+    return max([SINGLE_ROUNDING, *(8 * torch.finfo(dtype).eps for dtype in dtypes)])
 
 
 def _cuda_uses_tf32() -> bool:

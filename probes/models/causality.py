@@ -15,10 +15,10 @@ _HALF_ROUNDING = 8 * torch.finfo(torch.bfloat16).eps
 
 
 def check_repeatable(forward: Forward, tokens: Tokens, states: int, rounding: float) -> None:
-    """A sequence must get the same predictions twice, whatever is beside it in the batch."""
-    rows, middle = tokens[:1].repeat(3, 1), 1
-    others = _changed_from(torch.tensor([0, tokens.shape[1], 0]), rows, states)
-    if _differ(forward(rows)[middle], forward(others)[middle], rounding).any():
+    """Refuse a model that predicts a sequence differently when the rows beside it change."""
+    rows = tokens[:1].repeat(3, 1)
+    same_middle_row = _changed_from(torch.tensor([0, tokens.shape[1], 0]), rows, states)
+    if _differ(forward(rows)[1], forward(same_middle_row)[1], rounding).any():
         raise InputError(
             "The model gave one sequence two different predictions. Either it is random (call "
             ".eval() on a network inside a function), it keeps a state between calls, or it mixes "
@@ -35,12 +35,8 @@ def depends_on_row(forward: Forward, copies: Tokens, rounding: float) -> bool:
     return bool(neighbours_differ.float().mean() > 0.5 or far_from_alone.any())
 
 
-def is_random(forward: Forward, tokens: Tokens) -> bool:
-    return not torch.equal(forward(tokens), forward(tokens))
-
-
 def check_causal(forward: Forward, tokens: Tokens, states: int, rounding: float) -> None:
-    """Changes each row from a different position on, and looks for an effect before that."""
+    """Refuse a model whose predictions change with later tokens. Each row tests another cut."""
     count, length = tokens.shape
     if length < 2:
         return
@@ -59,7 +55,8 @@ def check_causal(forward: Forward, tokens: Tokens, states: int, rounding: float)
     cuts = torch.linspace(length - 1, 1, count).round().long()
     # A hook that averages over the batch passes on other rows' changes, so confirm with one cut.
     for cut in cuts[leaks(cuts).any(1)].tolist():
-        if len(positions := leaks(torch.full((count,), cut)).any(0).nonzero()):
+        positions = leaks(torch.full((count,), cut)).any(0).nonzero()
+        if len(positions):
             raise InputError(
                 f"The model is not causal: its prediction at position {int(positions[-1])} changes "
                 f"with the tokens from position {cut} on, so it sees the future. Mask its "

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from probes.core import OutOfScope, Tokens
-from probes.models.callables import as_float64
 from probes.models.interfaces import Channel, Hook, Inspectable, Site, SiteKind
+from probes.models.logits import as_float64
 
 Check = Callable[[Inspectable, Tokens], None]
 
@@ -47,7 +47,7 @@ def _record(
 
 
 def _adds_up(model: Inspectable, total: Tensor, parts: Sequence[Tensor]) -> bool:
-    """At every position, within the rounding of numbers of the parts' size."""
+    """Whether the parts sum to the total at every position, within the rounding of their size."""
     exact = [as_float64(part.expand_as(total)).flatten(2) for part in parts]
     error = (as_float64(total).flatten(2) - sum(exact)).norm(dim=-1)
     return bool((error <= model.rounding * sum(part.norm(dim=-1) for part in exact)).all())
@@ -60,13 +60,14 @@ def _sites(model: Inspectable, *kinds: SiteKind) -> list[Site]:
 
 def joining_skip(model: Inspectable, layer: int) -> list[Site]:
     """What is added to the skip path at `resid_mid`."""
-    attention = Site("attn_out", layer)
-    return [attention, Site("mlp_out", layer)] if model.is_parallel else [attention]
+    if model.is_parallel:
+        return [Site("attn_out", layer), Site("mlp_out", layer)]
+    return [Site("attn_out", layer)]
 
 
 @_once
 def check_skip_paths(model: Inspectable, tokens: Tokens) -> None:
-    """In each layer, the input and what attention writes are simply added."""
+    """Check that each layer simply adds what its attention writes to its input."""
     inputs = _sites(model, "resid_pre", "attn_out", "mlp_out")
     seen = _record(model, tokens, inputs, first=_sites(model, "resid_mid"))
     for layer in model.layers:
@@ -80,12 +81,12 @@ def check_skip_paths(model: Inspectable, tokens: Tokens) -> None:
 
 @_once
 def check_residual_sum(model: Inspectable, tokens: Tokens) -> None:
-    """Each layer's input, and the final stream, is the sum of all that was written before it."""
-    kinds: tuple[SiteKind, ...] = ("resid_pre", "attn_out", "mlp_out")
-    seen = _record(model, tokens, [*_sites(model, *kinds), model.final_site])
+    """Check that the residual stream after each layer is the sum of all that was written to it."""
+    terms = _sites(model, "resid_pre", "attn_out", "mlp_out")
+    seen = _record(model, tokens, [*terms, model.final_site])
     totals = [*_sites(model, "resid_pre")[1:], model.final_site]
     for layer, total in enumerate(totals):
-        parts = [seen[site] for site in _sites(model, *kinds) if site.layer == layer]
+        parts = [seen[site] for site in terms if site.layer == layer]
         if not _adds_up(model, seen[total], parts):
             raise OutOfScope(
                 f"After layer {layer}, this model's residual stream is not a sum of its parts. "
@@ -95,13 +96,12 @@ def check_residual_sum(model: Inspectable, tokens: Tokens) -> None:
 
 @_once
 def check_head_sum(model: Inspectable, tokens: Tokens) -> None:
-    """What each layer's attention writes is the sum of its heads' outputs and a bias."""
+    """Check that each layer's attention writes the sum of its heads' outputs and a bias."""
     seen = _record(model, tokens, _sites(model, "z", "attn_out"))
     for layer, heads in enumerate(model.heads_by_layer):
         parts = [model.head_output(layer, head, seen[Site("z", layer)]) for head in range(heads)]
-        if not _adds_up(
-            model, seen[Site("attn_out", layer)], [*parts, model.attention_bias(layer)]
-        ):
+        parts.append(model.attention_bias(layer))
+        if not _adds_up(model, seen[Site("attn_out", layer)], parts):
             raise OutOfScope(
                 f"What attention {layer} writes is not a sum of its heads' outputs. "
                 f"The usual cause is {_CAUSES}."
@@ -110,7 +110,7 @@ def check_head_sum(model: Inspectable, tokens: Tokens) -> None:
 
 @_once
 def check_attention_output(model: Inspectable, tokens: Tokens) -> None:
-    """What each layer's attention writes follows from its heads, if perhaps through a norm."""
+    """Check that what each layer's attention writes follows from its heads and any norm."""
     outputs: dict[int, Tensor] = {}
 
     def predict(layer: int, z: Tensor) -> None:
@@ -127,15 +127,17 @@ def check_attention_output(model: Inspectable, tokens: Tokens) -> None:
 
 @_once
 def check_head_inputs(model: Inspectable, tokens: Tokens) -> None:
-    """Moving a layer's queries, keys and values by `input_change` is moving its input."""
-    tokens, generator = tokens[:1], torch.Generator().manual_seed(0)
+    """Check that moving queries, keys and values by `input_change` equals moving their input."""
+    tokens = tokens[:1]
+    generator = torch.Generator().manual_seed(0)
     layers = [layer for layer, heads in enumerate(model.heads_by_layer) if heads]
     inputs: dict[int, Tensor] = {}
     changes: dict[int, Tensor] = {}
 
     def move_input(layer: int, residual: Tensor) -> None:
         noise = torch.randn(residual.shape, generator=generator).to(residual)
-        inputs[layer], changes[layer] = residual.clone(), noise * residual.abs().mean()
+        inputs[layer] = residual.clone()
+        changes[layer] = noise * residual.abs().mean()
         residual += changes[layer]
 
     def restore_input(layer: int, residual: Tensor) -> None:
@@ -143,14 +145,14 @@ def check_head_inputs(model: Inspectable, tokens: Tokens) -> None:
 
     def move_channel(site: Site, vectors: Tensor) -> None:
         change = model.input_change(site, inputs[site.layer], changes[site.layer][None])
-        check(site.layer, _adds_up(model, real[site], [vectors, change]))
+        check_sum(site, [vectors, change])
         vectors.copy_(real[site])
 
-    def check(layer: int, holds: bool) -> None:
-        if not holds:
+    def check_sum(site: Site, parts: list[Tensor]) -> None:
+        if not _adds_up(model, real[site], parts):
             raise OutOfScope(
-                f"The heads of layer {layer} do not read the residual stream through one norm and "
-                "their weights alone, so what one part sends them cannot be told from the rest."
+                f"The heads of layer {site.layer} do not read the residual stream through one norm "
+                "and their weights alone, so what one part sends them cannot be told from the rest."
             )
 
     def on_inputs(edit: Callable[[int, Tensor], None]) -> list[Hook]:
@@ -162,11 +164,11 @@ def check_head_inputs(model: Inspectable, tokens: Tokens) -> None:
     moving = [Hook(site, partial(move_channel, site)) for site in vectors]
     found = _record(model, tokens, [], on_inputs(restore_input) + moving, first=outputs)
     for site in outputs:
-        check(site.layer, _adds_up(model, real[site], [found[site]]))
+        check_sum(site, [found[site]])
 
 
 def check_edits_arrive(model: Inspectable, tokens: Tokens, site: Site) -> None:
-    """A bridge can fire a hook and then drop its edit. One layer stands for all."""
+    """Check that edits at a site take effect, as a bridge can drop them. One layer does for all."""
     following: dict[SiteKind, SiteKind] = {"pattern": "z", "z": "attn_out", "attn_out": "resid_mid"}
     after = Site(following.get(site.kind, "resid_post"), site.layer)
     if site.kind == "resid_mid" and (model.is_parallel or not model.has_mlp):

@@ -9,28 +9,32 @@ from typing import Any
 import torch
 from torch import nn
 
-from probes.core import OutOfScope, iid_tokens
-from probes.models.callables import CallableModel, same_logits
+from probes.core import OutOfScope, iid_tokens, summarise_error
+from probes.models.callables import CallableModel
 from probes.models.interfaces import Hook, Inspectable
 from probes.models.lens import LensModel, is_lens_model
+from probes.models.logits import same_logits
 
 _bridges_in_use: dict[nn.Module, Any] = {}
 """For each model inside `ablated`, the bridge that holds the hooks and answers in its place."""
 
 
 def is_transformers_model(model: Any) -> bool:
+    """Whether this is a transformers model, found out without importing that library."""
     library = sys.modules.get("transformers.modeling_utils")
     return library is not None and isinstance(model, library.PreTrainedModel)
 
 
 class TransformersModel(CallableModel):
+    """A transformers model, which has insides if a bridge over it gives the same logits."""
+
+    _causality_tokens = 0
+
     def __init__(self, model: Any, token_ids: Sequence[int] | None, bos: int | None) -> None:
         super().__init__(model, token_ids, bos)
         context = getattr(model.config, "max_position_embeddings", None)
-        self.max_length = context - self._offset if context and context > 0 else None
-
-    def _causality_rows(self, length: int) -> int:
-        return 3
+        if context and context > 0:
+            self.max_length = context - self._offset
 
     def inspectable(self, length: int) -> Inspectable:
         return self.cached(("bridged", length), lambda: self._bridged(length))
@@ -46,7 +50,7 @@ class TransformersModel(CallableModel):
             found = torch.cat([chunk.logits for chunk in bridged.chunks(tokens)])
         # What TransformerLens raises for an architecture that it does not know varies.
         except Exception as error:
-            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:120]}"
+            cause = summarise_error(error)
         else:
             if same_logits(found, real, self.rounding):
                 return bridged
@@ -58,7 +62,7 @@ class TransformersModel(CallableModel):
 
 
 def _bridge_over(model: Any) -> Any:
-    """Bridging rebuilds the modules that it is given, so it gets copies. The weights are shared."""
+    """A bridge over a copy that shares the weights, since bridging rebuilds the modules."""
     from transformer_lens.model_bridge.sources import build_bridge_from_module
 
     own = (kind for kind in type(model).__mro__ if kind.__module__.startswith("transformers."))
@@ -89,11 +93,11 @@ class _Bridged(LensModel):
 
     @contextmanager
     def hooked(self, hooks: Sequence[Hook]) -> Iterator[None]:
-        with super().hooked(hooks), self._standing_in():
+        with super().hooked(hooks), self._redirecting_calls():
             yield
 
     @contextmanager
-    def _standing_in(self) -> Iterator[None]:
+    def _redirecting_calls(self) -> Iterator[None]:
         """The user goes on calling their own model, so its calls go to the hooked copy."""
         original = self._original
         if original in _bridges_in_use:

@@ -11,20 +11,18 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from probes.core import LogProbs, Tokens, allowed_threads, torch_threads
+from probes.core import Head, LogProbs, Tokens, allowed_threads, torch_threads
 
 T = TypeVar("T")
 
 Logits: TypeAlias = Float[Tensor, "sequence position state"]
 Residual: TypeAlias = Float[Tensor, "sequence position d_model"]
 HeadMap: TypeAlias = Float[Tensor, "d_model d_head"]
+HeadVectors: TypeAlias = Float[Tensor, "... head d_head"]
+LagVectors: TypeAlias = Float[Tensor, "lag head d_head"]
 Channel: TypeAlias = Literal["q", "k", "v"]
-SiteKind: TypeAlias = (
-    Channel
-    | Literal[
-        "embed", "resid_pre", "pattern", "z", "attn_out", "resid_mid", "mlp_out", "resid_post"
-    ]
-)
+_Stream: TypeAlias = Literal["resid_pre", "resid_mid", "resid_post"]
+SiteKind: TypeAlias = Channel | _Stream | Literal["embed", "pattern", "z", "attn_out", "mlp_out"]
 
 
 class Site(NamedTuple):
@@ -36,7 +34,7 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True)
 class Hook:
-    """`edit` is given the site's activation without any BOS position, and may change it in place.
+    """A function that reads a site's activation, less any BOS position, or edits it in place.
 
     It runs after the hooks that the model already has there or, if `first`, before them.
     """
@@ -95,7 +93,7 @@ class Predictor(ABC):
         """Whether one pass is large enough to be shared among several threads."""
 
     def threads(self) -> AbstractContextManager[None]:
-        """Its own passes set this themselves. A probe needs it for a backward pass."""
+        """Use the threads that suit the model. Only a probe's backward pass has to ask for it."""
         return torch_threads(allowed_threads() if self.gains_from_threads else 1)
 
     @abstractmethod
@@ -104,7 +102,7 @@ class Predictor(ABC):
 
     @abstractmethod
     def log_probs(self, tokens: Tokens) -> LogProbs:
-        """`result[b, n]` is the law of the state that follows `tokens[b, : n + 1]`."""
+        """Its predictions: `result[b, n]` is for the state that follows `tokens[b, : n + 1]`."""
 
     @abstractmethod
     def check_runs(self, tokens: Tokens) -> None:
@@ -115,7 +113,7 @@ class Predictor(ABC):
         """The same model with its insides, at this length. Else `OutOfScope` says why not."""
 
     def remember(self, tokens: Tokens, log_probs: LogProbs) -> None:
-        """Keep what an intact pass gave on the way to something else, to save `log_probs` one."""
+        """Cache the predictions of an intact pass, so that `log_probs` need not run it again."""
         self.cached("log_probs", lambda: log_probs, tokens)
 
     def cached(self, key: Hashable, compute: Callable[[], T], tokens: Tokens | None = None) -> T:
@@ -145,8 +143,8 @@ class Inspectable(Predictor):
         return range(len(self.heads_by_layer))
 
     @property
-    def heads(self) -> list[tuple[int, int]]:
-        return [(layer, h) for layer, count in enumerate(self.heads_by_layer) for h in range(count)]
+    def heads(self) -> list[Head]:
+        return [Head(layer, h) for layer in self.layers for h in range(self.heads_by_layer[layer])]
 
     @property
     def stages(self) -> dict[str, Site]:
@@ -213,15 +211,15 @@ class Inspectable(Predictor):
         """
 
     @abstractmethod
-    def head_output(self, layer: int, head: int, z: Tensor) -> Float[Tensor, "... d_model"]:
-        """What a head writes, given the layer's [..., head, d_head] activation at `z`."""
+    def head_output(self, layer: int, head: int, z: HeadVectors) -> Float[Tensor, "... d_model"]:
+        """What a head writes, given its layer's activation at `z`."""
 
     @abstractmethod
     def attention_bias(self, layer: int) -> Float[Tensor, " d_model"]:
         """What the layer's attention writes besides its heads' outputs."""
 
     @abstractmethod
-    def attention_output(self, layer: int, z: Float[Tensor, "... head d_head"]) -> Residual:
+    def attention_output(self, layer: int, z: HeadVectors) -> Residual:
         """What the layer's attention would write for this `z`, after any norm that follows it."""
 
     @abstractmethod
@@ -240,16 +238,14 @@ class Inspectable(Predictor):
 
     @abstractmethod
     def head_weights(self, layer: int, head: int) -> HeadWeights:
-        """In float64 on the CPU. `OutOfScope` if its scores are not bilinear in them."""
+        """A head's weights, in float64 on the CPU. `OutOfScope` if its scores are not bilinear."""
 
     @abstractmethod
     def attention_scale(self, layer: int) -> float:
         """What the product of `q` and `k` is divided by. `OutOfScope` if they are normalised."""
 
     @abstractmethod
-    def relative_terms(
-        self, layer: int
-    ) -> tuple[Float[Tensor, "lag head d_head"] | None, Float[Tensor, "lag head d_head"] | None]:
+    def relative_terms(self, layer: int) -> tuple[LagVectors | None, LagVectors | None]:
         """What the layer adds to its keys, and to its values, at each lag."""
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """A `HookedTransformer` or a `TransformerBridge`, as an `Inspectable`."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -13,27 +13,21 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from probes.core import MAX_ATTENTION_CELLS, InputError, LogProbs, OutOfScope, Tokens, iid_tokens
-from probes.models.callables import (
-    CHECKING_CAUSALITY,
-    CallableModel,
-    as_float64,
-    finite_float64,
-    same_logits,
-)
-from probes.models.causality import is_random
+from probes.models.callables import CHECKING_CAUSALITY, CallableModel
 from probes.models.interfaces import (
-    Channel,
     Chunk,
     HeadMap,
+    HeadVectors,
     HeadWeights,
     Hook,
     Inspectable,
+    LagVectors,
     Logits,
     Residual,
     Site,
 )
 from probes.models.lens_hooks import HookPoints, has_hooks
-from probes.models.logits import Ids
+from probes.models.logits import Ids, as_float64, finite_float64, same_logits
 from probes.models.norms import LinearNorm
 
 _LARGE_VOCABULARY = 4096
@@ -42,7 +36,7 @@ _ABOUT_SHAPES = re.compile("shape|size|dimension|broadcast|out of (bounds|range)
 
 
 def is_lens_model(model: Any) -> bool:
-    """By what it has, so that TransformerLens need not be imported and any release will do."""
+    """Whether this has the attributes of a TransformerLens model, of any release."""
     if not (hasattr(model, "hook_dict") and hasattr(getattr(model, "cfg", None), "d_vocab_out")):
         return False
     blocks = getattr(model, "blocks", ())
@@ -50,25 +44,30 @@ def is_lens_model(model: Any) -> bool:
 
 
 class LensModel(CallableModel, Inspectable):
+    """A TransformerLens model, reached through its hook points and its weights."""
+
+    # Its config says that it is causal, so only a hook or a subclass could make it otherwise.
+    _causality_tokens = 0
+
     def __init__(self, model: Any, token_ids: Sequence[int] | None, bos: int | None) -> None:
         super().__init__(model, token_ids, bos)
         self._cfg = cfg = model.cfg
         if cfg.attention_dir != "causal":
             raise InputError("The model's attention is not causal, so it sees the next token.")
         vocabulary = min(cfg.d_vocab, cfg.d_vocab_out)
-        if (cfg.d_vocab_out - 1 if token_ids is None else max(token_ids)) >= vocabulary:
+        highest_id = cfg.d_vocab_out - 1 if token_ids is None else max(token_ids)
+        if highest_id >= vocabulary:
             raise InputError(f"token_ids must be distinct, and from 0 to {vocabulary - 1}.")
         if bos is not None and not 0 <= bos < cfg.d_vocab:
             raise InputError(f"bos must be from 0 to {cfg.d_vocab - 1}, not {bos}.")
-        self.states = cfg.d_vocab_out if token_ids is None else len(token_ids)
-        self.max_length, self.width = int(cfg.n_ctx) - self._offset, cfg.d_model
+        self.states = len(token_ids or range(cfg.d_vocab_out))
+        self.max_length = int(cfg.n_ctx) - self._offset
+        self.width = cfg.d_model
         self.heads_by_layer = [len(block.attn.W_Q) for block in model.blocks]
         self.has_mlp = not cfg.attn_only
         self.is_parallel = self.has_mlp and cfg.parallel_attn_mlp
-        self._is_bridge = hasattr(model, "original_model")
-        self._points = HookPoints(
-            model.hook_dict, self._offset, self.has_mlp and not self.is_parallel
-        )
+        has_resid_mid = self.has_mlp and not self.is_parallel
+        self._points = HookPoints(model.hook_dict, self._offset, has_resid_mid)
 
     @property
     def layer_weight_count(self) -> int:
@@ -82,23 +81,21 @@ class LensModel(CallableModel, Inspectable):
 
     def _check_runs(self, tokens: Tokens) -> None:
         length = tokens.shape[1]
-        if (cells := len(self.heads) * length**2) > MAX_ATTENTION_CELLS:
+        cells = len(self.heads) * length**2
+        if cells > MAX_ATTENTION_CELLS:
             raise InputError(
                 f"One sequence of length {length} has {cells:,} attention weights; the limit for "
                 f"probes is {MAX_ATTENTION_CELLS:,}. Use shorter sequences."
             )
         super()._check_runs(tokens)
 
-    def _causality_rows(self, length: int) -> int:
-        # Its config says that it is causal, so only a hook or a subclass could make it otherwise.
-        return 3
-
     def _check_forward(self, tokens: Tokens, states: int) -> None:
         if self._is_stock and not self._was_hooked:
             return
         self._check_output(tokens)
         # Users' hooks may add noise, or average over the batch, on purpose.
-        if not is_random(self._predict, tokens[:3]):
+        is_deterministic = torch.equal(self._predict(tokens[:3]), self._predict(tokens[:3]))
+        if is_deterministic:
             self._check_rows(tokens)
 
     def _cells_a_token(self, length: int) -> int:
@@ -113,7 +110,7 @@ class LensModel(CallableModel, Inspectable):
             is_about_shapes = _ABOUT_SHAPES.search(str(error)) is not None
             if isinstance(error, InputError) or not (self._was_hooked and is_about_shapes):
                 raise
-            raise self._refusal(
+            raise self._input_error(
                 f"The model failed on token ids of shape {list(ids.shape)} "
                 f"({type(error).__name__}: {error})."
             ) from error
@@ -136,25 +133,27 @@ class LensModel(CallableModel, Inspectable):
             kept: dict[Site, Tensor] = {}
             keepers = [Hook(site, partial(kept.__setitem__, site)) for site in dict.fromkeys(sites)]
             with self._running(with_gradients), self._points.for_one_pass([*hooks, *keepers]):
-                logits = self._finish(self._encode(tokens[rows]), skips)
+                logits = self._run_from(self._encode(tokens[rows]), skips)
             yield Chunk(rows, logits, kept)
 
-    def _finish(self, start: Ids | Residual, skips_logits: bool, **span: int) -> Logits:
+    def _run_from(self, start: Ids | Residual, skips_logits: bool, **span: int) -> Logits:
         if skips_logits:
             final = self._model(start, stop_at_layer=len(self.layers), **span)
             return self._unembed(final[:, self._offset :])
         if not span:
             return self._logits(start)
-        return finite_float64(self._of_states(self._model(start, **span)[:, self._offset :]))
+        return finite_float64(self._select_states(self._model(start, **span)[:, self._offset :]))
 
     def _skips_logits(self, length: int) -> bool:
-        """A language model would spend a third of each pass on logits that are then dropped."""
+        """Whether to unembed only the states, which saves a language model a third of a pass."""
         is_large = self._cfg.d_vocab_out > max(_LARGE_VOCABULARY, self.states)
         return is_large and self._is_stock and self._has_plain_unembedding(length)
 
     @cached_property
     def _is_stock(self) -> bool:
-        return not self._is_bridge and self._model.forward.__module__.startswith("transformer_lens")
+        """Whether it is a `HookedTransformer` with the library's own forward pass."""
+        is_bridge = hasattr(self._model, "original_model")
+        return not is_bridge and self._model.forward.__module__.startswith("transformer_lens")
 
     def log_probs_under_each(
         self, tokens: Tokens, interventions: Iterable[Sequence[Hook]]
@@ -163,12 +162,15 @@ class LensModel(CallableModel, Inspectable):
         # That needs the residual stream to be all that goes from one layer to the next.
         is_shortformer = self._cfg.positional_embedding_type == "shortformer"
         can_resume = self._is_stock and not is_shortformer and not has_hooks(self._model)
-        skips, reached, streams = self._skips_logits(tokens.shape[1]), len(self.layers), []
+        skips = self._skips_logits(tokens.shape[1])
+        reached = len(self.layers)
+        streams = []
         for hooks in interventions:
             if not can_resume or any(hook.site.kind == "embed" for hook in hooks):
                 yield self.log_probs(tokens, hooks)
                 continue
-            layer, logits = min((hook.site.layer for hook in hooks), default=0), []
+            layer = min((hook.site.layer for hook in hooks), default=0)
+            logits = []
             with self._running():
                 if layer < reached:
                     ids = (self._encode(tokens[rows]) for rows in self._row_groups(tokens))
@@ -179,7 +181,7 @@ class LensModel(CallableModel, Inspectable):
                 reached = layer
                 for stream in streams:
                     with self._points.for_one_pass(hooks):
-                        logits.append(self._finish(stream.clone(), skips, start_at_layer=layer))
+                        logits.append(self._run_from(stream.clone(), skips, start_at_layer=layer))
             yield torch.cat(logits).log_softmax(-1)
 
     @contextmanager
@@ -211,11 +213,7 @@ class LensModel(CallableModel, Inspectable):
                     data.copy_(kept)
 
     def check_read_out(self, length: int) -> None:
-        def follows() -> bool:
-            final, logits = self._sample_ending(length)
-            return same_logits(self._run_ending(final), logits, self.rounding)
-
-        if not (self._has_plain_unembedding(length) or self.cached(("ends", length), follows)):
+        if not (self._has_plain_unembedding(length) or self._gives_logits(self._run_with, length)):
             raise OutOfScope(
                 "This model's logits do not follow from its final residual stream alone: a hook or "
                 "a forward pass of its own brings in something else."
@@ -224,32 +222,33 @@ class LensModel(CallableModel, Inspectable):
     def read_out(self, residual: Residual) -> Logits:
         self.check_read_out(residual.shape[1])
         if not self._has_plain_unembedding(residual.shape[1]):
-            return self._run_ending(residual)
+            return self._run_with(residual)
         with self._running():
             return self._unembed(residual)
 
     def _has_plain_unembedding(self, length: int) -> bool:
+        return self._gives_logits(self._unembed, length)
+
+    def _gives_logits(self, read_out: Callable[[Residual], Logits], length: int) -> bool:
+        """Whether `read_out` takes the final residual stream to the model's real logits."""
+
         def check() -> bool:
-            final, logits = self._sample_ending(length)
+            final, logits = self.cached(("sample", length), lambda: self._sample_pass(length))
             with self._running():
-                return same_logits(self._unembed(final), logits, self.rounding)
+                return same_logits(read_out(final), logits, self.rounding)
 
-        return self.cached(("plain", length), check)
+        return self.cached((read_out.__name__, length), check)
 
-    def _sample_ending(self, length: int) -> tuple[Residual, Logits]:
+    def _sample_pass(self, length: int) -> tuple[Residual, Logits]:
         """The final residual stream on one random sequence, and the model's real logits."""
+        kept: list[Tensor] = []
+        keeper = Hook(self.final_site, lambda final: kept.append(final.clone()))
+        with self._running(), self._points.for_one_pass([keeper]):
+            logits = self._logits(self._encode(iid_tokens(self.states, 1, length, 0)))
+        return kept[0], logits
 
-        def run() -> tuple[Residual, Logits]:
-            kept: list[Tensor] = []
-            keeper = Hook(self.final_site, lambda final: kept.append(final.clone()))
-            with self._running(), self._points.for_one_pass([keeper]):
-                logits = self._logits(self._encode(iid_tokens(self.states, 1, length, 0)))
-            return kept[0], logits
-
-        return self.cached(("ending", length), run)
-
-    def _run_ending(self, residual: Residual) -> Logits:
-        """Put `residual` into a whole pass, so that what follows it, such as a scale, is kept."""
+    def _run_with(self, residual: Residual) -> Logits:
+        """A whole pass with this final stream, so that what follows, such as a scale, is kept."""
         tokens = torch.zeros(residual.shape[:2], dtype=torch.long)
         overwrite = Hook(self.final_site, lambda final: final.copy_(residual))
         with self._running(), self._points.for_one_pass([overwrite]):
@@ -260,10 +259,12 @@ class LensModel(CallableModel, Inspectable):
         return getattr(self._model, "ln_final", nn.Identity())
 
     def _unembed(self, final: Residual) -> Logits:
-        unembed, cap = self._model.unembed, self._cfg.output_logits_soft_cap
-        logits = self._final_norm(final) @ self._of_states(unembed.W_U)
-        logits = logits + self._of_states(unembed.b_U)
-        return finite_float64(cap * torch.tanh(logits / cap) if cap > 0 else logits)
+        logits = self._final_norm(final) @ self._select_states(self._model.unembed.W_U)
+        logits = logits + self._select_states(self._model.unembed.b_U)
+        cap = self._cfg.output_logits_soft_cap
+        if cap > 0:
+            logits = cap * torch.tanh(logits / cap)
+        return finite_float64(logits)
 
     def _linearised(self, norm: nn.Module) -> LinearNorm:
         zeros = self._model.unembed.W_U.new_zeros(self.width)
@@ -272,7 +273,9 @@ class LensModel(CallableModel, Inspectable):
 
     def direct_logits(self, parts: Mapping[str, Residual], total: Residual) -> dict[str, Logits]:
         norm = self._linearised(self._final_norm)
-        matrix = norm.gain[:, None] * as_float64(self._of_states(self._model.unembed.W_U.detach()))
+        matrix = norm.gain[:, None] * as_float64(
+            self._select_states(self._model.unembed.W_U.detach())
+        )
         scale = norm.scale(as_float64(total))
         logits = {name: norm.centred(as_float64(p)) @ matrix / scale for name, p in parts.items()}
         with self._running():
@@ -282,25 +285,28 @@ class LensModel(CallableModel, Inspectable):
     def _attention(self, layer: int) -> Any:
         return self._model.blocks[layer].attn
 
-    def head_output(self, layer: int, head: int, z: Tensor) -> Float[Tensor, "... d_model"]:
+    def head_output(self, layer: int, head: int, z: HeadVectors) -> Float[Tensor, "... d_model"]:
         return z[..., head, :] @ self._attention(layer).W_O[head].detach()
 
     def attention_bias(self, layer: int) -> Float[Tensor, " d_model"]:
         attention = self._attention(layer)
-        return (
-            attention.W_O.new_zeros(self.width) if attention.b_O is None else attention.b_O.detach()
-        )
+        if attention.b_O is None:
+            return attention.W_O.new_zeros(self.width)
+        return attention.b_O.detach()
 
-    def attention_output(self, layer: int, z: Float[Tensor, "... head d_head"]) -> Residual:
+    def attention_output(self, layer: int, z: HeadVectors) -> Residual:
         summed = z.flatten(-2) @ self._attention(layer).W_O.detach().flatten(0, 1)
         norm = getattr(self._model.blocks[layer], "ln1_post", nn.Identity())
         # A bridge's wrapper round this norm would fire the hooks at `attn_out`.
         return getattr(norm, "original_component", norm)(summed + self.attention_bias(layer))
 
     def _projection(self, layer: int, channel: str) -> Float[Tensor, "head d_model d_head"]:
-        """With one entry for each key or value, where heads share them."""
-        attention, name = self._attention(layer), f"W_{channel.upper()}"
-        return getattr(attention, f"_{name}" if hasattr(attention, f"_{name}") else name).detach()
+        """W_Q, W_K or W_V. Where heads share keys and values, `_W_K` and `_W_V` have each once."""
+        attention = self._attention(layer)
+        name = f"W_{channel.upper()}"
+        if hasattr(attention, f"_{name}"):
+            name = f"_{name}"
+        return getattr(attention, name).detach()
 
     def input_change(
         self,
@@ -309,9 +315,11 @@ class LensModel(CallableModel, Inspectable):
         changes: Float[Tensor, "#head sequence position d_model"],
         heads: Sequence[int] | None = None,
     ) -> Float[Tensor, "sequence position head d_head"]:
-        norm, weights = self._model.blocks[site.layer].ln1, self._projection(site.layer, site.kind)
+        norm = self._model.blocks[site.layer].ln1
         moved = norm((residual + changes).flatten(0, 1)).view(changes.shape) - norm(residual)
-        weights = weights if heads is None else weights[list(heads)]
+        weights = self._projection(site.layer, site.kind)
+        if heads is not None:
+            weights = weights[list(heads)]
         return torch.einsum("hspm,hmd->sphd", moved, weights.to(moved.dtype))
 
     def key_value_head(self, layer: int, head: int) -> int:
@@ -319,12 +327,10 @@ class LensModel(CallableModel, Inspectable):
 
     def head_weights(self, layer: int, head: int) -> HeadWeights:
         self._check_scores_are_products(layer)
-        norm, shared = (
-            self._linearised(self._model.blocks[layer].ln1),
-            self.key_value_head(layer, head),
-        )
+        norm = self._linearised(self._model.blocks[layer].ln1)
+        shared = self.key_value_head(layer, head)
 
-        def reading(channel: Channel, index: int) -> HeadMap:
+        def reading(channel: str, index: int) -> HeadMap:
             return norm.centred(norm.gain * as_float64(self._projection(layer, channel)[index]).T).T
 
         inputs = reading("q", head), reading("k", shared), reading("v", shared)
@@ -340,22 +346,20 @@ class LensModel(CallableModel, Inspectable):
     def attention_scale(self, layer: int) -> float:
         self._check_scores_are_products(layer)
         attention = self._attention(layer)
-        inner = getattr(attention, "original_component", None)
+        inner: Any = getattr(attention, "original_component", None)
         if hasattr(attention, "attn_scale"):
             return float(attention.attn_scale)
         # A native bridge keeps the divisor, and transformers its inverse.
         if hasattr(inner, "causal_mask") and hasattr(inner, "scale"):
-            return float(inner.scale)  # type: ignore[union-attr]
+            return float(inner.scale)
         return 1 / float(getattr(inner, "scaling", attention.W_Q.shape[-1] ** -0.5))
 
-    def relative_terms(
-        self, layer: int
-    ) -> tuple[Float[Tensor, "lag head d_head"] | None, Float[Tensor, "lag head d_head"] | None]:
-        keys, values = (getattr(self._attention(layer), f"W_rel_{kind}", None) for kind in "KV")
-        return (
-            None if keys is None else as_float64(keys.detach()),
-            None if values is None else as_float64(values.detach()),
-        )
+    def relative_terms(self, layer: int) -> tuple[LagVectors | None, LagVectors | None]:
+        def read(name: str) -> LagVectors | None:
+            weights = getattr(self._attention(layer), name, None)
+            return None if weights is None else as_float64(weights.detach())
+
+        return read("W_rel_K"), read("W_rel_V")
 
     def differentiable(self) -> tuple[Inspectable, list[Tensor]]:
         model = self

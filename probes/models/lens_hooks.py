@@ -16,20 +16,25 @@ _IN_ATTENTION = ("q", "k", "v", "pattern", "z")
 
 
 class HookPoints:
-    """`offset` positions are hidden from every hook. `has_middle`: the model has a `resid_mid`."""
+    """A model's hook points, by `Site`. Hooks do not see the first `offset` positions."""
 
-    def __init__(self, points: Mapping[str, Any], offset: int, has_middle: bool) -> None:
-        self._points, self._offset, self._has_middle = points, offset, has_middle
+    def __init__(self, points: Mapping[str, Any], offset: int, has_resid_mid: bool) -> None:
+        self._points = points
+        self._offset = offset
+        self._has_resid_mid = has_resid_mid
 
     def _name(self, site: Site) -> str:
         if site.kind == "embed":
             return "hook_embed"
-        kind = "resid_post" if site.kind == "resid_mid" and not self._has_middle else site.kind
-        return f"blocks.{site.layer}.{'attn.' if kind in _IN_ATTENTION else ''}hook_{kind}"
+        if site.kind in _IN_ATTENTION:
+            return f"blocks.{site.layer}.attn.hook_{site.kind}"
+        if site.kind == "resid_mid" and not self._has_resid_mid:
+            return f"blocks.{site.layer}.hook_resid_post"
+        return f"blocks.{site.layer}.hook_{site.kind}"
 
     @contextmanager
     def installed(self, hooks: Sequence[Hook]) -> Iterator[list[int]]:
-        """Yields how often each hook has fired. `reset_hooks()` does not remove them."""
+        """Add hooks that `reset_hooks()` cannot remove, and yield how often each has fired."""
         calls = [0] * len(hooks)
         with ExitStack() as stack:
             # Code that was compiled before a hook was added would pass over it.
@@ -40,12 +45,13 @@ class HookPoints:
 
     @contextmanager
     def _install(self, ours: Hook, calls: list[int], index: int) -> Iterator[None]:
-        name, start = self._name(ours.site), self._offset
+        name = self._name(ours.site)
         if name not in self._points:
             raise OutOfScope(f"This model has no {name}, which the probe needs.")
 
         def apply(activation: Tensor, hook: Any) -> Tensor:
             calls[index] += 1
+            start = self._offset
             is_pattern = ours.site.kind == "pattern"
             # In place, because a bridge would hand a new `resid_mid` to the MLP alone. It is
             # returned too, because a bridge may have reshaped a copy.
@@ -57,7 +63,8 @@ class HookPoints:
         # It stays listed, since some bridges pass over a point with no listed hook. The entry
         # gets a dummy handle, so that no reset can remove the real one.
         entry = point.fwd_hooks[0 if ours.first else -1]
-        handle, entry.hook = entry.hook, RemovableHandle(OrderedDict())
+        handle = entry.hook
+        entry.hook = RemovableHandle(OrderedDict())
         try:
             yield
         finally:
@@ -66,7 +73,7 @@ class HookPoints:
 
     @contextmanager
     def for_one_pass(self, hooks: Sequence[Hook]) -> Iterator[None]:
-        """A hook that did not fire would read as a part without effect."""
+        """Add hooks that must each fire once: one that did not would read as having no effect."""
         with self.installed(hooks) as calls:
             yield
         for hook, count in zip(hooks, calls, strict=True):
@@ -79,7 +86,7 @@ class HookPoints:
 
     @contextmanager
     def emptied(self) -> Iterator[None]:
-        """torch has no public way to set a module's hooks aside."""
+        """Set all hooks aside for the length of a block. torch has no public way to."""
         before = {point: point._forward_hooks for point in self._points.values()}
         try:
             for point, hooks in before.items():
@@ -91,4 +98,5 @@ class HookPoints:
 
 
 def has_hooks(model: torch.nn.Module) -> bool:
+    """Whether any of the model's modules has a forward hook."""
     return any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())

@@ -10,16 +10,18 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from probes.core import InputError
+from probes.models.interfaces import Logits
 
 Ids: TypeAlias = Int[Tensor, "sequence model_position"]
 ModelLogits: TypeAlias = Float[Tensor, "sequence model_position vocabulary"]
 
+SINGLE_ROUNDING = 256 * torch.finfo(torch.float32).eps
 _SUM_SLACK = 0.1
 _LARGEST_EPSILON = 0.05
 
 
 def as_logits(output: Any, ids: Ids, table_sizes: Callable[[], set[int]]) -> ModelLogits:
-    """`table_sizes` costs a pass, and is called only for a tuple that can be read two ways."""
+    """The logits in a model's output. `table_sizes` costs a pass, so only ambiguity calls it."""
     if isinstance(output, Mapping):
         found = output.get("logits")
     else:
@@ -65,10 +67,10 @@ def _from_tuple(values: Sequence[Any], ids: Ids, table_sizes: Callable[[], set[i
     )
 
 
-def sizes_of_tables_read(run: Callable[[], Any]) -> set[int]:
-    """The rows of each table that `run` looks ids up in. The vocabulary is among them."""
+def embedding_sizes(model: Callable[[Ids], Any], ids: Ids) -> set[int]:
+    """The rows of each table that the model looks ids up in. The vocabulary is among them."""
     with _Lookups() as lookups:
-        run()
+        model(ids)
     return lookups.sizes
 
 
@@ -89,7 +91,7 @@ class _Lookups(TorchFunctionMode):
 
 
 def refuse_probabilities(output: ModelLogits) -> None:
-    """Also those that were rounded, clamped, smoothed or given an epsilon."""
+    """Refuse probabilities in place of logits, even rounded, clamped or smoothed ones."""
     lowest = float(output.min())
     if lowest < -_LARGEST_EPSILON or float(output.max()) > 1 + _SUM_SLACK:
         return
@@ -100,3 +102,24 @@ def refuse_probabilities(output: ModelLogits) -> None:
             "The model returns probabilities: at every position its outputs lie from 0 to 1, and "
             "sum to about 1. Return logits, or the logarithm of the probabilities."
         )
+
+
+def finite_float64(logits: Float[Tensor, "... state"]) -> Float[Tensor, "... state"]:
+    """The logits in float64 on the CPU, once they are known to be finite."""
+    if not logits.isfinite().all():
+        raise InputError(
+            "The model's logits are not finite. Its activations overflow, or it gives a state "
+            "no chance at all, which makes divergences infinite: clamp them."
+        )
+    return as_float64(logits)
+
+
+def as_float64(values: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
+    """The values in float64 on the CPU. They move first, since Apple's GPUs have no float64."""
+    return values.cpu().double()
+
+
+def same_logits(found: Logits, real: Logits, rounding: float = SINGLE_ROUNDING) -> bool:
+    """Whether two sets of logits make the same predictions, but for rounding."""
+    gap = (found.log_softmax(-1) - real.log_softmax(-1)).abs().max()
+    return bool(gap <= rounding * real.abs().max().clamp(min=1))

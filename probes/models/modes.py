@@ -11,7 +11,7 @@ from probes.core import InputError
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """By the model's own `eval` and `train`, which may switch more than the flags."""
+    """Evaluation mode for a block, by the model's own `eval`, which may switch more than flags."""
     was_training = {module: module.training for module in _modules_of(model)}
     if not any(was_training.values()):
         yield
@@ -24,7 +24,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             ".eval() yourself and pass lambda tokens: model(tokens)."
         )
     try:
-        if not (can_switch and _switch(model, training=False)):
+        is_switched = can_switch and _switch(model, training=False)
+        if not is_switched:
             for module in was_training:
                 module.training = False
         yield
@@ -55,7 +56,7 @@ def _train_takes_a_mode(module: nn.Module) -> bool:
 
 
 def _switch(module: nn.Module, training: bool) -> bool:
-    """Whether it could. A module from `torch.export` has one mode, and raises."""
+    """Set the mode, and say whether that worked: a module from `torch.export` has only one."""
     with suppress(NotImplementedError):
         if training:
             module.train(True)

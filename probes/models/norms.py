@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probes.models.callables import as_float64
+from probes.models.logits import as_float64
+
+_Vector: TypeAlias = Float[Tensor, " d_model"]
 
 # Large enough for eps not to matter, and small enough to be squared in half precision.
 _SIZE = 64.0
@@ -17,24 +20,23 @@ _SIZE = 64.0
 class LinearNorm:
     """norm(x) = gain * centred(x) / scale(x) + norm(0). `eps` is None for no norm at all."""
 
-    gain: Float[Tensor, " d_model"]
+    gain: _Vector
     is_centred: bool
     eps: float | None
 
     @classmethod
-    def of(
-        cls, norm: Callable[[Tensor], Tensor], zeros: Float[Tensor, " d_model"], eps: float
-    ) -> "LinearNorm":
-        """Libraries store a gain as `w`, as `weight`, as one less than it, or not at all."""
+    def of(cls, norm: Callable[[Tensor], Tensor], zeros: _Vector, eps: float) -> "LinearNorm":
+        """Measure a norm, whose gain may be stored as `w`, as `weight`, less 1, or not at all."""
         signs = 1 - 2 * (torch.arange(len(zeros)) % 2)
-        inputs = _SIZE * torch.stack([0 * signs, signs, 2 * signs, 0 * signs + 1]).float()
-        bias, *outputs = as_float64(norm(inputs[None].to(zeros)))[0]
-        once, twice, constant = (each - bias for each in outputs)
-        if (twice - once).norm() > once.norm() / 2:
-            return cls(once / inputs[1], False, None)
-        unit = cls(torch.ones_like(once), bool(constant.norm() < once.norm() / 2), eps)
+        inputs = _SIZE * torch.stack([0 * signs, signs, 2 * signs, torch.ones_like(signs)]).float()
+        outputs = as_float64(norm(inputs[None].to(zeros)))[0]
+        once, twice, constant = outputs[1:] - outputs[0]
         alternating = inputs[1].double()
-        return cls(once * unit.scale(alternating) / unit.centred(alternating), unit.is_centred, eps)
+        if (twice - once).norm() > once.norm() / 2:
+            return cls(once / alternating, is_centred=False, eps=None)
+        is_centred = bool(constant.norm() < once.norm() / 2)
+        unit = cls(torch.ones_like(once), is_centred, eps)
+        return cls(once * unit.scale(alternating) / unit.centred(alternating), is_centred, eps)
 
     def centred(self, values: Float[Tensor, "... d_model"]) -> Float[Tensor, "... d_model"]:
         return values - values.mean(-1, keepdim=True) if self.is_centred else values

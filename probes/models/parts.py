@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
-from probes.core import InputError
+from probes.core import Head, InputError
 from probes.models.interfaces import Inspectable, Site, SiteKind
 
 Kind = Literal["head", "attention", "mlp", "skip"]
@@ -25,10 +25,21 @@ class Part:
     layer: int
     head: int | None = None
 
+    @classmethod
+    def from_head(cls, head: Head) -> "Part":
+        """The part that is this head."""
+        return cls("head", head.layer, head.head)
+
+    def to_head(self) -> Head:
+        """The head that this part is. It must be one."""
+        if self.head is None:
+            raise ValueError(f"{self} is not a head.")
+        return Head(self.layer, self.head)
+
     def __str__(self) -> str:
-        return (
-            f"head {self.layer}.{self.head}" if self.kind == "head" else f"{self.kind} {self.layer}"
-        )
+        if self.head is None:
+            return f"{self.kind} {self.layer}"
+        return f"head {self.to_head()}"
 
 
 def site_of(part: Part) -> Site:
@@ -37,9 +48,10 @@ def site_of(part: Part) -> Site:
 
 
 def parse_parts(named: Any, model: Inspectable) -> list[Part]:
-    """One part or several, each a head's result, (layer, head), "1.0", "mlp 0" or the like."""
-    several = isinstance(named, list | set | frozenset | tuple) and not _is_pair(named)
-    parts = list(dict.fromkeys(_parse(one) for one in (named if several else [named])))
+    """Read one part or several, each a head's result, (layer, head), "1.0", "mlp 0" or the like."""
+    if _is_pair(named) or not isinstance(named, list | set | frozenset | tuple):
+        named = [named]
+    parts = list(dict.fromkeys(map(_parse, named)))
     heads = model.heads_by_layer
     for part in parts:
         if not 0 <= part.layer < len(heads):
@@ -52,9 +64,8 @@ def parse_parts(named: Any, model: Inspectable) -> list[Part]:
 
 
 def _is_pair(named: Any) -> bool:
-    return (
-        isinstance(named, tuple) and len(named) == 2 and all(hasattr(n, "__index__") for n in named)
-    )
+    is_two = isinstance(named, tuple) and len(named) == 2
+    return is_two and all(hasattr(each, "__index__") for each in named)
 
 
 def _parse(named: Any) -> Part:
@@ -65,7 +76,7 @@ def _parse(named: Any) -> Part:
     if _is_pair(named):
         return Part("head", int(named[0]), int(named[1]))
     if hasattr(named, "layer") and hasattr(named, "head"):
-        return Part("head", named.layer, named.head)
+        return Part.from_head(named)
     if isinstance(named, str):
         if head := re.fullmatch(r"(?:head )?(\d+)\.(\d+)", named):
             return Part("head", int(head[1]), int(head[2]))

@@ -42,6 +42,7 @@ def test_an_untrained_model_is_uniform_and_another_pools_retrieval_has_no_leader
     other = interp.source("pool:states=4,size=1,seed=9").strategies["pool"]
     found = probes.blend(lambda tokens: other(tokens).log(), BATCH)
     assert (found.source.leader, found.fresh.leader, found.fresh.certain) == (None, None, False)
+    assert "of the model unexplained" in found.fresh.notes[-1].text
 
 
 def test_retrieval_over_a_large_pool_is_not_credited_to_a_model_that_never_saw_it():
@@ -55,7 +56,10 @@ def test_retrieval_over_a_large_pool_is_not_credited_to_a_model_that_never_saw_i
 
 
 def test_a_tie_is_not_certain():
-    assert not probes.blend(mixed({"pool": 0.5, "bigram": 0.5}), BATCH).source.certain
+    fit = probes.blend(mixed({"pool": 0.5, "bigram": 0.5}), BATCH).source
+    assert not fit.certain
+    (note,) = fit.notes
+    assert all(words in note.text for words in ("pool", "bigram", "sampling noise"))
 
 
 def test_the_optimum_is_that_of_a_general_solver():

@@ -153,12 +153,13 @@ def test_log_probs_refuses_tokens_that_do_not_fit():
             adapter.log_probs(torch.tensor(tokens))
 
 
-def test_log_probs_takes_hooks_and_follows_a_model_that_changes():
+def test_log_probs_follows_the_hooks_and_the_weights_of_a_model_that_changes():
     model, tokens = stock_model(), torch.tensor([[0, 1, 1]])
     adapter, hooks = probes.Adapter(model), [("hook_embed", lambda value, hook: 0 * value)]
     expected = model.run_with_hooks(tokens, fwd_hooks=hooks).log_softmax(-1).double()
     before = adapter.log_probs(tokens)
-    torch.testing.assert_close(adapter.log_probs(tokens, hooks), expected, atol=1e-6, rtol=0)
+    with model.hooks(fwd_hooks=hooks):
+        torch.testing.assert_close(adapter.log_probs(tokens), expected, atol=1e-6, rtol=0)
     model.W_E.data *= 0
     torch.testing.assert_close(adapter.log_probs(tokens), expected, atol=1e-6, rtol=0)
     assert not torch.allclose(before, expected)
