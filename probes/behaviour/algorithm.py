@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from probes import core
 from probes.behaviour.counters import nearest_counter
-from probes.behaviour.lookups import fit_lookup, table_of
+from probes.behaviour.lookups import Table, fit_lookup, labelled_table
 from probes.behaviour.trials import Trial
 from probes.behaviour.unseen_chains import Lags, first_lags, fresh_chains
 from probes.behaviour.verdicts import Evidence, Kind, decide, supplied_strategies
@@ -21,8 +20,6 @@ _FRESH_TOKENS = 12_800
 _FRESH_CELLS = 2**20
 _FEWEST_SEQUENCES = 16
 _MOST_SEQUENCES = 512
-
-Table = Mapping[tuple[str, ...], tuple[float, ...]]
 
 
 @dataclass(frozen=True)
@@ -122,6 +119,9 @@ def _algorithm(model: Predictor, batch: Batch, count: int, seed: int) -> Algorit
         on_batch=on_batch,
     )
     verdict = decide(evidence)
+    table = None
+    if verdict.kind == "table":
+        table = labelled_table(unseen, batch.labels, evidence.lookup.order)
     return AlgorithmResult(
         kind=verdict.kind,
         lags=verdict.lags,
@@ -132,15 +132,6 @@ def _algorithm(model: Predictor, batch: Batch, count: int, seed: int) -> Algorit
         counter=counter.name,
         variation=evidence.variation,
         candidates=evidence.candidates,
-        table=_labelled_table(unseen, batch, evidence.lookup.order)
-        if verdict.kind == "table"
-        else None,
+        table=table,
         notes=tuple(Note(text, "algorithm") for text in verdict.doubts),
     )
-
-
-def _labelled_table(trials: list[Trial], batch: Batch, order: int) -> Table | None:
-    if batch.states ** (order + 1) > core.MAX_LOOKUP_CELLS:
-        return None
-    laws = map(tuple, table_of(trials, order).tolist())
-    return dict(zip(product(batch.labels, repeat=order), laws, strict=True))

@@ -93,7 +93,11 @@ def blend(
     """
     predictor = predictor_for(model, batch)
     names = _default_names(batch) if strategies is None else list(strategies)
-    _check_names(names, batch)
+    known = list(reference_laws(batch))
+    if not (2 <= len(names) == len(set(names)) <= MOST_STRATEGIES and set(names) <= set(known)):
+        raise InputError(
+            f"Give as strategies 2 to {MOST_STRATEGIES} different names from {core.series(known)}."
+        )
     fresh = None
     if all(_takes_any_tokens(name, batch) for name in names):
         fresh = _fit(predictor, _fresh_batch(batch, seed), names)
@@ -118,14 +122,6 @@ def _default_names(batch: Batch) -> list[str]:
         if name in laws and all((laws[name] - laws[n]).abs().max() > _SAME_LAW for n in names):
             names.append(name)
     return names
-
-
-def _check_names(names: list[str], batch: Batch) -> None:
-    known = list(reference_laws(batch))
-    if not (2 <= len(names) == len(set(names)) <= MOST_STRATEGIES and set(names) <= set(known)):
-        raise InputError(
-            f"Give as strategies 2 to {MOST_STRATEGIES} different names from {core.series(known)}."
-        )
 
 
 def _fresh_batch(batch: Batch, seed: int) -> Batch:

@@ -1,14 +1,17 @@
 """The fixed table of the last few tokens that is most like the model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from probes.behaviour.trials import ByState, Scored, Trial, group_sums
 from probes.behaviour.unseen_chains import first_lags
-from probes.core import MAX_LOOKUP_ORDER, Estimate
+from probes.core import MAX_LOOKUP_CELLS, MAX_LOOKUP_ORDER, Estimate
+
+Table = Mapping[tuple[str, ...], tuple[float, ...]]
 
 ORDER_TOLERANCE = 0.02
 """A table's order is the lowest that leaves within this share of what the best order leaves."""
@@ -60,15 +63,17 @@ def _orders(trial: Trial) -> range:
     return range(min(trial.tokens.shape[1] // 2 + 1, MAX_LOOKUP_ORDER) + 1)
 
 
-def table_of(trials: Sequence[Trial], order: int) -> Float[np.ndarray, "context state"]:
-    """The model's mean law after each context. One that never came up gets that of its ending."""
+def labelled_table(trials: Sequence[Trial], labels: Sequence[str], order: int) -> Table | None:
+    """The model's mean law after each context, or else after its ending. None if too large."""
+    if len(labels) ** (order + 1) > MAX_LOOKUP_CELLS:
+        return None
     pooled = _pooled(trials)
     table = pooled.law.mean((0, 1))[None]
     for reach in range(1, order + 1):
         shorter = np.tile(table, (pooled.states, 1))
         sums = group_sums(pooled.contexts(first_lags(reach)), pooled.law, len(shorter))
         table = _normalised(sums, if_unseen=shorter)
-    return table
+    return dict(zip(product(labels, repeat=order), map(tuple, table.tolist()), strict=True))
 
 
 def _pooled(trials: Sequence[Trial]) -> Trial:

@@ -15,6 +15,8 @@ DELAY = 2.0
 _INTERVAL = 0.5
 """In seconds."""
 
+_FORMAT = "[{elapsed}] {desc}"
+
 
 @dataclass(eq=False)
 class Task:
@@ -50,7 +52,7 @@ def working(label: str, total: int | None = None) -> Iterator[Task]:
         stack.callback(_tasks.remove, task)
         if is_watched() and _drawing.acquire(blocking=False):
             stack.callback(_drawing.release)
-            stack.enter_context(_progress_line())
+            _draw_line(until=stack)
         yield task
 
 
@@ -62,8 +64,9 @@ def counted(label: str, items: Collection[T]) -> Iterator[T]:
             task.done += 1
 
 
-@contextmanager
-def _progress_line() -> Iterator[None]:
+def _draw_line(until: ExitStack) -> None:
+    line = tqdm(delay=DELAY, bar_format=_FORMAT, leave=False, miniters=0, mininterval=0)
+    until.callback(line.close)
     finished = Event()
 
     # tqdm draws only when it is updated, and the clock must run during one long step too.
@@ -73,12 +76,7 @@ def _progress_line() -> Iterator[None]:
             line.set_description_str(" > ".join(labels), refresh=False)
             line.update(0)
 
-    layout = "[{elapsed}] {desc}"
-    with tqdm(delay=DELAY, bar_format=layout, leave=False, miniters=0, mininterval=0) as line:
-        ticker = Thread(target=tick, daemon=True)
-        ticker.start()
-        try:
-            yield
-        finally:
-            finished.set()
-            ticker.join()
+    ticker = Thread(target=tick, daemon=True)
+    ticker.start()
+    until.callback(ticker.join)
+    until.callback(finished.set)

@@ -20,6 +20,7 @@ ROUNDING = 1e-12
 
 Positions: TypeAlias = Literal["second-half", "all", "last"]
 LogProbs: TypeAlias = Float[Tensor, "sequence position state"]
+_ByState: TypeAlias = Float[np.ndarray, "sequence position state"]
 
 
 def window(length: int, positions: Positions = "second-half") -> slice:
@@ -77,10 +78,7 @@ def bayes_loss(batch: Batch, positions: Positions = "second-half") -> PerSequenc
     return mean_loss(batch, batch.bayes_law.log(), positions)
 
 
-def explained_share(
-    law: Float[np.ndarray, "sequence position state"],
-    log_probs: Float[np.ndarray, "sequence position state"],
-) -> Estimate | None:
+def explained_share(law: _ByState, log_probs: _ByState) -> Estimate | None:
     """1 - KL(law || model) / KL(law || best constant); None if the law is itself constant."""
 
     def share(distance: Any, frequencies: Any, entropy: Any) -> Any:

@@ -16,11 +16,10 @@ from threadpoolctl import ThreadpoolController
 class _Settings:
     """The user's settings, put aside for as long as any thread is inside `one_thread`."""
 
-    def __init__(self) -> None:
-        self.lock = Lock()
-        self.blas = ExitStack()
-        self.threads = 0
-        self.users = 0
+    lock = Lock()
+    blas = ExitStack()
+    threads = 0
+    users = 0
 
 
 _settings = _Settings()

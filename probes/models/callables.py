@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,11 +54,9 @@ class CallableModel(Predictor):
         self._device = self._tensors[0].device if self._tensors else torch.device("cpu")
         self.max_length = None
         self.rounding = _rounding(self._tensors, self._device)
-
-    @cached_property
-    def gains_from_threads(self) -> bool:
         # A plain function may hide a model of any size.
-        return not self._tensors or sum(map(Tensor.numel, self._tensors)) >= _WEIGHTS_FOR_THREADS
+        is_large = sum(map(Tensor.numel, self._tensors)) >= _WEIGHTS_FOR_THREADS
+        self.gains_from_threads = is_large or not self._tensors
 
     def _vocabulary(self, length: int) -> int:
         def measure() -> int:
@@ -69,7 +67,9 @@ class CallableModel(Predictor):
         return self.cached("vocabulary", measure)
 
     def count_states(self, length: int) -> int:
-        return self._vocabulary(length) if self._token_ids is None else len(self._token_ids)
+        if self._token_ids is None:
+            return self._vocabulary(length)
+        return len(self._token_ids)
 
     def inspectable(self, length: int) -> Inspectable:
         name = getattr(self._model, "__name__", type(self._model).__name__)
@@ -148,8 +148,10 @@ class CallableModel(Predictor):
                 f"The sequences have length {tokens.shape[1]}, but the model's context is "
                 f"{self.max_length}."
             )
-        # A copy either way, so that a model which writes into its input cannot change a batch.
-        ids = tokens.clone() if self._token_ids is None else torch.tensor(self._token_ids)[tokens]
+        # A copy, so that a model which writes into its input cannot change a batch.
+        ids = tokens.clone()
+        if self._token_ids is not None:
+            ids = torch.tensor(self._token_ids)[ids]
         if self._bos is not None:
             ids = nn.functional.pad(ids, (1, 0), value=self._bos)
         return ids.to(self._device)
@@ -157,13 +159,11 @@ class CallableModel(Predictor):
     @contextmanager
     def _running(self, with_gradients: bool = False) -> Iterator[None]:
         """Evaluation mode for the length of the block."""
+        mode: Any = partial(torch.set_grad_enabled, with_gradients)
         # Weights that were made under inference mode can be used only under it.
-        inferring = self._tensors and self._tensors[0].is_inference()
-        with (
-            evaluating(self._module),
-            torch.inference_mode() if inferring else torch.set_grad_enabled(with_gradients),
-            self.threads(),
-        ):
+        if self._tensors and self._tensors[0].is_inference():
+            mode = torch.inference_mode
+        with evaluating(self._module), mode(), self.threads():
             yield
 
     def _forward(self, ids: Ids) -> ModelLogits:

@@ -93,22 +93,22 @@ class _Bridged(LensModel):
 
     @contextmanager
     def hooked(self, hooks: Sequence[Hook]) -> Iterator[None]:
-        with super().hooked(hooks), self._redirecting_calls():
+        with super().hooked(hooks), _redirected(self._original, self._model):
             yield
 
-    @contextmanager
-    def _redirecting_calls(self) -> Iterator[None]:
-        """The user goes on calling their own model, so its calls go to the hooked copy."""
-        original = self._original
-        if original in _bridges_in_use:
-            yield
-            return
-        own_forward = vars(original).get("forward")
-        original.forward = self._model.original_model.forward
-        _bridges_in_use[original] = self._model
-        try:
-            yield
-        finally:
-            del _bridges_in_use[original], original.forward
-            if own_forward is not None:
-                original.forward = own_forward
+
+@contextmanager
+def _redirected(original: nn.Module, bridge: Any) -> Iterator[None]:
+    """The user goes on calling their own model, so its calls go to the hooked copy."""
+    if original in _bridges_in_use:
+        yield
+        return
+    own_forward = vars(original).get("forward")
+    original.forward = bridge.original_model.forward
+    _bridges_in_use[original] = bridge
+    try:
+        yield
+    finally:
+        del _bridges_in_use[original], original.forward
+        if own_forward is not None:
+            original.forward = own_forward

@@ -83,14 +83,12 @@ class Predictor(ABC):
     rounding: float
     """The relative error that the model's arithmetic can explain."""
 
+    gains_from_threads: bool
+    """Whether one pass is large enough to be shared among several threads."""
+
     def __init__(self) -> None:
         self._known: dict[Hashable, Any] = {}
         self._known_of_tokens = WeakIdKeyDictionary()
-
-    @property
-    @abstractmethod
-    def gains_from_threads(self) -> bool:
-        """Whether one pass is large enough to be shared among several threads."""
 
     def threads(self) -> AbstractContextManager[None]:
         """Use the threads that suit the model. Only a probe's backward pass has to ask for it."""
@@ -118,7 +116,9 @@ class Predictor(ABC):
 
     def cached(self, key: Hashable, compute: Callable[[], T], tokens: Tokens | None = None) -> T:
         """`compute()`, run once for this key. A result for `tokens` is dropped when they are."""
-        known = self._known if tokens is None else self._known_of_tokens.setdefault(tokens, {})
+        known = self._known
+        if tokens is not None:
+            known = self._known_of_tokens.setdefault(tokens, {})
         if key not in known:
             known[key] = compute()
         return known[key]

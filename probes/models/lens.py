@@ -66,6 +66,7 @@ class LensModel(CallableModel, Inspectable):
         self.heads_by_layer = [len(block.attn.W_Q) for block in model.blocks]
         self.has_mlp = not cfg.attn_only
         self.is_parallel = self.has_mlp and cfg.parallel_attn_mlp
+        self._final_norm = getattr(model, "ln_final", nn.Identity())
         has_resid_mid = self.has_mlp and not self.is_parallel
         self._points = HookPoints(model.hook_dict, self._offset, has_resid_mid)
 
@@ -94,8 +95,7 @@ class LensModel(CallableModel, Inspectable):
             return
         self._check_output(tokens)
         # Users' hooks may add noise, or average over the batch, on purpose.
-        is_deterministic = torch.equal(self._predict(tokens[:3]), self._predict(tokens[:3]))
-        if is_deterministic:
+        if torch.equal(self._predict(tokens[:3]), self._predict(tokens[:3])):
             self._check_rows(tokens)
 
     def _cells_a_token(self, length: int) -> int:
@@ -254,10 +254,6 @@ class LensModel(CallableModel, Inspectable):
         with self._running(), self._points.for_one_pass([overwrite]):
             return self._logits(self._encode(tokens))
 
-    @property
-    def _final_norm(self) -> nn.Module:
-        return getattr(self._model, "ln_final", nn.Identity())
-
     def _unembed(self, final: Residual) -> Logits:
         logits = self._final_norm(final) @ self._select_states(self._model.unembed.W_U)
         logits = logits + self._select_states(self._model.unembed.b_U)
@@ -273,9 +269,8 @@ class LensModel(CallableModel, Inspectable):
 
     def direct_logits(self, parts: Mapping[str, Residual], total: Residual) -> dict[str, Logits]:
         norm = self._linearised(self._final_norm)
-        matrix = norm.gain[:, None] * as_float64(
-            self._select_states(self._model.unembed.W_U.detach())
-        )
+        unembedding = as_float64(self._select_states(self._model.unembed.W_U.detach()))
+        matrix = norm.gain[:, None] * unembedding
         scale = norm.scale(as_float64(total))
         logits = {name: norm.centred(as_float64(p)) @ matrix / scale for name, p in parts.items()}
         with self._running():

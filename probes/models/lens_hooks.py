@@ -51,11 +51,12 @@ class HookPoints:
 
         def apply(activation: Tensor, hook: Any) -> Tensor:
             calls[index] += 1
-            start = self._offset
-            is_pattern = ours.site.kind == "pattern"
             # In place, because a bridge would hand a new `resid_mid` to the MLP alone. It is
             # returned too, because a bridge may have reshaped a copy.
-            ours.edit(activation[..., start:, start:] if is_pattern else activation[:, start:])
+            if ours.site.kind == "pattern":
+                ours.edit(activation[..., self._offset :, self._offset :])
+            else:
+                ours.edit(activation[:, self._offset :])
             return activation
 
         point = self._points[name]
