@@ -11,7 +11,7 @@ from probes.heads import (
     HeadResult,
     InductionResult,
     TokenTables,
-    classify,
+    classify_heads,
 )
 from probes.models import Inspectable
 
@@ -79,7 +79,7 @@ def counting(model: Inspectable, analysis: Analysis) -> CountingResult:
     if batch.states > LARGE_STATES:
         raise OutOfScope(_TOO_MANY_STATES)
     tokens = iid_tokens(batch.states, analysis.budget.for_tables, batch.length, 0)
-    return classify(model, tokens, [best] if best else [])
+    return classify_heads(model, tokens, [best] if best else [])
 
 
 @measurement("table of tokens", needs=[induction], needs_insides=True)

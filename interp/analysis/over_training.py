@@ -87,7 +87,7 @@ def _chosen_heads(heads: Any, model: Inspectable) -> list[Head]:
     if heads is None:
         heads = model.heads[:KEPT_HEADS]
     parts = parse_parts(heads, model)
-    chosen = [Head(part.layer, part.head) for part in parts if part.head is not None]
+    chosen = [part.to_head() for part in parts if part.head is not None]
     if len(chosen) < len(parts) or not 1 <= len(chosen) <= KEPT_HEADS:
         raise InputError(f"heads must name 1 to {KEPT_HEADS} heads, as in [(0, 0), (1, 0)].")
     return chosen

@@ -35,7 +35,7 @@ class Explorer:
         kept = min(max(_CACHED_WEIGHTS // self._last.layer_weight_count, 1), 64)
         self._model = lru_cache(kept)(self._load)
         self._ablator = lru_cache(kept)(self._prepare)
-        heads = [Part("head", *head) for head in self._last.heads]
+        heads = [Part.from_head(head) for head in self._last.heads]
         self._parts = heads + [Part("skip", layer) for layer in self._last.layers]
 
     def _load(self, step: int) -> Inspectable:

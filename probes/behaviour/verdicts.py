@@ -87,7 +87,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Decision:
     kind: Kind
     nearest: str
     lags: Lags | None = None
@@ -105,7 +105,7 @@ def supplied_strategies(batch: Batch, trial: Trial) -> list[Supplied]:
     return sorted(found, key=lambda each: -each.explained.value)
 
 
-def decide(evidence: Evidence) -> Verdict:
+def decide(evidence: Evidence) -> Decision:
     followed = [each for each in evidence.supplied if STRATEGY_EXPLAINS.is_passed(each.explained)]
     inferred = next((each for each in followed if not each.is_table), None)
     is_lookup = TABLE_EXPLAINS.is_passed(evidence.lookup.explained)
@@ -118,7 +118,7 @@ def decide(evidence: Evidence) -> Verdict:
     if inferred is not None and _lead(evidence, inferred) > 1:
         return _inference(inferred)
     known = {name: share.value for name, share in evidence.candidates.items() if share is not None}
-    return Verdict("unexplained", max(known, key=known.__getitem__, default=TABLE))
+    return Decision("unexplained", max(known, key=known.__getitem__, default=TABLE))
 
 
 def _counts(counter: Counter) -> bool:
@@ -129,9 +129,9 @@ def _counts(counter: Counter) -> bool:
     )
 
 
-def _constant(variation: Estimate, counter: Counter) -> Verdict:
+def _constant(variation: Estimate, counter: Counter) -> Decision:
     if variation.value < MIN_LOSS_GAIN:
-        return Verdict("constant", "constant")
+        return Decision("constant", "constant")
     doubt = (
         f"The tokens do move it a little, by {variation.value:.3f} nats. Untrained weights do "
         "that, but so does a table of a weak chain."
@@ -142,12 +142,12 @@ def _constant(variation: Estimate, counter: Counter) -> Verdict:
             f"{counter.name} counter (counting score {counter.counting.value:.2f}). With many "
             "states and short sequences, even a true counter moves little."
         )
-    return Verdict("constant", "constant", doubts=(doubt,))
+    return Decision("constant", "constant", doubts=(doubt,))
 
 
-def _inference(strategy: Supplied, *doubts: str) -> Verdict:
+def _inference(strategy: Supplied, *doubts: str) -> Decision:
     weak = STRATEGY_EXPLAINS.doubts(f"Its share of {strategy.name}", strategy.explained)
-    return Verdict("inference", strategy.name, doubts=(*doubts, *weak))
+    return Decision("inference", strategy.name, doubts=(*doubts, *weak))
 
 
 def _lead(evidence: Evidence, strategy: Supplied) -> float:
@@ -170,7 +170,7 @@ def _is_a_counter(evidence: Evidence, strategy: Supplied) -> bool:
     return share is not None and share.value >= SAME_AS_COUNTER
 
 
-def _counts_or_infers(evidence: Evidence, strategy: Supplied | None) -> Verdict:
+def _counts_or_infers(evidence: Evidence, strategy: Supplied | None) -> Decision:
     counter = evidence.counter
     doubts = COUNTING.doubts("Its counting score", counter.counting)
     doubts += COUNTER_EXPLAINS.doubts("Its share of the counter", counter.explained)
@@ -185,10 +185,10 @@ def _counts_or_infers(evidence: Evidence, strategy: Supplied | None) -> Verdict:
         if lead > 1:
             return _inference(strategy, *ties)
         doubts += ties
-    return Verdict("counts", counter.name, counter.lags, doubts)
+    return Decision("counts", counter.name, counter.lags, doubts)
 
 
-def _looks_up_or_infers(evidence: Evidence, strategy: Supplied | None) -> Verdict:
+def _looks_up_or_infers(evidence: Evidence, strategy: Supplied | None) -> Decision:
     """A hidden chain forgets, so a short table nearly holds its Bayes law. Look at the rest."""
     lookup, trial = evidence.lookup, evidence.on_batch
     lags = first_lags(lookup.order)
@@ -206,4 +206,4 @@ def _looks_up_or_infers(evidence: Evidence, strategy: Supplied | None) -> Verdic
             "Its memory fades rather than ends, and it was given no fixed chain to match. Counting "
             "that forgets, or inference over a hidden chain, looks the same.",
         )
-    return Verdict("table", TABLE, lags, doubts)
+    return Decision("table", TABLE, lags, doubts)

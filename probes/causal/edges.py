@@ -52,7 +52,7 @@ def edges_among(nodes: Sequence[Part]) -> list[Edge]:
 
 def check_edges(model: Inspectable, tokens: Tokens) -> None:
     """Refuse a model in which an edge would not be the path that its name says."""
-    if any(model.key_value_head(layer, head) != head for layer, head in model.heads):
+    if any(model.key_value_head(head) != head.head for head in model.heads):
         raise OutOfScope("Edges are undefined for heads that share their keys and values.")
     models.check_residual_sum(model, tokens)
     models.check_attention_output(model, tokens)
@@ -124,7 +124,7 @@ class _EdgePatcher:
         self._real[models.site_of(sender)] = activation
         delta = self._replacement(sender, activation) - activation
         if sender.head is not None and self._is_linear:
-            delta = self._model.head_output(sender.layer, sender.head, delta)
+            delta = self._model.head_output(sender.to_head(), delta)
         self._deltas[sender] = delta
         self._not_buffered.add(sender)
 

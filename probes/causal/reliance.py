@@ -11,9 +11,18 @@ import torch
 from jaxtyping import Float
 
 from probes import core, models
-from probes.causal.doubts import doubt_if_across
 from probes.causal.interventions import Ablator, Method
-from probes.core import Batch, Estimate, LogProbs, LossGain, Note, OutOfScope, Result, Verdict
+from probes.core import (
+    Batch,
+    Estimate,
+    LogProbs,
+    LossGain,
+    Note,
+    OutOfScope,
+    Result,
+    Verdict,
+    doubt_if_across,
+)
 from probes.models import Inspectable, Kind, Model, Part, Site
 
 SHARE_THRESHOLD = 0.5

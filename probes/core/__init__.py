@@ -8,12 +8,14 @@ from probes.core.batch import (
     Strategy,
     Tokens,
     as_tokens,
+    check_can_halve,
     check_in_range,
     draw,
     iid_tokens,
     law_of,
 )
 from probes.core.compiling import compiled, jit, report_compile_failure
+from probes.core.doubts import Verdict, doubt_if_across, hedged, summarise_error
 from probes.core.head import Head
 from probes.core.limits import (
     MAX_ATTENTION_CELLS,
@@ -26,7 +28,7 @@ from probes.core.limits import (
     MAX_PRIOR_CELLS,
     MAX_TABLE_STATES,
 )
-from probes.core.messages import InputError, Note, OutOfScope, Verdict, hedged, summarise_error
+from probes.core.messages import InputError, Note, OutOfScope
 from probes.core.names import (
     BAYES,
     FREQUENCY_INFERENCE,

@@ -143,12 +143,17 @@ class Batch:
         Returns:
             The even rows and the odd rows.
         """
-        if len(self) < 4:
-            raise OutOfScope("This probe holds out half of the batch, so it needs 4 sequences.")
+        check_can_halve(self)
         return self[0::2], self[1::2]
 
     def __repr__(self) -> str:
         return f"Batch({len(self)} sequences of length {self.length}, {self.states} states)"
+
+
+def check_can_halve(batch: Batch) -> None:
+    """Refuse a batch that has too few sequences for an interval on each half."""
+    if len(batch) < 4:
+        raise OutOfScope("This probe holds out half of the batch, so it needs 4 sequences.")
 
 
 def _as_law(name: str, values: Any, shape: tuple[int, ...]) -> Law:

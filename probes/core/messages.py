@@ -31,19 +31,3 @@ class Note:
 
     def __str__(self) -> str:
         return self.text
-
-
-class Verdict:
-    """A finding that can be in doubt. Its `notes` hold the doubts, and with none it is certain."""
-
-    notes: tuple[Note, ...]
-
-    @property
-    def certain(self) -> bool:
-        """Whether the verdict holds over the whole of every interval behind it."""
-        return not self.notes
-
-
-def hedged(text: object, certain: bool) -> str:
-    """A verdict as every sentence, table and label shows it: "skip", or "skip (uncertain)"."""
-    return str(text) if certain else f"{text} (uncertain)"

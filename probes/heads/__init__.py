@@ -1,7 +1,7 @@
 """Probes of attention heads: what they match, where they look and what they write."""
 
 from probes.heads.carriers import CarriersResult, carriers
-from probes.heads.counting import CountingResult, HeadCounting, classify, counting
+from probes.heads.counting import CountingResult, HeadCounting, classify_heads, counting
 from probes.heads.formation import Formation, HeadTrace, find_formation
 from probes.heads.induction import HeadResult, InductionResult, induction
 from probes.heads.negative_images import NegativeImage

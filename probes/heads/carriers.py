@@ -108,14 +108,14 @@ def _carriers(model: Inspectable, batch: Batch, seed: int) -> CarriersResult:
         pairs = pairs_with_same_ending(fresh, verdict.order, ending, seed)
     except OutOfScope as error:
         return _with_note(found, str(error))
-    every = [Head(*head) for head in model.heads]
+    every = list(model.heads)
     shares = dict(zip(every, _restored(model, pairs, [[head] for head in every]), strict=True))
     found = replace(found, shares=shares)
     heads, restored = _earliest_carriers(model, pairs, shares)
     if restored is None or restored.value < MIN_RESTORED:
         reason = "The effect of the counts is spread over too many heads to name any."
         return _with_note(found, reason)
-    (cut,) = ablate_each(model, fresh, [[Part("head", *head) for head in heads]])
+    (cut,) = ablate_each(model, fresh, [[Part.from_head(head) for head in heads]])
     if cut.loss_increase.low <= 0:
         return _with_note(found, "The heads that restore the counts can be cut with no clear loss.")
     shifted = find_shifted_match(model, fresh, verdict.lags, heads, seed)

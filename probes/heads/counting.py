@@ -10,8 +10,7 @@ import torch
 from jaxtyping import Float
 
 from probes import core
-from probes.causal.doubts import doubt_if_across
-from probes.core import Batch, Estimate, Head, Note, Result, Tokens, Verdict
+from probes.core import Batch, Estimate, Head, Note, Result, Tokens, Verdict, doubt_if_across
 from probes.heads.patterns import HeadPattern, pattern_tokens, score_until_unmatched
 from probes.heads.per_head import PerHead
 from probes.heads.token_tables import output_effects, token_means
@@ -84,10 +83,12 @@ def counting(model: Model, batch: Batch, *, seed: int = 0) -> CountingResult:
     """
     model = inspectable_for(model, batch)
     tokens = pattern_tokens(batch, seed)
-    return classify(model, tokens, score_until_unmatched(model, tokens, batch))
+    return classify_heads(model, tokens, score_until_unmatched(model, tokens, batch))
 
 
-def classify(model: Inspectable, tokens: Tokens, heads: Sequence[HeadPattern]) -> CountingResult:
+def classify_heads(
+    model: Inspectable, tokens: Tokens, heads: Sequence[HeadPattern]
+) -> CountingResult:
     """`counting` for those of `heads` that match a lag, run on i.i.d. `tokens`."""
     return CountingResult(tuple(_classify(model, tokens, head) for head in heads if head.matches))
 

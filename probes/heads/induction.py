@@ -146,7 +146,7 @@ def induction(
         patterns = score_patterns(model, tokens, max_order)
     singles = patterns if candidates is None else _candidates(patterns, candidates)
     groups = [[head] for head in singles] + _matching_and_control(patterns, seed)
-    parts = [[Part("head", *head.id) for head in group] for group in groups]
+    parts = [[Part.from_head(head.id) for head in group] for group in groups]
     cuts = ablate_each(model, batch, parts)
     alone = {head.id: cut for head, cut in zip(singles, cuts, strict=False)}
     heads = (HeadResult(**vars(head), ablation=alone.get(head.id)) for head in patterns)

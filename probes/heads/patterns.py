@@ -9,8 +9,17 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probes.causal.doubts import doubt_if_across
-from probes.core import Batch, Estimate, InputError, Note, Tokens, Verdict, bootstrap, iid_tokens
+from probes.core import (
+    Batch,
+    Estimate,
+    InputError,
+    Note,
+    Tokens,
+    Verdict,
+    bootstrap,
+    doubt_if_across,
+    iid_tokens,
+)
 from probes.heads.lag_profiles import LagProfile, lag_profile
 from probes.heads.per_head import PerHead
 from probes.models import CHUNK_CELLS, Inspectable, Site

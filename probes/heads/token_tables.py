@@ -80,7 +80,7 @@ def token_means(
     def own(vectors: Float[Tensor, "sequence position head d_head"]) -> Tensor:
         index = head.head
         if vectors.shape[2] < model.heads_by_layer[head.layer]:
-            index = model.key_value_head(*head)
+            index = model.key_value_head(head)
         return models.as_float64(vectors[:, half:, index])
 
     sums = []
@@ -108,7 +108,7 @@ def output_effects(
             changed[:, -1] = torch.from_numpy(output).to(like.dtype).to(like.device)
             return changed
 
-        hooks = [replacing_output(model, tokens, Part("head", *head), replacement)]
+        hooks = [replacing_output(model, tokens, Part.from_head(head), replacement)]
         last = model.log_probs(tokens[:_EFFECT_SEQUENCES], hooks)[:, -1]
         return last - last.mean(-1, keepdim=True)
 
@@ -145,7 +145,7 @@ def token_tables(
     if sequences is not None:
         sequences = max(sequences, 2)
     tokens = pattern_tokens(batch, seed, sequences)
-    return _tables(model, batch, Head(parts[0].layer, parts[0].head), tokens)
+    return _tables(model, batch, parts[0].to_head(), tokens)
 
 
 def _tables(model: Inspectable, batch: Batch, head: Head, tokens: Tokens) -> TokenTables:

@@ -98,8 +98,9 @@ def check_residual_sum(model: Inspectable, tokens: Tokens) -> None:
 def check_head_sum(model: Inspectable, tokens: Tokens) -> None:
     """Check that each layer's attention writes the sum of its heads' outputs and a bias."""
     seen = _record(model, tokens, _sites(model, "z", "attn_out"))
-    for layer, heads in enumerate(model.heads_by_layer):
-        parts = [model.head_output(layer, head, seen[Site("z", layer)]) for head in range(heads)]
+    for layer in model.layers:
+        z = seen[Site("z", layer)]
+        parts = [model.head_output(head, z) for head in model.heads if head.layer == layer]
         parts.append(model.attention_bias(layer))
         if not _adds_up(model, seen[Site("attn_out", layer)], parts):
             raise OutOfScope(

@@ -211,7 +211,7 @@ class Inspectable(Predictor):
         """
 
     @abstractmethod
-    def head_output(self, layer: int, head: int, z: HeadVectors) -> Float[Tensor, "... d_model"]:
+    def head_output(self, head: Head, z: HeadVectors) -> Float[Tensor, "... d_model"]:
         """What a head writes, given its layer's activation at `z`."""
 
     @abstractmethod
@@ -233,11 +233,11 @@ class Inspectable(Predictor):
         """How the queries, keys or values at `site` move if each head reads `residual + change`."""
 
     @abstractmethod
-    def key_value_head(self, layer: int, head: int) -> int:
+    def key_value_head(self, head: Head) -> int:
         """Which of the layer's keys and values the head reads; heads may share them."""
 
     @abstractmethod
-    def head_weights(self, layer: int, head: int) -> HeadWeights:
+    def head_weights(self, head: Head) -> HeadWeights:
         """A head's weights, in float64 on the CPU. `OutOfScope` if its scores are not bilinear."""
 
     @abstractmethod

@@ -12,7 +12,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from probes.core import MAX_ATTENTION_CELLS, InputError, LogProbs, OutOfScope, Tokens, iid_tokens
+from probes import core
+from probes.core import MAX_ATTENTION_CELLS, Head, InputError, LogProbs, OutOfScope, Tokens
 from probes.models.callables import CHECKING_CAUSALITY, CallableModel
 from probes.models.interfaces import (
     Chunk,
@@ -244,7 +245,7 @@ class LensModel(CallableModel, Inspectable):
         kept: list[Tensor] = []
         keeper = Hook(self.final_site, lambda final: kept.append(final.clone()))
         with self._running(), self._points.for_one_pass([keeper]):
-            logits = self._logits(self._encode(iid_tokens(self.states, 1, length, 0)))
+            logits = self._logits(self._encode(core.iid_tokens(self.states, 1, length, 0)))
         return kept[0], logits
 
     def _run_with(self, residual: Residual) -> Logits:
@@ -280,8 +281,8 @@ class LensModel(CallableModel, Inspectable):
     def _attention(self, layer: int) -> Any:
         return self._model.blocks[layer].attn
 
-    def head_output(self, layer: int, head: int, z: HeadVectors) -> Float[Tensor, "... d_model"]:
-        return z[..., head, :] @ self._attention(layer).W_O[head].detach()
+    def head_output(self, head: Head, z: HeadVectors) -> Float[Tensor, "... d_model"]:
+        return z[..., head.head, :] @ self._attention(head.layer).W_O[head.head].detach()
 
     def attention_bias(self, layer: int) -> Float[Tensor, " d_model"]:
         attention = self._attention(layer)
@@ -317,19 +318,20 @@ class LensModel(CallableModel, Inspectable):
             weights = weights[list(heads)]
         return torch.einsum("hspm,hmd->sphd", moved, weights.to(moved.dtype))
 
-    def key_value_head(self, layer: int, head: int) -> int:
-        return head * len(self._projection(layer, "k")) // self.heads_by_layer[layer]
+    def key_value_head(self, head: Head) -> int:
+        return head.head * len(self._projection(head.layer, "k")) // self.heads_by_layer[head.layer]
 
-    def head_weights(self, layer: int, head: int) -> HeadWeights:
+    def head_weights(self, head: Head) -> HeadWeights:
+        layer = head.layer
         self._check_scores_are_products(layer)
         norm = self._linearised(self._model.blocks[layer].ln1)
-        shared = self.key_value_head(layer, head)
+        shared = self.key_value_head(head)
 
         def reading(channel: str, index: int) -> HeadMap:
             return norm.centred(norm.gain * as_float64(self._projection(layer, channel)[index]).T).T
 
-        inputs = reading("q", head), reading("k", shared), reading("v", shared)
-        output = as_float64(self._attention(layer).W_O[head].detach())
+        inputs = reading("q", head.head), reading("k", shared), reading("v", shared)
+        output = as_float64(self._attention(layer).W_O[head.head].detach())
         return HeadWeights(*inputs, output.T, norm.centred(output).T)
 
     def _check_scores_are_products(self, layer: int) -> None:

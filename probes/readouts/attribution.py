@@ -65,7 +65,7 @@ def attribution(model: Model, batch: Batch) -> AttributionResult:
         for node in nodes:
             output = seen[models.site_of(node)]
             if node.head is not None:
-                output = model.head_output(node.layer, node.head, output)
+                output = model.head_output(node.to_head(), output)
             parts[str(node)] = output
         parts["biases"] = biases + torch.zeros_like(seen[last])
         logits = model.direct_logits(parts, seen[last])

@@ -73,7 +73,7 @@ def composition(model: Model, *, seed: int = 0) -> CompositionResult:
         A `CompositionResult`, indexed by edge: `result["head 0.0 -> head 1.0 k"].above_chance`.
     """
     model = _checked(models.as_predictor(model))
-    weights = {Part("head", *head): model.head_weights(*head) for head in model.heads}
+    weights = {Part.from_head(head): model.head_weights(head) for head in model.heads}
     head_width = max((each.query.shape[1] for each in weights.values()), default=1)
     rank = min(model.width, head_width)
     generator = torch.Generator().manual_seed(seed)

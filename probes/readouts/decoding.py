@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from probes import core
-from probes.core import Batch, Estimate, InputError, OutOfScope, Result, Tokens
+from probes.core import Batch, Estimate, InputError, Result, Tokens
 from probes.heads.patterns import default_lags
 from probes.models import Inspectable, Model, inspectable_for
 from probes.readouts import linear_maps
@@ -74,8 +74,7 @@ def decoding(
         its null `control`: the same fit with each sequence given another's targets.
     """
     model = inspectable_for(model, batch)
-    if len(batch) < 4:
-        raise OutOfScope("This probe holds out half of the batch, so it needs 4 sequences.")
+    core.check_can_halve(batch)
     half = batch.length // 2
     cells = batch.length * model.width * len(model.stages)
     count = max(8, linear_maps.FEATURE_CELLS // cells)

@@ -11,8 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes import core
-from probes.causal.doubts import doubt_if_across
-from probes.core import Batch, Estimate, InputError, Note, Result, Verdict
+from probes.core import Batch, Estimate, InputError, Note, Result, Verdict, doubt_if_across
 from probes.models import Inspectable, Model, as_float64, inspectable_for
 
 _GROUPS = 16
