@@ -15,7 +15,7 @@ from probes.core.batch import (
     law_of,
 )
 from probes.core.compiling import compiled, jit, report_compile_failure
-from probes.core.doubts import Verdict, doubt_if_across, hedged, summarise_error
+from probes.core.doubts import Verdict, doubt_if_across, hedged
 from probes.core.head import Head
 from probes.core.limits import (
     MAX_ATTENTION_CELLS,
@@ -28,7 +28,7 @@ from probes.core.limits import (
     MAX_PRIOR_CELLS,
     MAX_TABLE_STATES,
 )
-from probes.core.messages import InputError, Note, OutOfScope
+from probes.core.messages import InputError, Note, OutOfScope, summarise_error
 from probes.core.names import (
     BAYES,
     FREQUENCY_INFERENCE,
