@@ -13,7 +13,8 @@ from interp.cli import commands, report
 # The arguments before "*" may be given by position, so their order is fixed too.
 CALLS = {
     interp: """
-        source(spec) build_model(states length seed) load(path * source config tokens bos length)
+        source(spec) build_model(states length * seed)
+        load(path * source config tokens bos length)
         train(recipe out * seed steps overrides source start_from model callback device progress)
         construct(name out * states order length source tied code_width) plot(result)
         sweep(grid out * model callback probes scheduler workers device progress)

@@ -1,7 +1,7 @@
 """Making measurements: each once, after those that it needs, and side by side where it can be."""
 
+import logging
 import traceback
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -39,7 +39,7 @@ def measure(
         if each.is_users:
             analysis = _measure_together([each], analysis, checkpoints.for_users(), True)
     for failure in analysis.failures:
-        warnings.warn(f"A probe failed.\n{failure.traceback}", RuntimeWarning, stacklevel=1)
+        logging.getLogger("interp").warning("%s\n%s", failure.reason, failure.traceback)
     return analysis
 
 

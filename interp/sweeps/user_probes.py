@@ -63,7 +63,10 @@ def with_probes(
         found = outcomes[index]
         if isinstance(found, BaseException):
             reason = failure(found)["label"]
-            found = [left_out(last, probe.name, reason) for probe in probes]
+            found = [
+                left_out(last, probe.name, f"The probe {probe.name} could not be run. {reason}")
+                for probe in probes
+            ]
         rows += [{"run": name, "probed_on": OWN_SOURCE, **each} for each in found]
     places = finished.drop(columns=COLUMNS).drop_duplicates()
     added = places.merge(pd.DataFrame(rows, columns=["run", *COLUMNS]), on="run")
@@ -129,7 +132,7 @@ def problems(table: pd.DataFrame, probe: UserProbe) -> list[str]:
     rows = table[table["measure"] == probe.name]
     rows = rows[rows["label"].astype(str).str.startswith(LEFT_OUT, na=False)]
     counts = rows.groupby("label")["run"].nunique()
-    return [f"In {count} run(s), {probe.name} is {label}" for label, count in counts.items()]
+    return [f"In {n} run(s): {label.removeprefix(LEFT_OUT)}" for label, n in counts.items()]
 
 
 def section(table: pd.DataFrame, probe: UserProbe) -> Section:

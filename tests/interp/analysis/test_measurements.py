@@ -34,12 +34,13 @@ def test_the_timeline_is_that_of_the_probe(tiny_run):
     assert found.phases == expected.phases
 
 
-def test_on_a_new_source_the_algorithm_is_judged_on_the_training_source(tiny_run):
-    at_home = measure(*prepare(tiny_run), [behaviour.algorithm])
-    elsewhere = measure(*prepare(tiny_run, "binary:p=0.2,q=0.3"), [behaviour.algorithm])
+def test_on_a_new_source_the_algorithm_is_judged_on_the_training_source(tmp_path):
+    run = interp.construct("kernel", tmp_path, source="binary:p=0.7,q=0.9", length=16)
+    at_home = measure(*prepare(run), [behaviour.algorithm])
+    elsewhere = measure(*prepare(run, "binary:p=0.2,q=0.3"), [behaviour.algorithm])
     assert (at_home.is_on_new_source, elsewhere.is_on_new_source) == (False, True)
     assert elsewhere[behaviour.algorithm] == at_home[behaviour.algorithm]
-    assert "trained bayes" in elsewhere.trained_strategies
+    assert "trained kernel" in elsewhere.trained_strategies
 
 
 @pytest.mark.parametrize(

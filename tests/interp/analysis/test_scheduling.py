@@ -89,7 +89,7 @@ def test_what_does_not_apply_or_needs_insides_is_not_run(prepared):
     assert "gives only its predictions" in assumption
 
 
-def test_an_error_stops_the_analysis_unless_it_is_to_survive(prepared):
+def test_an_error_stops_the_analysis_unless_it_is_to_survive(prepared, caplog):
     def fragile(model, analysis):
         return 1 / (chance(model, analysis) - 0.2)
 
@@ -97,8 +97,9 @@ def test_an_error_stops_the_analysis_unless_it_is_to_survive(prepared):
     sound = Measurement("sound", chance, steps=every_step)
     with pytest.raises(ZeroDivisionError):
         measure(*prepared, [broken, sound])
-    with pytest.warns(RuntimeWarning, match="in fragile"):
-        analysis = measure(*prepared, [broken, sound], survives_errors=True)
+    analysis = measure(*prepared, [broken, sound], survives_errors=True)
+    assert "in fragile" in caplog.text
+    caplog.clear()
     assert analysis.assumptions[0].startswith("The ratio failed at step 5")
     assert analysis.failures == [analysis.skipped(broken)]
     assert list(analysis[sound]) == [0, 5, 9]

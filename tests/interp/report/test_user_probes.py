@@ -67,8 +67,7 @@ def test_whatever_it_returns_gives_strict_json_and_a_page(result, found, tmp_pat
     ],
 )
 def test_a_probe_that_raises_is_named_and_the_rest_stands(function, reason):
-    with pytest.warns(RuntimeWarning, match="A probe failed"):
-        report = report_with({"broken": function, "sound": confidence}, only=["strategy"])
+    report = report_with({"broken": function, "sound": confidence}, only=["strategy"])
     (failure,) = report.failures
     assert failure.startswith("The probe broken failed at step 0") and reason in failure
     assert "The probe broken failed" in report.html

@@ -47,7 +47,7 @@ def test_a_probe_has_rows_at_each_step_and_one_that_raises_is_named(tmp_path, ca
     page = (tmp_path / "report.html").read_text()
     assert "confidence over training" in page and "error" not in set(table["measure"])
     for told in (page, capsys.readouterr().err):
-        assert "In 2 run(s), broken is left out" in told and "not today" in told
+        assert "In 2 run(s): The probe broken failed" in told and "not today" in told
     assert len(pd.read_csv(tmp_path / "results.csv")) == len(table)
 
 
