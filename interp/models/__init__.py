@@ -7,12 +7,11 @@ from interp.models.building import (
     build,
     build_model,
     build_with,
-    has_hooked_transformer,
     model_spec_of,
     same_weights,
     set_weights,
     weights_of,
 )
 from interp.models.devices import checked_device, moved
-from interp.models.lags import swap_keys_and_lags
 from interp.models.lens_spec import NEVER_STORED, LensSpec, plain
+from interp.models.lens_version import has_hooked_transformer

@@ -1,7 +1,6 @@
 """From a description to a model, and back."""
 
 from collections.abc import Mapping
-from importlib.metadata import version
 from typing import Annotated, Any, TypeAlias
 
 import torch
@@ -16,11 +15,6 @@ AnyModelSpec: TypeAlias = Annotated[ModelSpec | LensSpec, Field(discriminator="k
 Weights: TypeAlias = Mapping[str, Tensor]
 
 _SMALL_MODEL = 2**25
-
-
-def has_hooked_transformer() -> bool:
-    """TransformerLens 4 removed it. The probes work there, but no model can be built."""
-    return int(version("transformer-lens").split(".")[0]) < 4
 
 
 def build_model(states: int, length: int, *, seed: int = 0, **options: Any) -> Any:
@@ -42,6 +36,7 @@ def build_model(states: int, length: int, *, seed: int = 0, **options: Any) -> A
 # Weights that were made under inference mode could not be trained or changed afterwards.
 @torch.inference_mode(False)
 def build(model_spec: AnyModelSpec, seed: int = 0) -> Any:
+    """Build the model that a spec describes. `seed` draws the weights of one of our own."""
     if isinstance(model_spec, LensSpec):
         return model_spec.build()
     from interp.models.transformer import MarkovTransformer
@@ -50,8 +45,9 @@ def build(model_spec: AnyModelSpec, seed: int = 0) -> Any:
 
 
 def build_with(model_spec: AnyModelSpec, weights: Weights, what: str) -> Any:
-    """A small file must not make a huge model be built, only to find that it does not fit."""
+    """Build a model with the given weights. `what` names their file in an error."""
     held = sum(weight.numel() for weight in weights.values())
+    # A small file must not make a huge model be built, only to find that it does not fit.
     if model_spec.size > 4 * held + _SMALL_MODEL:
         raise InputError(
             f"{what} holds {held:,} weights, but its config declares about {model_spec.size:,}."
@@ -62,8 +58,10 @@ def build_with(model_spec: AnyModelSpec, weights: Weights, what: str) -> Any:
 
 
 def model_spec_of(model: Any) -> AnyModelSpec:
-    model_spec = getattr(model, "model_spec", None)
-    return model_spec if isinstance(model_spec, ModelSpec) else LensSpec.of(model)
+    """The spec from which a `HookedTransformer`, ours or a user's, can be built again."""
+    if isinstance(getattr(model, "model_spec", None), ModelSpec):
+        return model.model_spec
+    return LensSpec.of_config(model.cfg)
 
 
 def weights_of(model: Any) -> dict[str, Tensor]:
@@ -75,10 +73,12 @@ def weights_of(model: Any) -> dict[str, Tensor]:
 
 
 def same_weights(one: Weights, other: Weights) -> bool:
+    """Whether two sets of weights have the same names and values."""
     return one.keys() == other.keys() and all(torch.equal(one[name], other[name]) for name in one)
 
 
 def set_weights(model: Any, weights: Weights, what: str) -> None:
+    """Copy weights into a model, if their names and shapes fit. `what` names them in an error."""
     own = dict(model.named_parameters())
     problems = [f"{name} is missing" for name in own if name not in weights]
     problems += [f"{name} is left over" for name in weights if name not in own]

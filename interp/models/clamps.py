@@ -8,10 +8,10 @@ from torch import Tensor
 
 from interp.models.architecture import Architecture
 from interp.models.lags import swap_keys_and_lags
-from interp.models.quick_layers import QuickAttention
+from interp.models.quick_layers import Heads, Pattern, QuickAttention
 from interp.models.relative import RelativeAttention
 
-_SHUT = -1e9
+_MASKED = -1e9
 """Finite, so that an early query with no lag left to it still attends to the keys that it has."""
 
 
@@ -21,34 +21,32 @@ class _Clamped:
     free: Float[Tensor, " head"]
     lag_bias: Float[Tensor, "head lag"]
 
-    def calculate_attention_scores(
-        self,
-        q: Float[Tensor, "batch query head d_head"],
-        k: Float[Tensor, "batch key head d_head"],
-    ) -> Float[Tensor, "batch head query key"]:
+    def calculate_attention_scores(self, q: Heads, k: Heads) -> Pattern:
         scores = super().calculate_attention_scores(q * self.free[:, None], k)  # type: ignore[misc]
         by_lag = self.lag_bias[None, :, None, : k.shape[1]].expand(-1, -1, q.shape[1], -1)
         return scores + swap_keys_and_lags(by_lag)
 
 
 class ClampedAttention(_Clamped, QuickAttention):
-    pass
+    """The usual attention, with clamped heads."""
 
 
 class ClampedRelativeAttention(_Clamped, RelativeAttention):
-    pass
+    """Attention with relative positions, with clamped heads."""
 
 
-def set_clamps(attention: Any, shape: Architecture, layer: int) -> None:
+def set_clamps(attention: Any, arch: Architecture, layer: int) -> None:
+    """Give a layer's attention the `free` and `lag_bias` that plant and forbid its lags."""
     cfg = attention.cfg
     free = torch.ones(cfg.n_heads, dtype=cfg.dtype)
     bias = torch.zeros(cfg.n_heads, cfg.n_ctx, dtype=cfg.dtype)
-    for clamp in shape.clamps:
+    for clamp in arch.clamps:
         own_layer, head = clamp.place
-        if own_layer == layer and clamp in shape.plant:
-            free[head], bias[head] = 0, _SHUT
+        if own_layer == layer and clamp in arch.plant:
+            free[head] = 0
+            bias[head] = _MASKED
             bias[head, list(clamp.lags)] = 0
         elif own_layer == layer:
-            bias[head, list(clamp.lags)] = _SHUT
+            bias[head, list(clamp.lags)] = _MASKED
     attention.register_buffer("free", free, persistent=False)
     attention.register_buffer("lag_bias", bias, persistent=False)

@@ -43,11 +43,14 @@ class DerivedUnembed(nn.Module):
         if not tied:
             self.a = nn.Parameter(torch.zeros(cfg.d_model, dtype=cfg.dtype))
         self.b = nn.Parameter(torch.zeros(() if self._binary else cfg.d_vocab, dtype=cfg.dtype))
-        self.hook_in, self.hook_out = HookPoint(), HookPoint()
+        self.hook_in = HookPoint()
+        self.hook_out = HookPoint()
 
     @property
     def W_U(self) -> Float[Tensor, "d_model state"]:
-        return (self._tied_to[0].W_E if self._tied_to else _after_zeros(self.a)).T
+        if self._tied_to:
+            return self._tied_to[0].W_E.T
+        return _after_zeros(self.a).T
 
     @property
     def b_U(self) -> Float[Tensor, " state"]:

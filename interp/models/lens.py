@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 
-from interp.models.building import has_hooked_transformer
+from interp.models.lens_version import has_hooked_transformer
 from probes import InputError
 
 if not has_hooked_transformer():
@@ -32,6 +32,7 @@ __all__ = [
 
 @contextmanager
 def without_deprecation_warning() -> Iterator[None]:
+    """Silence the warning that TransformerLens 3 gives for each `HookedTransformer`."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "HookedTransformer is deprecated", DeprecationWarning)
         yield

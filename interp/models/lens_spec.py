@@ -40,7 +40,8 @@ class LensSpec(Settings):
         config = self.config
         for key in (*_SIZES, "d_mlp", "num_experts", "n_key_value_heads", "rotary_dim"):
             value = config.get(key)
-            if not (type(value) is int and value >= 0) and (key in _SIZES or value is not None):
+            is_count = type(value) is int and value >= 0
+            if not is_count and (key in _SIZES or value is not None):
                 raise InputError(f"The model's {key} must be a count, not {value!r}.")
         if config.get("dtype") not in _DTYPES:
             raise InputError(f"The model's dtype must be one of {', '.join(_DTYPES)}.")
@@ -60,14 +61,12 @@ class LensSpec(Settings):
         """About how many weights the model has."""
         config = self.config
         heads = max(config["n_heads"], config.get("n_key_value_heads") or 0)
-        mlp = (
-            (config.get("d_mlp") or 0)
-            * (config.get("num_experts") or 1)
-            * (not config.get("attn_only"))
-        )
-        rows = config["n_layers"] * (4 * heads * config["d_head"] + 2 * mlp)
-        rows += config["n_ctx"] * (config.get("positional_embedding_type") != "rotary")
-        rows += config["d_vocab"] + config["d_vocab_out"]
+        layer = 4 * heads * config["d_head"]
+        if not config.get("attn_only"):
+            layer += 2 * (config.get("d_mlp") or 0) * (config.get("num_experts") or 1)
+        rows = config["n_layers"] * layer + config["d_vocab"] + config["d_vocab_out"]
+        if config.get("positional_embedding_type") != "rotary":
+            rows += config["n_ctx"]
         return rows * config["d_model"]
 
     @property
@@ -79,11 +78,8 @@ class LensSpec(Settings):
         return self.config["n_ctx"]
 
     @classmethod
-    def of(cls, model: Any) -> "LensSpec":
-        return cls.of_config(model.cfg)
-
-    @classmethod
     def of_config(cls, cfg: Any) -> "LensSpec":
+        """The spec of a `HookedTransformerConfig`."""
         config = {
             field.name: plain(getattr(cfg, field.name))
             for field in fields(cfg)
@@ -92,6 +88,7 @@ class LensSpec(Settings):
         return cls.parse({"config": config}, "Its config")
 
     def build(self) -> Any:
+        """Build the model on the CPU, with its weights uninitialised."""
         from interp.models import lens
 
         config = {key: value for key, value in self.config.items() if key not in NEVER_STORED}
@@ -104,6 +101,7 @@ class LensSpec(Settings):
 
 
 def plain(value: Any) -> Any:
+    """A config's value in types that JSON has."""
     if isinstance(value, torch.dtype):
         return str(value).removeprefix("torch.")
     if isinstance(value, list | tuple):

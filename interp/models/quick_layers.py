@@ -4,6 +4,8 @@ The results are the same but for rounding. Where a hook could see the difference
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from math import ceil
 from typing import Any
 
 import torch
@@ -23,7 +25,7 @@ _QUERIES = 64
 
 
 class QuickBlock(TransformerBlock):
-    """Theirs normalises the input three times: for the queries, the keys and the values."""
+    """A block that normalises its input once, and not for each of queries, keys and values."""
 
     def __init__(self, cfg: Any, layer: int) -> None:
         super().__init__(cfg, layer)
@@ -45,7 +47,7 @@ class QuickBlock(TransformerBlock):
 
 
 class QuickAttention(Attention):
-    """Theirs goes over all the scores five more times, to mask them and to look for NaN."""
+    """Attention without TransformerLens's five passes over the scores to mask them and find NaN."""
 
     shortcut: Callable[["QuickAttention", Heads, Heads, Heads], Heads] | None = None
     """From q, k and v to z, for when nothing needs the pattern. A report sets the compiled one."""
@@ -57,7 +59,8 @@ class QuickAttention(Attention):
             return super().forward(query_input, key_input, value_input, *more, **named)
         q, k, v = self.calculate_qkv_matrices(query_input, key_input, value_input)
         if self.cfg.positional_embedding_type == "rotary":
-            q, k = self.hook_rot_q(self.apply_rotary(q)), self.hook_rot_k(self.apply_rotary(k))
+            q = self.hook_rot_q(self.apply_rotary(q))
+            k = self.hook_rot_k(self.apply_rotary(k))
         if self.shortcut is None or has_hooks(self.hook_pattern):
             z = self.hook_z(self._attend_in_blocks(q, k, v))
         else:
@@ -65,10 +68,10 @@ class QuickAttention(Attention):
         return F.linear(z.flatten(2), self.W_O.flatten(0, 1).T, self.b_O)
 
     def _attend_in_blocks(self, q: Heads, k: Heads, v: Heads) -> Heads:
-        length, blocks = q.shape[1], []
-        count = 1 if has_hooks(self.hook_pattern) else -(-length // _QUERIES)
-        for block in range(count):
-            start, end = length * block // count, length * (block + 1) // count
+        length = q.shape[1]
+        count = 1 if has_hooks(self.hook_pattern) else ceil(length / _QUERIES)
+        blocks = []
+        for start, end in pairwise(length * block // count for block in range(count + 1)):
             scores = self.calculate_attention_scores(q[:, start:end], k[:, :end])
             scores += self.apply_causal_mask(scores.new_zeros(1, 1, end - start, end), start)
             blocks.append(self._average(v[:, :end], self.hook_pattern(scores.softmax(-1))))
@@ -87,6 +90,8 @@ class QuickAttention(Attention):
 
 
 class QuickLayerNorm(LayerNorm):
+    """Layer norm by torch's own kernel, unless a hook watches its steps."""
+
     def forward(self, x: Float[Tensor, "... d_model"]) -> Float[Tensor, "... d_model"]:
         is_watched = has_hooks(self.hook_scale) or has_hooks(self.hook_normalized)
         if is_watched or x.dtype != self.w.dtype or not _is_plain(x):
@@ -95,6 +100,7 @@ class QuickLayerNorm(LayerNorm):
 
 
 def use_quick_norms(owner: nn.Module) -> None:
+    """Replace the layer norms directly under a module with new, quick ones."""
     for name, part in list(owner.named_children()):
         if isinstance(part, LayerNorm):
             setattr(owner, name, QuickLayerNorm(part.cfg))

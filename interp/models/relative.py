@@ -4,8 +4,7 @@ from typing import Any
 
 import einops
 import torch
-from jaxtyping import Float
-from torch import Tensor, nn
+from torch import nn
 
 from interp.models.lags import swap_keys_and_lags
 from interp.models.quick_layers import Heads, Pattern, QuickAttention
@@ -18,13 +17,9 @@ class RelativeAttention(QuickAttention):
         super().__init__(cfg, attn_type, layer)
         shape = (cfg.n_ctx, cfg.n_heads, cfg.d_head)
         self.W_rel_K = nn.Parameter(torch.zeros(shape, dtype=cfg.dtype))
-        self.W_rel_V = nn.Parameter(torch.zeros(shape, dtype=cfg.dtype)) if values else None
+        self.W_rel_V = nn.Parameter(torch.zeros_like(self.W_rel_K)) if values else None
 
-    def calculate_attention_scores(
-        self,
-        q: Float[Tensor, "batch query head d_head"],
-        k: Float[Tensor, "batch key head d_head"],
-    ) -> Float[Tensor, "batch head query key"]:
+    def calculate_attention_scores(self, q: Heads, k: Heads) -> Pattern:
         queries = einops.rearrange(q / self.attn_scale, "b q h d -> b h q d")
         by_key = queries @ einops.rearrange(k, "b k h d -> b h d k")
         count, keys = by_key.shape[-2:]

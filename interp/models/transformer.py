@@ -6,26 +6,24 @@ from typing import Any
 import torch
 from torch import nn
 
+from interp.models import lens
 from interp.models.architecture import ModelSpec, short_name
 from interp.models.clamps import ClampedAttention, ClampedRelativeAttention, set_clamps
 from interp.models.embeddings import BinaryEmbed, DerivedUnembed
-from interp.models.lens import (
-    HookedTransformer,
-    HookedTransformerConfig,
-    without_deprecation_warning,
-)
 from interp.models.quick_layers import QuickAttention, QuickBlock, use_quick_norms
 from interp.models.relative import RelativeAttention
 from interp.support.settings import suggestion
 from probes import InputError
 
 
-class _LayerConfig(HookedTransformerConfig):
+class _LayerConfig(lens.HookedTransformerConfig):
     """The model's config with another head count. It still follows `set_use_...` and `.to`."""
 
-    def __init__(self, shared: HookedTransformerConfig, heads: int, d_head: int) -> None:
+    def __init__(self, shared: lens.HookedTransformerConfig, heads: int, d_head: int) -> None:
         self.__dict__.update(vars(shared), _shared=shared)
-        self.n_heads, self.d_head, self.attn_scale = heads, d_head, sqrt(d_head)
+        self.n_heads = heads
+        self.d_head = d_head
+        self.attn_scale = sqrt(d_head)
         self.rotary_dim = d_head if shared.rotary_dim else None
 
     def __getattribute__(self, name: str) -> Any:
@@ -34,45 +32,44 @@ class _LayerConfig(HookedTransformerConfig):
         return super().__getattribute__(name)
 
 
-def _lens_config(model_spec: ModelSpec) -> HookedTransformerConfig:
-    shape = model_spec.architecture
-    heads = max(shape.heads)
-    # TransformerLens ignores a window unless all three of these are set.
-    window = {
-        "use_local_attn": True,
-        "window_size": shape.window,
-        "attn_types": ["local"] * shape.layers,
-    }
-    return HookedTransformerConfig(
-        n_layers=shape.layers,
+def _lens_config(model_spec: ModelSpec) -> lens.HookedTransformerConfig:
+    arch = model_spec.architecture
+    heads = max(arch.heads)
+    window: dict[str, Any] = {}
+    if arch.window:
+        # TransformerLens ignores a window unless all three of these are set.
+        local = ["local"] * arch.layers
+        window = {"use_local_attn": True, "window_size": arch.window, "attn_types": local}
+    return lens.HookedTransformerConfig(
+        n_layers=arch.layers,
         n_heads=heads,
-        d_model=shape.width,
-        d_head=shape.d_head(heads),
-        d_mlp=shape.d_mlp or None,
+        d_model=arch.width,
+        d_head=arch.d_head(heads),
+        d_mlp=arch.d_mlp or None,
         n_ctx=model_spec.length,
         d_vocab=model_spec.states,
-        attn_only=not shape.mlp,
-        act_fn=shape.activation,
-        normalization_type="LN" if shape.layer_norm else None,
-        positional_embedding_type="rotary" if shape.positions == "rotary" else "standard",
-        dtype=getattr(torch, shape.dtype),
+        attn_only=not arch.mlp,
+        act_fn=arch.activation,
+        normalization_type="LN" if arch.layer_norm else None,
+        positional_embedding_type="rotary" if arch.positions == "rotary" else "standard",
+        dtype=getattr(torch, arch.dtype),
         device="cpu",
         init_weights=False,
         default_prepend_bos=False,
-        **(window if shape.window else {}),
+        **window,
     )
 
 
-class MarkovTransformer(HookedTransformer):
-    """Weights that an option switches off stay in place at zero, and are not trained."""
+class MarkovTransformer(lens.HookedTransformer):
+    """The model of a `ModelSpec`. Weights that an option switches off stay at zero, untrained."""
 
     def __init__(self, model_spec: ModelSpec, seed: int = 0) -> None:
-        with without_deprecation_warning():
+        with lens.without_deprecation_warning():
             super().__init__(_lens_config(model_spec))
         self.model_spec = model_spec
-        self._fit_blocks()
+        self._replace_blocks()
         use_quick_norms(self)
-        self._fit_embeddings()
+        self._replace_embeddings()
         if not model_spec.architecture.biases:
             for name, weight in self.named_parameters():
                 if short_name(name).startswith("b") and not name.startswith("unembed"):
@@ -105,52 +102,55 @@ class MarkovTransformer(HookedTransformer):
             refactor_factored_attn_matrices=refactor_factored_attn_matrices,
         )
 
-    def _fit_blocks(self) -> None:
-        shape = self.model_spec.architecture
-        for layer, heads in enumerate(shape.heads_by_layer):
-            is_usual = heads == self.cfg.n_heads
-            cfg = self.cfg if is_usual else _LayerConfig(self.cfg, heads, shape.d_head(heads))
+    def _replace_blocks(self) -> None:
+        arch = self.model_spec.architecture
+        for layer, heads in enumerate(arch.heads_by_layer):
+            cfg = self.cfg
+            if heads != cfg.n_heads:
+                cfg = _LayerConfig(cfg, heads, arch.d_head(heads))
             block = self.blocks[layer] = QuickBlock(cfg, layer)
-            is_clamped = any(clamp.place[0] == layer for clamp in shape.clamps)
-            if shape.relative:
+            is_clamped = any(clamp.place[0] == layer for clamp in arch.clamps)
+            if arch.relative:
                 kind = ClampedRelativeAttention if is_clamped else RelativeAttention
-                values = shape.positions == "relative-keys-values"
+                values = arch.positions == "relative-keys-values"
                 block.attn = kind(cfg, block.attn.attn_type, layer, values)
             else:
                 plain = ClampedAttention if is_clamped else QuickAttention
                 block.attn = plain(cfg, block.attn.attn_type, layer)
             if is_clamped:
-                set_clamps(block.attn, shape, layer)
+                set_clamps(block.attn, arch, layer)
 
-    def _fit_embeddings(self) -> None:
-        shape = self.model_spec.architecture
-        if shape.embedding == "binary":
+    def _replace_embeddings(self) -> None:
+        arch = self.model_spec.architecture
+        if arch.embedding == "binary":
             self.embed = BinaryEmbed(self.cfg)
-        if shape.tied or shape.embedding == "binary":
-            self.unembed = DerivedUnembed(self.cfg, self.embed, shape.tied)
-        if not shape.absolute and shape.positions != "rotary":
+        if arch.tied or arch.embedding == "binary":
+            self.unembed = DerivedUnembed(self.cfg, self.embed, arch.tied)
+        if not arch.absolute and arch.positions != "rotary":
             zeros = torch.zeros_like(self.pos_embed.W_pos)
             del self.pos_embed.W_pos
             self.pos_embed.register_buffer("W_pos", zeros, persistent=False)
 
     def _initialise(self, seed: int) -> None:
-        shape = self.model_spec.architecture
+        arch = self.model_spec.architecture
         weights = {name: w for name, w in self.named_parameters() if w.requires_grad}
         known = dict.fromkeys([*map(short_name, weights), *weights])
-        for name in shape.init_constants:
+        for name in arch.init_constants:
             if name not in known:
                 raise InputError(
                     f"init_constants: the model has no weight {name!r}. {suggestion(name, known)}"
                 )
         generator = torch.Generator().manual_seed(seed)
         for name, weight in weights.items():
-            if short_name(name).startswith("W_") or short_name(name) in ("e", "a"):
-                is_scaled = shape.init_scaled and short_name(name) in ("W_O", "W_out")
-                std = shape.init_std / sqrt(2 * shape.layers) if is_scaled else shape.init_std
+            short = short_name(name)
+            std = arch.init_std
+            if arch.init_scaled and short in ("W_O", "W_out"):
+                std /= sqrt(2 * arch.layers)
+            if short.startswith("W_") or short in ("e", "a"):
                 nn.init.normal_(weight, std=std, generator=generator)
-            constant = shape.init_constants.get(name, shape.init_constants.get(short_name(name)))
+            constant = arch.init_constants.get(name, arch.init_constants.get(short))
             if constant is not None:
                 nn.init.constant_(weight, constant)
         # A planted head ignores its queries. At zero, they show that to a probe that reads them.
-        for layer, head in (clamp.place for clamp in shape.plant):
+        for layer, head in (clamp.place for clamp in arch.plant):
             self.blocks[layer].attn.W_Q.data[head] = 0
