@@ -147,6 +147,7 @@ def attend_backward(
     part: int,
     parts: int,
 ) -> None:
+    """The gradient of `attend`."""
     length, heads = len(qkv), totals.shape[1] // 2
     d_head, d_panel, are_raw = d_out.shape[1] // heads, space[BLOCK : 2 * BLOCK], not len(kept)
     for head in range(heads):

@@ -22,36 +22,36 @@ from probes.core import Tokens
 
 SHARDS = 8
 
-_PARTS, _SHORTEST_DIVIDED = 4, 512
+_SHORTEST_DIVIDED = 512
+_PARTS = 4
 """A batch of one long sequence is divided within its attention, into this many parts."""
 
 TokenIds = Int[np.ndarray, "sequence position"]
 
 
 class CpuBackend:
-    """The batch is always cut into the same shards, and their gradients are summed in order.
+    """Trains with the compiled routines, to the same bits on any number of threads.
 
-    So the result is the same to the bit whatever the number of threads.
+    For that, the batch is always cut into the same shards, whose gradients are summed in order.
     """
 
     def __init__(self, weights: FlatWeights, length: int, batch: int | None) -> None:
-        self._weights, self._model_spec = weights, weights.model.model_spec
+        self._weights = weights
+        self._model_spec = weights.model.model_spec
         self._length = length
-        self._values, self._gradient = weights.values.numpy(), weights.gradient.numpy()
+        self._values = weights.values.numpy()
+        self._gradient = weights.gradient.numpy()
         numbered, ones = _traced_packing(self._model_spec, length)
         shapes = {name: tuple(matrix.shape) for name, matrix in ones.items()}
         parts = _PARTS if batch == 1 and length >= _SHORTEST_DIVIDED else 1
-        shape, eps = self._model_spec.architecture, weights.model.cfg.eps
-        self._tape = tape = Tape(shape, length, shapes, eps, parts)
-        self._origins, self._factors = (
-            np.zeros(tape.weight_cells, np.int64),
-            np.zeros(tape.weight_cells),
-        )
+        eps = weights.model.cfg.eps
+        self._tape = tape = Tape(self._model_spec.architecture, length, shapes, eps, parts)
+        self._origins = np.zeros(tape.weight_cells, np.int64)
+        self._factors = np.zeros(tape.weight_cells)
         for name, place in tape.weights.items():
             place.view(self._factors)[:] = ones[name].numpy()
-            place.view(self._origins)[:] = (
-                (numbered[name] / ones[name]).nan_to_num().round().numpy()
-            )
+            origins = numbered[name] / ones[name]
+            place.view(self._origins)[:] = origins.nan_to_num().round().numpy()
         self._threads = min(usable_cores(), SHARDS)
         self._memories = [self._new_memory() for _ in range(min(self._threads, batch or SHARDS))]
         self._pool = ThreadPoolExecutor(self._threads)
@@ -76,10 +76,10 @@ class CpuBackend:
         return memory
 
     def logits(self, tokens: Tokens) -> Float[Tensor, "sequence position state"]:
-        memory, rows = self._memories[0], []
-        updates.gather(
-            memory[: self._tape.weight_cells], self._values, self._origins, self._factors
-        )
+        memory = self._memories[0]
+        packed = memory[: self._tape.weight_cells]
+        updates.gather(packed, self._values, self._origins, self._factors)
+        rows = []
         for ids in self._checked(torch.nn.functional.pad(tokens, (0, 1))):
             self._run(memory, ids[None])
             rows.append(self._tape.logits.view(memory).copy())
@@ -87,7 +87,9 @@ class CpuBackend:
 
     def backward(self, tokens: Tokens, dropout_seed: int = 0) -> float:
         """Set the weights' gradient to that of the next-token loss, and return the loss."""
-        ids, losses, queue = self._checked(tokens), [0.0] * SHARDS, iter(range(SHARDS))
+        ids = self._checked(tokens)
+        losses = [0.0] * SHARDS
+        queue = iter(range(SHARDS))
         self._together([partial(self._work, each, ids, queue, losses) for each in self._memories])
         count = len(ids) * self._length
         updates.scatter(self._gradient, self._by_shard.sum(0) / count, self._origins, self._factors)
@@ -125,16 +127,19 @@ class CpuBackend:
             self._by_shard[shard] = memory[cells : 2 * cells]
 
     def update(self, training: Training, step: int, rate: float) -> None:
-        trained, moments = slice(self._weights.trained), self._weights.moments.numpy()
+        """Clip the gradient, and make AdamW's update number `step`."""
+        trained = slice(self._weights.trained)
         gradient = self._gradient[trained]
         gradient *= self._weights.moves.numpy()
-        decay = training.weight_decay, self._weights.decays.numpy()
-        settings = step, rate, training.betas, *decay, training.clip
-        updates.adamw(self._values[trained], gradient, moments, *settings)
+        decays = self._weights.decays.numpy()
+        settings = step, rate, training.betas, training.weight_decay, decays, training.clip
+        updates.adamw(self._values[trained], gradient, self._weights.moments.numpy(), *settings)
 
     def _checked(self, tokens: Tokens) -> TokenIds:
-        """The routines do not check their indices."""
-        ids, length, states = tokens.numpy(), self._length, self._model_spec.states
+        """The tokens as ids that are safe for the routines, which do not check their indices."""
+        ids = tokens.numpy()
+        length = self._length
+        states = self._model_spec.states
         if ids.shape[1] != length + 1 or not 0 <= ids.min() <= ids.max() < states:
             raise InputError(f"A training sequence is {length + 1} tokens from 0 to {states - 1}.")
         return np.ascontiguousarray(ids, np.int64)

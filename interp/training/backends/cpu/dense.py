@@ -91,7 +91,7 @@ def norm_backward(
     scales: Matrix,
     gain: Matrix,
 ) -> None:
-    """Adds to `d_x`, which already holds the skip path's gradient."""
+    """The gradient of `norm`."""
     width, step = unit.shape[1], lanes(unit)
     for row in range(len(unit)):
         sums = along = full(unit, 0)
@@ -113,6 +113,7 @@ def norm_backward(
 
 @helper
 def relu(x: Matrix) -> None:
+    """x = max(x, 0)."""
     # Without the + 0, LLVM makes this a masked store, which is slow on AMD's AVX2.
     for row in range(len(x)):
         for c in range(0, x.shape[1], lanes(x)):
@@ -121,6 +122,7 @@ def relu(x: Matrix) -> None:
 
 @helper
 def relu_backward(d_x: Matrix, out: Matrix) -> None:
+    """The gradient of `relu`, in place, given its output."""
     zero = full(out, 0)
     for row in range(len(out)):
         for c in range(0, out.shape[1], lanes(out)):
@@ -147,6 +149,7 @@ def gelu(x: Matrix, slopes: Matrix) -> None:
 
 @helper
 def scale(x: Matrix, factors: Matrix) -> None:
+    """x *= factors."""
     for row in range(len(x)):
         for c in range(0, x.shape[1], lanes(x)):
             store(x, row, c, load(x, row, c) * load(factors, row, c))
@@ -154,6 +157,7 @@ def scale(x: Matrix, factors: Matrix) -> None:
 
 @helper
 def copy(out: Matrix, x: Matrix) -> None:
+    """out = x."""
     for row in range(len(x)):
         for c in range(0, x.shape[1], lanes(x)):
             store(out, row, c, load(x, row, c))
@@ -161,6 +165,7 @@ def copy(out: Matrix, x: Matrix) -> None:
 
 @helper
 def accumulate(out: Matrix, x: Matrix) -> None:
+    """out += x."""
     for row in range(len(x)):
         for c in range(0, x.shape[1], lanes(x)):
             store(out, row, c, load(out, row, c) + load(x, row, c))
@@ -168,6 +173,7 @@ def accumulate(out: Matrix, x: Matrix) -> None:
 
 @helper
 def clear(x: Matrix) -> None:
+    """x = 0."""
     for row in range(len(x)):
         for c in range(0, x.shape[1], lanes(x)):
             store(x, row, c, full(x, 0))

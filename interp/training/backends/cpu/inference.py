@@ -19,14 +19,16 @@ def compiled_attention(attention: Any, q: Heads, k: Heads, v: Heads) -> Heads:
     count, length, heads, d_head = q.shape
     none = q.new_zeros(0, 0)
     q = q / float(attention.attn_scale)
-    bias = getattr(attention, "lag_bias", None)
-    if bias is not None:
-        q, bias = q * attention.free[:, None], bias[:, :length].flip(1)
+    bias = none
+    if hasattr(attention, "lag_bias"):
+        q = q * attention.free[:, None]
+        bias = attention.lag_bias[:, :length].flip(1)
     tables = (getattr(attention, f"W_rel_{kind}", None) for kind in "KV")
     relative = [none if each is None else each[:length].flatten(1).flip(0) for each in tables]
-    z, qkv = q.new_empty(count, length, heads * d_head), torch.cat([q, k, v], dim=2).flatten(2)
+    z = q.new_empty(count, length, heads * d_head)
+    qkv = torch.cat([q, k, v], dim=2).flatten(2)
     scratch = q.new_empty(length, 2 * heads), q.new_zeros(workspace_shape(length, d_head))
-    matrices = z, qkv, *relative, none if bias is None else bias, *scratch
+    matrices = z, qkv, *relative, bias, *scratch
     window = attention.cfg.window_size if attention.attn_type == "local" else length
     _attend_each(*(each.detach().contiguous().numpy() for each in matrices), min(window, length))
     return z.view(q.shape)

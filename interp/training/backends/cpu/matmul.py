@@ -5,7 +5,9 @@ from interp.training.backends.cpu.tiles import SQUARE, product_tile, transpose_s
 from interp.training.backends.cpu.vectors import VECTOR_BYTES, lanes
 
 # A tile needs eight or more independent sums to keep the multipliers busy. AVX2 has 16 registers.
-_WIDE_ROWS, _NARROW_ROWS, _BAND = 8 if VECTOR_BYTES == 64 else 4, 8, 16
+_WIDE_ROWS = 8 if VECTOR_BYTES == 64 else 4
+_NARROW_ROWS = 8
+_BAND = 16
 _wide = product_tile(_WIDE_ROWS, 2, VECTOR_BYTES)
 _narrow = product_tile(_NARROW_ROWS, 1, VECTOR_BYTES)
 _edge = product_tile(_NARROW_ROWS, 1, VECTOR_BYTES, is_edge=True)
@@ -40,6 +42,7 @@ def _multiply(out: Matrix, a: Matrix, b: Matrix, add: bool) -> None:
 
 @helper
 def transpose(out: Matrix, matrix: Matrix) -> None:
+    """out = matrix.T."""
     _transpose(borrowed(out), borrowed(matrix))
 
 

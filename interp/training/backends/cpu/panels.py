@@ -37,6 +37,7 @@ def key_range(first: int, length: int, window: int) -> tuple[int, int]:
 
 @view
 def by_key(panel: Matrix, queries: int, keys: int) -> Matrix:
+    """A panel's scores, with a row for each query and a column for each key."""
     return panel[:queries, BLOCK : BLOCK + keys]
 
 
@@ -49,6 +50,7 @@ def by_lag(panel: Matrix, queries: int, keys: int) -> Matrix:
 
 @view
 def whole_vectors(panel: Matrix, queries: int, keys: int) -> Matrix:
+    """`by_key`, with each row lengthened to a whole number of vectors."""
     return by_key(panel, queries, -(-keys // BLOCK) * BLOCK)
 
 

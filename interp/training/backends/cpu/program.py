@@ -21,6 +21,8 @@ Program = tuple[Int[np.ndarray, " call"], Operands, Float[np.ndarray, "call 3"]]
 
 
 class Op(IntEnum):
+    """The routines that a program can call."""
+
     EMBED = auto()
     EMBED_BACKWARD = auto()
     LINEAR = auto()

@@ -42,8 +42,9 @@ class _Call(NamedTuple):
 
 
 class Tape:
-    """Memory holds the packed weights, then their gradients, then one sequence's activations.
+    """The calls that take one sequence forward and backward, and the layout of their memory.
 
+    Memory holds the packed weights, then their gradients, then one sequence's activations.
     Each forward call notes the call that reverses it. The residual stream has a single buffer,
     and a single gradient, to which every branch adds. `stages` run in turn, and the programs of
     one stage side by side. With one part there is a single program.
@@ -58,7 +59,10 @@ class Tape:
         parts: int,
     ) -> None:
         self._parts = parts
-        self._shape, self._length, self._eps, self.size = shape, length, eps, 0
+        self._shape = shape
+        self._length = length
+        self._eps = eps
+        self.size = 0
         self.weights = {name: self._take(*sizes) for name, sizes in weights.items()}
         self.weight_cells = self.size
         self._gradients = {name: self._take(*sizes) for name, sizes in weights.items()}
@@ -82,11 +86,13 @@ class Tape:
 
     def _record(self) -> Place:
         self._stream = stream = self._new("stream", self._shape.width)
-        table, positions = self._weight("embed"), self._weight("positions")
+        table = self._weight("embed")
+        positions = self._weight("positions")
         self._call(Op.EMBED, stream.data, table.data, positions.data)
         self._note(Op.EMBED_BACKWARD, table.gradient, positions.gradient, stream.gradient)
         for layer, heads in enumerate(self._shape.heads_by_layer):
-            self._write(f"{layer}.mix", self._attend(layer, heads) if heads else self._new("z", 0))
+            z = self._attend(layer, heads) if heads else self._new("z", 0)
+            self._write(f"{layer}.mix", z)
             if self._shape.mlp:
                 hidden = self._read(f"{layer}.ln2", f"{layer}.up")
                 self._write(f"{layer}.down", self._activate(hidden))
@@ -120,7 +126,8 @@ class Tape:
         return _Value(self.weights.get(name, Place()), self._gradients.get(name, Place()))
 
     def _linear(self, name: str, out: _Value, x: _Value, add: bool, add_back: bool) -> None:
-        weight, bias = self._weight(f"{name}.w"), self._weight(f"{name}.b")
+        weight = self._weight(f"{name}.w")
+        bias = self._weight(f"{name}.b")
         transposed = self._scratch("transposed", weight.data.columns, weight.data.rows)
         self._call(Op.LINEAR, out.data, x.data, weight.data, bias.data, setting=add)
         gradients = x.gradient, weight.gradient, bias.gradient, out.gradient
@@ -130,9 +137,11 @@ class Tape:
 
     def _read(self, norm: str, linear: str) -> _Value:
         """A linear map of the normalised residual stream."""
-        stream, x = self._stream, self._new("normalised", self._shape.width)
+        stream = self._stream
+        x = self._new("normalised", self._shape.width)
         if self._shape.layer_norm:
-            gain, bias = self._weight(f"{norm}.w"), self._weight(f"{norm}.b")
+            gain = self._weight(f"{norm}.w")
+            bias = self._weight(f"{norm}.b")
             kept = self._take(*x.data[1:]), self._take(self._length, 1)
             self._call(Op.NORM, x.data, *kept, stream.data, gain.data, bias.data, setting=self._eps)
             gradients = stream.gradient, gain.gradient, bias.gradient, x.gradient
@@ -158,13 +167,16 @@ class Tape:
         return x
 
     def _attend(self, layer: int, heads: int) -> _Value:
-        length, d_head = self._length, self._shape.d_head(heads)
-        qkv, z = self._read(f"{layer}.ln1", f"{layer}.qkv"), self._new("z", heads * d_head)
+        length = self._length
+        d_head = self._shape.d_head(heads)
+        qkv = self._read(f"{layer}.ln1", f"{layer}.qkv")
+        z = self._new("z", heads * d_head)
         if self._shape.positions == "rotary":
             self.angles[layer] = self._take(length, d_head), self._take(length, d_head)
             self._call(Op.ROTATE, qkv.data, *self.angles[layer], setting=1)
             self._note(Op.ROTATE, qkv.gradient, *self.angles[layer], setting=-1)
-        rel_k, rel_v = self._weight(f"{layer}.rel_K"), self._weight(f"{layer}.rel_V")
+        rel_k = self._weight(f"{layer}.rel_K")
+        rel_v = self._weight(f"{layer}.rel_V")
         if any(clamp.place[0] == layer for clamp in self._shape.clamps):
             self.lag_biases[layer] = self._take(heads, length)
         bias = self.lag_biases.get(layer, Place())
@@ -174,17 +186,19 @@ class Tape:
         inputs = self._take(length, 2 * heads), qkv.data, rel_k.data, rel_v.data, bias, kept
         window = min(self._shape.window or length, length)
         gradients = qkv.gradient, rel_k.gradient, rel_v.gradient
-        parts = [None] if self._parts == 1 else list(range(self._parts))
-        # Every query adds to the keys' gradients, so each part has its own, which are then summed.
-        owned = [gradients] if self._parts == 1 else self._summed_into(gradients)
-        for part, own in zip(parts, owned, strict=True):
+        by_part: dict[int | None, tuple[Place, ...]] = {None: gradients}
+        if self._parts > 1:
+            # Every query adds to the keys' gradients, so each part has its own, summed later.
+            by_part = dict(enumerate(self._summed_into(gradients)))
+        for part, own in by_part.items():
             space = self._scratch(f"attention {part}", rows, columns)
             self._call(Op.ATTEND, z.data, *inputs, space, setting=window, part=part)
             self._note(
                 Op.ATTEND_BACKWARD, *own, z.gradient, *inputs, space, setting=window, part=part
             )
-            for place in () if part is None else own:
-                self._note(Op.CLEAR, place, part=part)
+            if part is not None:
+                for place in own:
+                    self._note(Op.CLEAR, place, part=part)
         return z
 
     def _summed_into(self, gradients: tuple[Place, ...]) -> list[tuple[Place, ...]]:

@@ -13,6 +13,7 @@ TokenIds = Int[np.ndarray, " position"]
 
 @helper
 def embed(out: Matrix, table: Matrix, positions: Matrix, tokens: TokenIds) -> None:
+    """Each row of `out` is its token's embedding plus its position's."""
     for n in range(len(out)):
         for c in range(0, out.shape[1], lanes(out)):
             store(out, n, c, load(table, tokens[n], c) + load(positions, n, c))
@@ -20,6 +21,7 @@ def embed(out: Matrix, table: Matrix, positions: Matrix, tokens: TokenIds) -> No
 
 @helper
 def embed_backward(d_table: Matrix, d_positions: Matrix, d_out: Matrix, tokens: TokenIds) -> None:
+    """The gradient of `embed`."""
     for n in range(len(d_out)):
         for c in range(0, d_out.shape[1], lanes(d_out)):
             gradient = load(d_out, n, c)

@@ -15,6 +15,7 @@ Packed = Float[np.ndarray, " cell"]
 def gather(
     packed: Packed, weights: Flat, origins: Int[np.ndarray, " cell"], factors: Packed
 ) -> None:
+    """Pack the weights: each cell is the weight at its origin, times its factor."""
     for cell in range(len(packed)):
         packed[cell] = factors[cell] * weights[origins[cell]]
 

@@ -19,7 +19,8 @@ from scipy.special import exprel
 
 Vector: TypeAlias = Any
 
-VECTOR_BYTES = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 32
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
+VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
 
 _I32 = ir.IntType(32)
 
@@ -29,11 +30,13 @@ _EXP_SERIES = [1.0, *map(float, _SLOPE.convert(kind=Polynomial).coef)]
 
 
 class VectorType(types.Type):
+    """numba's type for `size` bytes of floats in one register."""
+
     def __init__(self, dtype: Any, size: int = VECTOR_BYTES) -> None:
-        self.dtype, self.lanes = dtype, size * 8 // dtype.bitwidth
-        self.llvm = ir.VectorType(
-            ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), self.lanes
-        )
+        self.dtype = dtype
+        self.lanes = size * 8 // dtype.bitwidth
+        element = ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType()
+        self.llvm = ir.VectorType(element, self.lanes)
         self.suffix = f"v{self.lanes}f{dtype.bitwidth}"
         super().__init__(f"Vector({self.suffix})")
 
@@ -45,12 +48,14 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any, flags: tuple = ()) -> Any:
+    """Emit a call to one of LLVM's intrinsics."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}")
     return builder.call(function, arguments, fastmath=flags)
 
 
 def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+    """Emit a vector with `scalar` in every lane."""
     single = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, _I32(0))
     return builder.shuffle_vector(single, single, ir.VectorType(_I32, lanes)(None))
 
@@ -58,9 +63,11 @@ def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
 def address(
     context: Any, builder: Any, kind: Any, matrix: Any, row: Any, column: Any, dense: bool
 ) -> Any:
+    """Emit a pointer to matrix[row, column]. `dense` promises that its rows are contiguous."""
     array = context.make_array(kind)(context, builder, matrix)
     down, across = cgutils.unpack_tuple(builder, array.strides)
-    across = across.type(kind.dtype.bitwidth // 8) if dense else across
+    if dense:
+        across = across.type(kind.dtype.bitwidth // 8)
     offset = builder.add(builder.mul(row, down), builder.mul(column, across))
     start = builder.bitcast(array.data, cgutils.voidptr_t)
     return builder.bitcast(builder.gep(start, [offset]), array.data.type)
@@ -68,7 +75,8 @@ def address(
 
 def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any]:
     """A pointer to a vector, whether all of it is inside its row, and which lanes are."""
-    kind, (matrix, row, column) = signature.args[0], arguments[:3]
+    kind = signature.args[0]
+    matrix, row, column = arguments[:3]
     vector = VectorType(kind.dtype)
     pointer = address(context, builder, kind, matrix, row, column, dense=True)
     columns = builder.extract_value(context.make_array(kind)(context, builder, matrix).shape, 1)
@@ -87,11 +95,13 @@ def lanes_inside(builder: Any, count: Any, vector: VectorType) -> Any:
 
 
 def masked_load(builder: Any, pointer: Any, inside: Any, vector: VectorType) -> Any:
-    name, zeros = f"masked.load.{vector.suffix}.p0", vector.llvm(None)
-    return call_llvm(builder, name, vector.llvm, pointer, _I32(4), inside, zeros)
+    """Emit a load of the lanes that are `inside`, with zeros in the others."""
+    name = f"masked.load.{vector.suffix}.p0"
+    return call_llvm(builder, name, vector.llvm, pointer, _I32(4), inside, vector.llvm(None))
 
 
 def masked_store(builder: Any, value: Any, pointer: Any, inside: Any, vector: VectorType) -> None:
+    """Emit a store of the lanes that are `inside`."""
     name = f"masked.store.{vector.suffix}.p0"
     call_llvm(builder, name, ir.VoidType(), value, pointer, _I32(4), inside)
 
@@ -154,6 +164,7 @@ def first_lanes(_: Any, vector: Any, count: Any, rest: Any) -> Any:
 
 @intrinsic
 def lanes(_: Any, like: Any) -> Any:
+    """How many lanes a vector of this element type has."""
     count = VectorType(like.dtype).lanes
     return types.intp(like), lambda context, *_: context.get_constant(types.intp, count)
 
@@ -208,6 +219,8 @@ _define(maximum, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", 
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         name, zero = f"vector.reduce.fadd.{vector.suffix}", vector.llvm.element(-0.0)
         return call_llvm(builder, name, zero.type, zero, *arguments, flags=("reassoc",))
@@ -217,6 +230,8 @@ def total(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def largest(_: Any, vector: Any) -> Any:
+    """The largest of the lanes."""
+
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         name = f"vector.reduce.fmax.{vector.suffix}"
         return call_llvm(builder, name, vector.llvm.element, *arguments, flags=("nnan",))
