@@ -9,6 +9,7 @@ import torch
 
 from interp import models
 from interp.runs import METRICS, RESUME, Run, as_run, load, writing
+from interp.sources import SourceLike
 from interp.training.loop import Callback, run_plan
 from interp.training.planning import make_plan
 from interp.training.prepared import prepare
@@ -24,7 +25,7 @@ def train(
     seed: int | None = None,
     steps: int | None = None,
     overrides: Mapping[str, Any] | None = None,
-    source: Any = None,
+    source: SourceLike | None = None,
     start_from: Run | str | PathLike[str] | None = None,
     model: Any = None,
     callback: Callback | None = None,
@@ -64,12 +65,13 @@ def train(
         )
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function, not a {type(callback).__name__}.")
+    prepared = None
     if model is not None:
         if start_from is not None:
             raise InputError("Give model= or start_from=, not both.")
         refuse_model_keys(changes)
+        prepared = prepare(model)
     parent = None if start_from is None else as_run(start_from)
-    prepared = None if model is None else prepare(model)
     plan = make_plan(read_recipe(recipe, changes), parent, device, prepared)
     folder = Path(out).expanduser()
     if parent is not None and parent.path.resolve().is_relative_to(folder.resolve()):

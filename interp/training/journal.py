@@ -17,7 +17,7 @@ _ROWS_A_CHECKPOINT = 100
 
 @dataclass(frozen=True)
 class Entry:
-    """`loss` is the mean training loss since the last checkpoint, over all positions."""
+    """A row of the metrics. `loss` is the mean training loss since the last checkpoint."""
 
     step: int
     loss: float
@@ -27,7 +27,10 @@ class Entry:
 
 
 class Journal:
-    """The resume file is written last and stands alone, so any crash leaves a consistent one."""
+    """Writes a run's checkpoints and metrics, and the file from which it resumes.
+
+    That file is written last and stands alone, so any crash leaves a consistent one.
+    """
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
@@ -36,6 +39,7 @@ class Journal:
         self._unwritten = 0
 
     def record(self, trainer: Trainer, entry: Entry) -> None:
+        """Save a checkpoint and its row."""
         self.entries.append(entry)
         self._writer.save_checkpoint(entry.step, models.weights_of(trainer.model))
         self._unwritten += 1
@@ -45,8 +49,9 @@ class Journal:
             write_tensors(self._resume, trainer.state(), json.dumps([*map(vars, self.entries)]))
 
     def _write_metrics(self) -> None:
-        unused = [] if self._writer.manifest.stages else ["stage"]
-        table = pd.DataFrame(map(vars, self.entries)).drop(columns=unused)
+        table = pd.DataFrame(map(vars, self.entries))
+        if not self._writer.manifest.stages:
+            del table["stage"]
         text = table.to_csv(index=False, lineterminator="\n")
         write_atomically(self._writer.folder / METRICS, text.encode())
         self._unwritten = 0
@@ -66,6 +71,7 @@ class Journal:
             ) from error
 
     def finish(self) -> None:
+        """Write the remaining rows, and mark the run as finished by deleting its resume file."""
         if self._unwritten:
             self._write_metrics()
         self._resume.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from probes.models import unwrapped
 
 @dataclass(frozen=True)
 class Prepared:
-    """`frozen` names the weights whose gradient the user switched off."""
+    """A copy of a user's model. `frozen` names the weights whose gradient they switched off."""
 
     model_spec: models.AnyModelSpec
     weights: models.Weights
@@ -22,7 +22,7 @@ class Prepared:
 
 
 def prepare(model: Any) -> Prepared:
-    """Takes a copy: if training changed the user's model, the same call could not resume."""
+    """Check and copy a user's model. If training changed theirs, the same call could not resume."""
     if isinstance(model, Prepared):
         return model
     if not isinstance(model, torch.nn.Module | Adapter):
@@ -47,9 +47,10 @@ def _switched_off(network: Any, model_spec: models.AnyModelSpec) -> tuple[str, .
     changed = [
         name for name, w in network.named_parameters() if w.requires_grad != usual.get(name, True)
     ]
-    if unfit := [name for name in changed if not usual.get(name)]:
-        raise InputError(
-            f"A run cannot record the requires_grad of {unfit[0]}. Leave it as it was built, and "
-            "use training.freeze."
-        )
+    for name in changed:
+        if not usual.get(name):
+            raise InputError(
+                f"A run cannot record the requires_grad of {name}. Leave it as it was built, and "
+                "use training.freeze."
+            )
     return tuple(changed)

@@ -16,14 +16,14 @@ Show = Callable[[int, float, str], None]
 
 @contextmanager
 def progress_bar(done: int, total: int, visible: bool) -> Iterator[Show]:
-    """Yields a function to call with the steps done, the latest loss, and what to put beside it."""
+    """Show a bar, and yield a function to call with the steps done, the loss and a caption."""
     animated = visible and is_watched()
     smoothed: float | None = None
 
-    def update(step: int, loss: float, beside: str) -> None:
+    def update(step: int, loss: float, caption: str) -> None:
         nonlocal smoothed
         smoothed = loss if smoothed is None else 0.95 * smoothed + 0.05 * loss
-        text = f"loss {smoothed:.4f}, {beside}"
+        text = f"loss {smoothed:.4f}, {caption}"
         bar.set_description_str(text, refresh=False)
         bar.update()
         # A log file cannot show a bar, so it gets a few lines instead.

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from interp.models.architecture import short_name
 from interp.training.recipes import Training
-from probes import InputError
+from probes.core import Head, InputError
 
 Selection: TypeAlias = dict[str, Bool[Tensor, "..."]]
 """For each weight's name, the entries that are selected."""
@@ -28,7 +28,8 @@ _MATRICES = re.compile(r"_?W_(Q|K|V|O|U|in|out|gate)|a")
 
 
 def frozen(model: Any, names: Sequence[str]) -> Selection:
-    selection = {name: _all(weight, False) for name, weight in model.named_parameters()}
+    """The entries of the weights that `training.freeze` names."""
+    selection = {name: torch.full(w.shape, False) for name, w in model.named_parameters()}
     for name in names:
         views = _named(selection, name)
         if not any(view.numel() for view in views):
@@ -45,18 +46,17 @@ def frozen(model: Any, names: Sequence[str]) -> Selection:
 
 
 def decaying(model: Any, training: Training) -> Selection:
-    """The matrices are those of linear maps: no embedding, position table, gain or bias."""
-    return {
-        name: _all(
-            weight, training.weight_decay_on == "all" or bool(_MATRICES.fullmatch(short_name(name)))
-        )
-        for name, weight in model.named_parameters()
-    }
+    """The entries that weight decay acts on: all, or only the matrices of linear maps."""
+    selection = {}
+    for name, weight in model.named_parameters():
+        is_matrix = bool(_MATRICES.fullmatch(short_name(name)))
+        selection[name] = torch.full(weight.shape, is_matrix or training.weight_decay_on == "all")
+    return selection
 
 
 def _named(selection: Selection, name: str) -> list[Tensor]:
     if head := re.fullmatch(r"(?:head )?(\d+)\.(\d+)", name):
-        return _of_head(selection, int(head[1]), int(head[2]))
+        return _of_head(selection, Head(int(head[1]), int(head[2])))
     patterns: Sequence[str] = (name, f"*.{name}")
     for form, own in _PARTS.items():
         if match := re.fullmatch(form, name):
@@ -68,16 +68,13 @@ def _named(selection: Selection, name: str) -> list[Tensor]:
     ]
 
 
-def _of_head(selection: Selection, layer: int, head: int) -> list[Tensor]:
-    """The layer's norm and output bias are shared by its heads, so they are no head's."""
+def _of_head(selection: Selection, head: Head) -> list[Tensor]:
+    """A head's entries, without the norm and the output bias that its layer shares."""
+    own = slice(head.head, head.head + 1)
     views = []
     for weight, entries in selection.items():
-        if fnmatchcase(weight, f"blocks.{layer}.attn.W_rel_?"):
-            views.append(entries[:, head : head + 1])
-        elif re.fullmatch(rf"blocks\.{layer}\.attn\.(W_[QKVO]|b_[QKV])", weight):
-            views.append(entries[head : head + 1])
+        if fnmatchcase(weight, f"blocks.{head.layer}.attn.W_rel_?"):
+            views.append(entries[:, own])
+        elif re.fullmatch(rf"blocks\.{head.layer}\.attn\.(W_[QKVO]|b_[QKV])", weight):
+            views.append(entries[own])
     return views
-
-
-def _all(weight: Tensor, value: bool) -> Bool[Tensor, "..."]:
-    return torch.full(weight.shape, value)

@@ -13,11 +13,12 @@ from interp.training.planning import StagePlan
 from interp.training.selection import decaying, frozen
 from probes.core import Tokens, draw
 
-_MOMENTS, _UPDATES = "optimiser/moments", "optimiser/updates"
+_MOMENTS = "optimiser/moments"
+_UPDATES = "optimiser/updates"
 
 
 def step_seeds(seed: int, step: int) -> tuple[int, int]:
-    """Those of one step's batch and of its dropout.
+    """The seeds of one step's batch and of its dropout.
 
     They follow from the seed and the step alone, so resuming needs no generator state. They are
     large, which keeps them apart from the small seeds that people evaluate with.
@@ -28,22 +29,26 @@ def step_seeds(seed: int, step: int) -> tuple[int, int]:
 
 def training_tokens(stage: StagePlan, seed: int) -> Tokens:
     """One batch, with one more token as the last target."""
-    count, length = stage.training.batch, stage.length + 1
+    count = stage.training.batch
     if isinstance(stage.source, MarkovSource):
-        return torch.from_numpy(stage.source.sample_tokens(count, length, seed))
+        return torch.from_numpy(stage.source.sample_tokens(count, stage.length + 1, seed))
     # A user's generator may take 32 bits only.
-    return draw(stage.source, count, length, seed >> 32, stage.states).tokens
+    return draw(stage.source, count, stage.length + 1, seed >> 32, stage.states).tokens
 
 
 class Trainer:
-    """Call `begin` before each stage's steps."""
+    """Updates a model with AdamW, one step at a time."""
 
     def __init__(self, model: Any, seed: int) -> None:
-        self.model, self._seed, self._updates = model, seed, 0
+        self.model = model
+        self._seed = seed
+        self._updates = 0
         self._weights = FlatWeights(model)
 
     def begin(self, stage: StagePlan, new_optimiser: bool = True) -> None:
-        self._stage, self._frozen = stage, frozen(self.model, stage.training.freeze)
+        """Get ready for a stage's steps."""
+        self._stage = stage
+        self._frozen = frozen(self.model, stage.training.freeze)
         self._weights.select(self._frozen, decaying(self.model, stage.training))
         self._backend = stage.backend.open(self._weights, stage.length, stage.training.batch)
         if new_optimiser:
@@ -64,7 +69,7 @@ class Trainer:
 
     @torch.no_grad()
     def extend_lags(self, trained: int) -> None:
-        """Lags from `trained` on have had no gradient. Make them like the far ones that have."""
+        """Give the lags from `trained` on, which had no gradient, the mean of far ones that had."""
         for name, table in self.model.named_parameters():
             if ".W_rel_" in name and trained < len(table):
                 far = table[trained // 2 : trained - trained // 4].mean(0)
@@ -77,6 +82,7 @@ class Trainer:
         return models.weights_of(self.model) | optimiser
 
     def restore(self, state: dict[str, Tensor], what: str) -> None:
+        """Go back to an earlier `state()`. `what` names its file in an error."""
         self._weights.moments.copy_(state.pop(_MOMENTS).view_as(self._weights.moments))
         self._updates = int(state.pop(_UPDATES))
         models.set_weights(self.model, state, what)

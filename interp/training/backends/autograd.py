@@ -20,8 +20,12 @@ _PRODUCTS_FOR_THREADS = 2**29
 
 
 class AutogradBackend:
+    """Gradients by torch's autograd, through the hooked model's own forward pass."""
+
     def __init__(self, weights: FlatWeights, dropout: float = 0.0) -> None:
-        self._weights, self._model, self._dropout = weights, weights.model, dropout
+        self._weights = weights
+        self._model = weights.model
+        self._dropout = dropout
         self._generator = torch.Generator(weights.values.device)
 
     def logits(self, tokens: Tokens) -> Stream:
@@ -43,8 +47,8 @@ class AutogradBackend:
 
     def _threads(self, tokens: Tokens) -> AbstractContextManager[None]:
         cfg = self._model.cfg
-        a_token = len(self._weights.values) + cfg.n_layers * cfg.d_model * tokens.shape[1]
-        is_large = tokens.numel() * a_token >= _PRODUCTS_FOR_THREADS
+        per_token = len(self._weights.values) + cfg.n_layers * cfg.d_model * tokens.shape[1]
+        is_large = tokens.numel() * per_token >= _PRODUCTS_FOR_THREADS
         return nullcontext() if is_large else one_thread()
 
     @one_thread()

@@ -21,7 +21,7 @@ MAX_COMPILED_WIDTH = 128
 
 @dataclass(frozen=True)
 class Backend:
-    """`fallback` says what the tuned path lacks, if that is why it is not used."""
+    """A choice of backend. `fallback` tells the user why it is not a faster one."""
 
     name: Literal["cpu", "fused", "autograd"]
     fallback: str | None = None
@@ -30,7 +30,7 @@ class Backend:
     def open(
         self, weights: FlatWeights, length: int | None = None, batch: int | None = None
     ) -> Any:
-        """`length` is that of the sequences; by default the model's context."""
+        """Make the backend, for sequences of `length`: by default, the model's context."""
         if self.name == "cpu":
             try:
                 from interp.training.backends.cpu import CpuBackend
@@ -49,16 +49,18 @@ class Backend:
 
 
 def use_compiled_attention(model: Any) -> None:
-    """For its passes without gradients, if it is one of our own and on the CPU."""
+    """Speed up a model's passes without gradients, if it is ours, in float32 and on the CPU."""
     is_ours = isinstance(getattr(model, "model_spec", None), ModelSpec)
     if is_ours and model.W_E.dtype == torch.float32 and model.W_E.is_cpu:
         for block in model.blocks:
-            block.attn.shortcut = _compiled_attention() if len(block.attn.W_Q) else None
+            if len(block.attn.W_Q):
+                block.attn.shortcut = _compiled_attention()
 
 
 @cache
 def _compiled_attention() -> Callable[..., Tensor] | None:
-    plain, ones = SimpleNamespace(attn_scale=1, attn_type="global"), torch.ones(1, 2, 1, 2).float()
+    plain = SimpleNamespace(attn_scale=1, attn_type="global")
+    ones = torch.ones(1, 2, 1, 2).float()
     try:
         from interp.training.backends.cpu import compiled_attention
 
@@ -76,27 +78,27 @@ def _autograd(lacks: str, dropout: float = 0.0) -> Backend:
 
 
 def choose_backend(
-    shape: Architecture | None, device_type: str, tuned: bool = True, dropout: float = 0.0
+    arch: Architecture | None, device_type: str, tuned: bool = True, dropout: float = 0.0
 ) -> Backend:
-    """`shape` is None for a plain `HookedTransformer`."""
+    """The fastest backend that can train a model. `arch` is None if it is not one of ours."""
     if not tuned:
         return Backend("autograd", dropout=dropout)
-    if shape is None:
+    if arch is None:
         return _autograd("models that interp.build_model did not make", dropout)
     if dropout:
         return _autograd("dropout", dropout)
-    if shape.mlp and shape.activation == "gelu_new":
+    if arch.mlp and arch.activation == "gelu_new":
         return _autograd("gelu_new")
     lacks = None
     if device_type == "cpu":
-        if shape.width > MAX_COMPILED_WIDTH:
+        if arch.width > MAX_COMPILED_WIDTH:
             lacks = f"widths over {MAX_COMPILED_WIDTH}"
-        elif shape.mlp and (shape.activation, shape.dtype) == ("gelu", "float64"):
+        elif arch.mlp and (arch.activation, arch.dtype) == ("gelu", "float64"):
             lacks = "GELU in float64"
         else:
             return Backend("cpu")
-    if shape.positions == "relative-keys-values":
+    if arch.positions == "relative-keys-values":
         return _autograd(f"relative values with {lacks or 'CUDA'}")
-    return Backend(
-        "fused", lacks and f"The tuned path lacks {lacks}: training with torch's fused attention."
-    )
+    if lacks is None:
+        return Backend("fused")
+    return Backend("fused", f"The tuned path lacks {lacks}: training with torch's fused attention.")

@@ -14,7 +14,7 @@ Hooks = list[tuple[Any, Callable[..., Tensor]]]
 
 
 def dropout_hooks(model: Any, rate: float, generator: torch.Generator) -> Hooks:
-    """For one forward pass: on the embeddings, the patterns, and what each sublayer adds."""
+    """Hooks that drop from the embeddings, the patterns, and what each sublayer adds."""
 
     def factors(like: Float[Tensor, "..."]) -> Float[Tensor, "..."]:
         draws = torch.rand(like.shape, generator=generator, device=like.device)
@@ -28,11 +28,13 @@ def dropout_hooks(model: Any, rate: float, generator: torch.Generator) -> Hooks:
 
 
 def _on_relative_keys(attention: Any, name: str, factors: Callable[[Tensor], Tensor]) -> Hooks:
-    """These are embeddings too. Edelman et al. drop them for each query and key, batch-wide."""
+    """Drop from the relative keys, for each query and key but batch-wide, as Edelman et al. do."""
     kept: dict[str, Tensor] = {}
 
     def keep(q: Float[Tensor, "batch query head d_head"], hook: Any) -> Tensor:
-        kept["q"] = q * attention.free[:, None] if hasattr(attention, "free") else q
+        kept["q"] = q
+        if hasattr(attention, "free"):
+            kept["q"] = q * attention.free[:, None]
         return q
 
     def perturb(scores: Float[Tensor, "batch head query key"], hook: Any) -> Tensor:

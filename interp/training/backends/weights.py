@@ -1,17 +1,18 @@
 """A model's weights as the backends take them: packed into plain matrices, or as one vector."""
 
-from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
+
+from interp.training.selection import Selection
 
 Packed: TypeAlias = dict[str, Float[Tensor, "row column"]]
 
 
 def pack(model: Any, length: int) -> Packed:
-    """Matrices in which each cell is one weight times a constant.
+    """The model as plain matrices, in which each cell is one weight times a constant.
 
     Tying and the binary embedding vanish here, as does the scale of the scores.
     A linear map or a norm called x is "x.w" and "x.b". Relative tables have the longest lag first.
@@ -23,19 +24,23 @@ def pack(model: Any, length: int) -> Packed:
         packed["positions"] = packed["embed"].new_zeros(length, model.cfg.d_model)
 
     def add(name: str, weight: Tensor, bias: Tensor) -> None:
-        packed[f"{name}.w"], packed[f"{name}.b"] = weight, bias[None]
+        packed[f"{name}.w"] = weight
+        packed[f"{name}.b"] = bias[None]
 
     def add_norm(name: str, norm: Any) -> None:
         if hasattr(norm, "w"):
             add(name, norm.w[None], norm.b)
 
     for layer, block in enumerate(model.blocks):
-        attn, scale = block.attn, 1 / float(block.attn.attn_scale)
+        attn = block.attn
         if len(attn.W_Q):
             add_norm(f"{layer}.ln1", block.ln1)
-            w_q, b_q = attn.W_Q * scale, attn.b_Q * scale
+            scale = 1 / float(attn.attn_scale)
+            w_q = attn.W_Q * scale
+            b_q = attn.b_Q * scale
             if hasattr(attn, "free"):
-                w_q, b_q = w_q * attn.free[:, None, None], b_q * attn.free[:, None]
+                w_q = w_q * attn.free[:, None, None]
+                b_q = b_q * attn.free[:, None]
             weights = torch.cat([w_q, attn.W_K, attn.W_V]).transpose(0, 1).flatten(1)
             add(f"{layer}.qkv", weights, torch.cat([b_q, attn.b_K, attn.b_V]).flatten())
             for kind in "KV":
@@ -66,7 +71,7 @@ def lag_bias(model: Any, layer: int, length: int) -> Float[Tensor, "head lag"] |
 
 
 class FlatWeights:
-    """The model's weights, and their `.grad`s, become views of these vectors.
+    """A model's weights and gradients as two vectors, of which its own tensors become views.
 
     Trained weights come first, so `values[:trained]` is what an optimiser updates. Frozen ones
     keep their place among those, with 0 in `moves` and `decays`: the layout is always that of a
@@ -88,9 +93,8 @@ class FlatWeights:
         self.moments = self.values.new_zeros(2, self.trained)
         self.moves, self.decays = self.values.new_ones(2, self.trained)
 
-    def select(
-        self, frozen: Mapping[str, Bool[Tensor, "..."]], decaying: Mapping[str, Bool[Tensor, "..."]]
-    ) -> None:
+    def select(self, frozen: Selection, decaying: Selection) -> None:
+        """Set which entries an update moves, and which of those it decays."""
         names = [name for name, weight in self.model.named_parameters() if weight.requires_grad]
         self.moves.copy_(torch.cat([~frozen[name].flatten() for name in names]))
         self.decays.copy_(torch.cat([decaying[name].flatten() for name in names])).mul_(self.moves)
