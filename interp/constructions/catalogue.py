@@ -22,6 +22,8 @@ from probes import InputError
 
 
 class Request(Settings):
+    """The options of a construction, checked."""
+
     states: States = 2
     order: Order = 1
     length: int = Field(default=128, ge=4, le=MAX_LENGTH)
@@ -29,14 +31,10 @@ class Request(Settings):
     tied: bool = True
     code_width: int | None = None
 
-    def bench(self) -> Workbench:
-        return Workbench(self.states, self.length)
-
-    def chain(self, default: str) -> Binary:
-        chain = sources.source(self.source or default)
-        if not isinstance(chain, Binary):
-            raise InputError(f"This construction is for a chain such as {default}, not {chain}.")
-        return chain
+    def model(self, logits: Callable[..., Features], *arguments: Any) -> Any:
+        """The model whose logits are `logits(bench, *arguments)`, on a new workbench."""
+        bench = Workbench(self.states, self.length)
+        return bench.finish(logits(bench, *arguments))
 
     def dirichlet(self) -> MarkovSource:
         return sources.source("dirichlet", states=self.states, order=self.order)
@@ -51,31 +49,29 @@ class _Entry:
     options: Sequence[str]
 
 
-def _on_bench(request: Request, logits: Callable[..., Features], *arguments: Any) -> Any:
-    bench = request.bench()
-    return bench.finish(logits(bench, *arguments))
-
-
 def _theorem(point: Callable[[Binary, int, bool], Any], default: str) -> _Entry:
     def build(request: Request) -> Built:
-        chain = request.chain(default)
+        chain = sources.source(request.source or default)
+        if not isinstance(chain, Binary):
+            raise InputError(f"This construction is for a chain such as {default}, not {chain}.")
         return point(chain, request.length, request.tied), chain
 
     return _Entry(build, ("source", "tied"))
 
 
 def _counter(request: Request) -> Built:
-    source, lags = request.dirichlet(), range(1, request.order + 1)
-    return _on_bench(request, counters.counter, lags), source
+    source = request.dirichlet()
+    return request.model(counters.counter, range(1, request.order + 1)), source
 
 
 def _log_depth(request: Request) -> Built:
     source = request.dirichlet()
-    return _on_bench(request, counters.log_depth, request.order), source
+    return request.model(counters.log_depth, request.order), source
 
 
 def _constant_depth(request: Request) -> Built:
-    source, lags = request.dirichlet(), tuple(range(1, request.order + 1))
+    source = request.dirichlet()
+    lags = tuple(range(1, request.order + 1))
     if request.source is not None:
         source = sources.source(request.source)
         if not isinstance(source, Sparse) or source.alpha != 1:
@@ -98,9 +94,9 @@ def _two_layers(build: Callable[[int, int, int], Any]) -> _Entry:
 
 
 def _compressed(request: Request) -> Built:
-    source, width = request.dirichlet(), request.code_width
-    width = compressed.default_code_width(request.states) if width is None else width
-    return compressed.compressed(request.states, request.order, request.length, width), source
+    source = request.dirichlet()
+    model = compressed.compressed(request.states, request.order, request.length, request.code_width)
+    return model, source
 
 
 def _check_precision(order: int, limit: int) -> None:
@@ -117,12 +113,12 @@ def _check_length(order: int, length: int) -> None:
 
 
 def _unigram(request: Request) -> Built:
-    return _on_bench(request, counters.unigram), sources.source("iid", states=request.states)
+    return request.model(counters.unigram), sources.source("iid", states=request.states)
 
 
 def _lags_1_3(request: Request) -> Built:
     source = sources.source("sparse", states=request.states, lags=[1, 3])
-    return _on_bench(request, counters.counter, [1, 3]), source
+    return request.model(counters.counter, [1, 3]), source
 
 
 def _rotated(request: Request) -> Built:
@@ -134,13 +130,13 @@ def _memoriser(logits: Callable[..., Features], lag: int = 1) -> _Entry:
     def build(request: Request) -> Built:
         kernel = Binary(p=0.2, q=0.3).matrix
         source = sources.source("chain", kernel=kernel, lags=[lag])
-        return _on_bench(request, logits, kernel), source
+        return request.model(logits, kernel), source
 
     return _Entry(build, ())
 
 
 def _first_order(logits: Callable[[Workbench], Features]) -> _Entry:
-    return _Entry(lambda request: (_on_bench(request, logits), request.dirichlet()), ("states",))
+    return _Entry(lambda request: (request.model(logits), request.dirichlet()), ("states",))
 
 
 CATALOGUE = {
@@ -168,10 +164,11 @@ CATALOGUE = {
 
 
 def assemble(name: str, **options: Any) -> Built:
-    """The model and its source. The model carries no trace of its name."""
+    """Build a named model, which carries no trace of its name, and the source that it is for."""
     if name not in CATALOGUE:
         raise InputError(f"There is no construction {name!r}. {suggestion(name, CATALOGUE)}")
-    request, entry = Request.parse(options, name), CATALOGUE[name]
+    request = Request.parse(options, name)
+    entry = CATALOGUE[name]
     for key in options.keys() - {"length", *entry.options}:
         if getattr(request, key) != Request.model_fields[key].default:
             takes = ", ".join(["length", *entry.options])
@@ -187,7 +184,7 @@ def construct(
     states: int = 2,
     order: int = 1,
     length: int = 128,
-    source: Any = None,
+    source: sources.SourceLike | None = None,
     tied: bool = True,
     code_width: int | None = None,
 ) -> Run:
@@ -208,15 +205,8 @@ def construct(
     Returns:
         A `Run` of one checkpoint.
     """
-    model, chain = assemble(
-        name,
-        states=states,
-        order=order,
-        length=length,
-        source=source,
-        tied=tied,
-        code_width=code_width,
-    )
+    sizes = {"states": states, "order": order, "length": length}
+    model, chain = assemble(name, **sizes, source=source, tied=tied, code_width=code_width)
     manifest = Manifest(
         model=model.model_spec, length=length, construction=name, **describe_source(chain)
     )

@@ -16,10 +16,6 @@ from probes import InputError
 _ROUNDS = 100
 
 
-def default_code_width(states: int) -> int:
-    return min(states - 1, ceil(8 * log(states)))
-
-
 def random_codes(states: int, width: int) -> Codes:
     """Unit vectors that sum to 0 and are spread evenly. With S - 1 dimensions they lose nothing."""
     codes = np.random.default_rng(0).normal(size=(states, width))
@@ -29,7 +25,10 @@ def random_codes(states: int, width: int) -> Codes:
     return codes
 
 
-def compressed(states: int, order: int, length: int, width: int) -> Any:
+def compressed(states: int, order: int, length: int, width: int | None = None) -> Any:
+    """A counter of this order whose states are codes of this width, by default 8 ln(states)."""
+    if width is None:
+        width = min(states - 1, ceil(8 * log(states)))
     if not min(2, states - 1) <= width < states:
         raise InputError(
             f"Codes for {states} states need a width from {min(2, states - 1)} to {states - 1}, "
@@ -43,7 +42,8 @@ def compressed(states: int, order: int, length: int, width: int) -> Any:
     # At position 0 every lag holds the first token. Taking it away leaves the uniform law's code.
     both_signs = np.hstack([bench.token, -bench.token]) + bench.first - bench.one
     at_first = bench.relu(0, both_signs, np.vstack([np.eye(width), -np.eye(width)]))
-    incomplete, full_score = bench.flag(np.arange(length) < order) - bench.first, sharpness * order
+    incomplete = bench.flag(np.arange(length) < order) - bench.first
+    full_score = sharpness * order
     offsets = (full_score + log(states)) * bench.first - full_score * incomplete
     average = bench.head(
         1,
@@ -52,6 +52,5 @@ def compressed(states: int, order: int, length: int, width: int) -> Any:
         key=np.hstack([*(each - at_first for each in past[1:]), offsets]),
     )
     decode = codes.T * width / states
-    return bench.finish(
-        log_estimate(bench, 1, average @ decode + bench.one / states, codes) @ decode
-    )
+    estimate = average @ decode + bench.one / states
+    return bench.finish(log_estimate(bench, 1, estimate, codes) @ decode)

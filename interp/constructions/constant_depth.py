@@ -20,13 +20,15 @@ MAX_LAGS = 13
 
 
 def geometric_sum(bench: Workbench, value: Features, lags: Sequence[int]) -> Features:
-    """A head of layer 0. Each lag has three times the weight of the one before it."""
+    """Sum `value` over the lags in a head of layer 0, each with three times the last's weight."""
     scores = {lag: rank * log(3) for rank, lag in enumerate(sorted(lags))}
     return bench.head(0, value, by_lag=bench.at_lags(scores))
 
 
 def constant_depth(states: int, lags: Sequence[int], length: int) -> Any:
-    bench, temperature = Workbench(states, length), 15.0 * 9 ** len(lags)
+    """The counter of three layers, with one head each, that matches these lags."""
+    bench = Workbench(states, length)
+    temperature = 15.0 * 9 ** len(lags)
     # First the sum decides the norm, and is normalised; then a constant does.
     unit = bench.relu(0, geometric_sum(bench, LARGE * bench.token, [lag - 1 for lag in lags]))
     constant = bench.allocate(1)

@@ -27,6 +27,7 @@ class Matcher:
     value: Features
 
     def attend(self, bench: Workbench, layer: int) -> Features:
+        """Put the head in a layer, and return its output."""
         return bench.head(layer, self.value, query=self.query, key=self.key)
 
 
@@ -72,11 +73,12 @@ def logarithm(
 def log_estimate(
     bench: Workbench, layer: int, estimate: Features, codes: Codes | None = None
 ) -> Features:
+    """The logits of an add-one estimate: its logarithm, over the range that it can take."""
     return logarithm(bench, layer, estimate, 1 / (bench.length + bench.states), 1, codes)
 
 
 def unigram(bench: Workbench) -> Features:
-    """Uniform attention averages the tokens; position 0 also carries one of every state."""
+    """The logits of a unigram counter: an average in which position 0 adds one of every state."""
     counts = bench.head(0, bench.token + bench.first)
     return logarithm(bench, 0, counts, 1 / bench.length, 2)
 
@@ -98,13 +100,16 @@ def lag_heads(bench: Workbench, lags: Sequence[int]) -> Matcher:
 
 
 def counter(bench: Workbench, lags: Sequence[int]) -> Features:
+    """The logits of a two-layer counter: a head for each lag, and then one that matches."""
     return log_estimate(bench, 1, lag_heads(bench, lags).attend(bench, 1))
 
 
 def log_depth(bench: Workbench, order: int) -> Features:
-    """One head a layer. Each averages the known window with itself one window earlier."""
-    past, layer = {0: bench.token}, 0
-    while (known := len(past)) <= order:
+    """The logits of a counter with one head a layer, each of which doubles the known window."""
+    past = {0: bench.token}
+    layer = 0
+    while len(past) <= order:
+        known = len(past)
         moved = range(min(known, order + 1 - known))
         here = np.hstack([past[lag] for lag in moved])
         average = bench.head(layer, here, by_lag=bench.at_lags({0: 0, known: 0}))

@@ -62,7 +62,8 @@ def disconnected(bench: Workbench) -> Features:
 
 def redundant(bench: Workbench) -> Features:
     """Two induction heads, either of which is enough: cutting one at a time finds neither."""
-    match, uniform = lag_heads(bench, [1]), 1 / bench.states
+    match = lag_heads(bench, [1])
+    uniform = 1 / bench.states
     lowest = 1 / (bench.length + bench.states)
     estimates = [match.attend(bench, 1) for _ in range(2)]
     # Each head's log-estimate, split into how far it is above and below uniform.
@@ -78,7 +79,8 @@ def redundant(bench: Workbench) -> Features:
 
 def padded(bench: Workbench) -> Features:
     """`counter` among idle heads, which read everything at random and write loudly to nowhere."""
-    rng, match = np.random.default_rng(0), lag_heads(bench, [1])
+    rng = np.random.default_rng(0)
+    match = lag_heads(bench, [1])
     everything = np.eye(len(bench.one), bench.width)
 
     def idle(layer: int) -> None:
@@ -101,10 +103,9 @@ def rotated(model: Any) -> Any:
         return torch.from_numpy(np.linalg.qr(rng.normal(size=(size, size)))[0])
 
     stream, scores, values = map(basis, (model.cfg.d_model, model.cfg.d_head, model.cfg.d_head))
-    left = {"W_Q": stream, "W_K": stream, "W_V": stream, "W_in": stream, "W_U": stream}
-    left |= {"W_O": values}
-    right = {"W_E": stream, "W_pos": stream, "W_O": stream, "W_out": stream, "W_V": values}
-    right |= {"W_Q": scores, "W_K": scores, "W_rel_K": scores}
+    left = dict.fromkeys(["W_Q", "W_K", "W_V", "W_in", "W_U"], stream) | {"W_O": values}
+    right = dict.fromkeys(["W_E", "W_pos", "W_O", "W_out"], stream) | {"W_V": values}
+    right |= dict.fromkeys(["W_Q", "W_K", "W_rel_K"], scores)
     with torch.no_grad():
         for name, weight in model.named_parameters():
             short = name.rpartition(".")[2]

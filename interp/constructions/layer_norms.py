@@ -12,19 +12,21 @@ import torch
 
 from interp import models
 
-LARGE, HUGE = 1e8, 1e16
+LARGE = 1e8
+HUGE = 1e16
 """Each is so far above the last that, in float64, the last adds nothing to the norm."""
 
 
 def with_layer_norm(
     plain: Any, embedding_norm: float, lengths: Mapping[tuple[int, str], float]
 ) -> Any:
-    """Store each feature as a +/- pair, which has mean 0, and scale each reader's weights.
+    """The model with layer norm: each feature is a +/- pair, of mean 0, and its readers are scaled.
 
     The reader (layer, "attn" or "mlp") sees the stream at the length that `lengths` gives it. The
     first attention sees the embedding as it is, and any other the stream at length HUGE.
     """
-    width, model_spec = plain.cfg.d_model, plain.model_spec
+    width = plain.cfg.d_model
+    model_spec = plain.model_spec
     options = model_spec.architecture.model_dump() | {"width": 2 * width, "layer_norm": True}
     model = models.build_model(model_spec.states, model_spec.length, **options)
     divisors = {

@@ -9,8 +9,6 @@ from interp import models
 from interp.sources.fixed import Binary
 from probes import InputError
 
-_WIDTH = 4
-
 
 def _blank(chain: Binary, length: int, tied: bool) -> Any:
     if not (0 < chain.p < 1 and 0 < chain.q < 1):
@@ -19,7 +17,7 @@ def _blank(chain: Binary, length: int, tied: bool) -> Any:
         2,
         length,
         layers=1,
-        width=_WIDTH,
+        width=4,
         embedding="binary",
         tied=tied,
         layer_norm=False,
@@ -32,9 +30,12 @@ def _blank(chain: Binary, length: int, tied: bool) -> Any:
 def kernel(chain: Binary, length: int, tied: bool = True) -> Any:
     """Theorem 1: with attention off, the skip path and one neuron give the kernel exactly."""
     model = _blank(chain, length, tied)
-    after_0, after_1 = log(chain.p / (1 - chain.p)), log((1 - chain.q) / chain.q)
+    after_0 = log(chain.p / (1 - chain.p))
+    after_1 = log((1 - chain.q) / chain.q)
     with torch.no_grad():
-        (model.embed.e if tied else model.unembed.a)[0] = model.embed.e[0] = 1
+        model.embed.e[0] = 1
+        if not tied:
+            model.unembed.a[0] = 1
         model.blocks[0].mlp.W_in[0, 0] = 1
         # The skip path alone would add 1 to the logit; the neuron supplies the rest, of any sign.
         model.blocks[0].mlp.W_out[0, 0] = after_1 - after_0 - 1

@@ -36,14 +36,14 @@ def one_head(states: int, order: int, length: int) -> Any:
 
     The MLP that normalises the query is then a layer of its own, with no head.
     """
-    bench, total = Workbench(states, length), (3**order - 1) / 2
+    bench = Workbench(states, length)
     # Written small, so that it leaves the first MLP's norm as it was.
     key = 100 * geometric_sum(bench, bench.token / 100, range(1, order + 1))
     # The oldest token has at least 2/3 of the key, and the others at most 1/3 together.
     inputs = [bench.one, bench.token, key, key - 0.4 * bench.one, key - 0.6 * bench.one]
-    one, token, copy, low, high = np.split(
-        np.eye(1 + 4 * states), np.arange(1, 4 * states, states), axis=1
-    )
+    neurons = np.eye(1 + 4 * states)
+    one, token, copy, low, high = np.hsplit(neurons, np.arange(1, 4 * states, states))
+    total = (3**order - 1) / 2
     oldest = (low - high) / 0.2
     shifted = (token - 3**order * oldest) / total + 3 * copy
     query = bench.relu(0, np.hstack(inputs), LARGE * np.hstack([one, _SHRINK * shifted]))
@@ -65,10 +65,6 @@ def _count(bench: Workbench, layer: int, query: Features, key: Features, order: 
     keys = bench.relu(layer, directions, HUGE * np.eye(directions.shape[1])) / HUGE
     temperature = 8 * 9**order / _SHRINK**2
     smoothing = (temperature + log(bench.states)) * bench.one
-    estimate = bench.head(
-        layer + 1,
-        smoothed_value(bench, layer),
-        query=np.hstack([temperature * unit, smoothing]),
-        key=keys[:, :-1],
-    )
+    queries = np.hstack([temperature * unit, smoothing])
+    estimate = bench.head(layer + 1, smoothed_value(bench, layer), query=queries, key=keys[:, :-1])
     return log_estimate(bench, layer + 1, estimate)

@@ -37,24 +37,28 @@ class _Neurons:
 
 
 class Workbench:
-    """Each head and each group of neurons writes to dimensions of its own.
+    """Builds a transformer from heads and groups of neurons, each writing to its own dimensions.
 
     `token` is one-hot, unless `codes` gives each state another vector.
     """
 
     def __init__(self, states: int, length: int, codes: Codes | None = None) -> None:
         self._codes = np.eye(states) if codes is None else codes
-        self.states, self.length, self.width = states, length, 0
+        self.states = states
+        self.length = length
+        self.width = 0
         self._heads: dict[int, list[_Head]] = defaultdict(list)
         self._neurons: dict[int, list[_Neurons]] = defaultdict(list)
         self._signs: list[tuple[Features, Float[np.ndarray, " position"]]] = []
-        self.token, self.one = self.allocate(self._codes.shape[1]), self.allocate(1)
+        self.token = self.allocate(self._codes.shape[1])
+        self.one = self.allocate(1)
         self.first = self.flag(np.arange(length) == 0)
 
     def allocate(self, count: int) -> Features:
-        what, fix = "The construction's width", "Lower the states or the order."
-        check_limit(self.width + count, MAX_CONSTRUCTED_WIDTH, what, fix)
+        """Reserve new dimensions of the residual stream."""
         self.width += count
+        fix = "Lower the states or the order."
+        check_limit(self.width, MAX_CONSTRUCTED_WIDTH, "The construction's width", fix)
         return np.eye(MAX_CONSTRUCTED_WIDTH, count, k=count - self.width)
 
     def flag(self, positions: Bool[np.ndarray, " position"]) -> Features:
@@ -68,6 +72,7 @@ class Workbench:
         return sqrt(2 + len(self._signs))
 
     def at_lags(self, scores: dict[int, float]) -> Float[np.ndarray, " lag"]:
+        """Scores by lag that leave a head only these lags."""
         return np.array([scores.get(lag, NEVER) for lag in range(self.length)])
 
     def head(
@@ -80,16 +85,12 @@ class Workbench:
         by_lag: Float[np.ndarray, " lag"] | None = None,
     ) -> Features:
         """The average of `value` under the scores query . key + by_lag[lag]."""
-        nothing, output = self.one[:, :0], self.allocate(value.shape[1])
-        self._heads[layer].append(
-            _Head(
-                nothing if query is None else query,
-                nothing if key is None else key,
-                np.zeros(self.length) if by_lag is None else by_lag,
-                value,
-                output,
-            )
-        )
+        if query is None or key is None:
+            query = key = self.one[:, :0]
+        if by_lag is None:
+            by_lag = np.zeros(self.length)
+        output = self.allocate(value.shape[1])
+        self._heads[layer].append(_Head(query, key, by_lag, value, output))
         return output
 
     def relu(
@@ -102,6 +103,7 @@ class Workbench:
         return output
 
     def finish(self, logits: Features) -> Any:
+        """Build the model, with these features as its logits."""
         layers = 1 + max([*self._heads, *self._neurons])
         heads = [self._heads[layer] for layer in range(layers)]
         groups = [self._neurons[layer] for layer in range(layers)]
@@ -122,28 +124,28 @@ class Workbench:
             dtype="float64",
             init_std=0,
         )
-        fill(model.W_E, self._codes @ self.token.T + self.one.T)
-        fill(model.W_pos, sum(np.outer(signs, slot) for slot, signs in self._signs))
-        fill(model.W_U, logits)
+        _fill(model.W_E, self._codes @ self.token.T + self.one.T)
+        _fill(model.W_pos, sum(np.outer(signs, slot) for slot, signs in self._signs))
+        _fill(model.W_U, logits)
         for block, layer, group in zip(model.blocks, heads, groups, strict=True):
             for index, head in enumerate(layer):
                 self._install(block.attn, index, head)
             if group:
-                fill(block.mlp.W_in, np.hstack([each.inputs for each in group]))
-                fill(block.mlp.W_out, np.vstack([each.outputs for each in group]))
+                _fill(block.mlp.W_in, np.hstack([each.inputs for each in group]))
+                _fill(block.mlp.W_out, np.vstack([each.outputs for each in group]))
         return model
 
     def _install(self, attention: Any, index: int, head: _Head) -> None:
         scale = float(attention.attn_scale)
-        fill(attention.W_Q[index], scale * head.query)
-        fill(attention.W_Q[index, :, -1:], scale * self.one)
-        fill(attention.W_K[index], head.key)
-        fill(attention.W_rel_K[:, index, -1:], head.by_lag[:, None])
-        fill(attention.W_V[index], head.value)
-        fill(attention.W_O[index], head.output.T)
+        _fill(attention.W_Q[index], scale * head.query)
+        _fill(attention.W_Q[index, :, -1:], scale * self.one)
+        _fill(attention.W_K[index], head.key)
+        _fill(attention.W_rel_K[:, index, -1:], head.by_lag[:, None])
+        _fill(attention.W_V[index], head.value)
+        _fill(attention.W_O[index], head.output.T)
 
 
-def fill(weight: Float[torch.Tensor, "row column"], values: Any) -> None:
+def _fill(weight: Float[torch.Tensor, "row column"], values: Any) -> None:
     """Copy the top-left corner that the two matrices share. Features have spare rows, all zero."""
     rows, columns = np.minimum(weight.shape, values.shape)
     with torch.no_grad():
