@@ -8,157 +8,105 @@ import pandas as pd
 import probes
 from interp.constructions import assemble
 from interp.figures import sweep_plots
-from interp.studies.claims.claim import SEEDS, Check, Claim, Evidence, Outcome
-from interp.studies.claims.fraction_learnt import LEARNT, TRAPPED, learns, sticks
+from interp.studies.claims.claim import SEEDS, Check, Claim, Evidence, Table
+from interp.studies.claims.fraction_learnt import LEARNT, TRAPPED, is_trapped, learns
 
 PAPER = "Attention with Markov"
 NEAR = 0.005
 
-_TIED_OR_NOT = {"tied": {"tied": True}, "untied": {"tied": False}}
-_RATES = [0.1, 0.3, 0.6, 0.8]
+
+def _entropy_rate(found: Evidence) -> list[Check]:
+    checks = []
+    for name in found.finals("runs")["variant"].unique():
+        gap = found.values("runs", "bayes gap", name)
+        checks.append(Check(f"{name}: loss above the entropy rate", gap, high=NEAR, reference="0"))
+    return checks
 
 
-def _sweep(
-    recipe: str, variants: dict[str, Any], grid: Any = None, **settings: Any
-) -> dict[str, Any]:
-    """Only the ends of these runs matter, unless `checkpoints` says otherwise."""
-    settings = {"steps": 2000, "checkpoints": 2} | settings
-    return {
-        "recipe": recipe,
-        "seeds": SEEDS,
-        "set": settings,
-        "variants": variants,
-        "grid": grid or {},
-    }
-
-
-def _entropy_rate(found: Evidence) -> Outcome:
-    return Outcome(
-        [
-            Check(
-                f"{name}: loss above the entropy rate",
-                found.values("runs", "bayes gap", name),
-                high=NEAR,
-                reference="0",
-            )
-            for name in found.finals("runs")["variant"].unique()
-        ]
-    )
-
-
-def _trap(found: Evidence) -> Outcome:
-    plane, sizes = found.finals("plane"), found.finals("sizes")
+def _trap(found: Evidence) -> list[Check]:
+    plane = found.finals("plane")
     # Near p + q = 1 there is almost nothing to learn, so those cells are drawn but not judged.
-    excess, tied = plane["source.p"] + plane["source.q"] - 1, plane["variant"] == "tied"
-
-    def by_seed(rows: pd.Series) -> Any:
-        return plane[rows].groupby("seed")["learnt"]
-
-    checks = [
-        sticks(found, "point", "tied"),
+    excess = plane["source.p"] + plane["source.q"] - 1
+    is_tied = plane["variant"] == "tied"
+    tied = plane[is_tied & (excess > 0.15)].groupby("seed")["learnt"].max()
+    untied = plane[~is_tied & (excess > 0.15)].groupby("seed")["learnt"].min()
+    easy = plane[excess < -0.15].groupby("seed")["learnt"].min()
+    return [
+        is_trapped(found, "point", "tied"),
         learns(found, "point", "untied"),
-        Check(
-            "tied, p+q >= 1.2: most learnt",
-            by_seed(tied & (excess > 0.15)).max(),
-            high=TRAPPED,
-            reference="0",
-        ),
-        Check(
-            "untied, p+q >= 1.2: least learnt",
-            by_seed(~tied & (excess > 0.15)).min(),
-            low=LEARNT,
-            reference="1",
-        ),
-        Check(
-            "p+q <= 0.7: least learnt",
-            by_seed(excess < -0.15).min(),
-            low=LEARNT,
-            reference="1",
-            control=True,
-        ),
+        Check("tied, p+q >= 1.2: most learnt", tied, high=TRAPPED, reference="0"),
+        Check("untied, p+q >= 1.2: least learnt", untied, low=LEARNT, reference="1"),
+        Check("p+q <= 0.7: least learnt", easy, low=LEARNT, reference="1", control=True),
     ]
-    maps = {
-        "plane": sweep_plots.heat_map(plane, "source.p", "source.q", "learnt", ["variant"]),
-        "sizes": sweep_plots.heat_map(sizes, "width", "layer_norm", "learnt"),
-    }
-    return Outcome(checks, maps)
 
 
-def _landscape(found: Evidence) -> Outcome:
-    def at(model: Any, source: Any, seed: int) -> Any:
+def _plane_map(found: Evidence) -> Any:
+    plane = found.finals("plane")
+    return sweep_plots.heat_map(plane, "source.p", "source.q", "learnt", ["variant"])
+
+
+def _sizes_map(found: Evidence) -> Any:
+    return sweep_plots.heat_map(found.finals("sizes"), "width", "layer_norm", "learnt")
+
+
+def _landscape(found: Evidence) -> list[Check]:
+    def at(model: Any, source: probes.Source, seed: int) -> Any:
         return probes.landscape(model, source.sample(256, 128, seed))
 
-    tied, untied = (
-        [at(*assemble("stationary", tied=on), seed) for seed in SEEDS] for on in (True, False)
-    )
-    trained = [at(run.model(), run.source, 1) for run in found.runs("point", "tied")]
-    return Outcome(
-        [
-            Check("tied: is a minimum", [each.verdict == "minimum" for each in tied], 1, 1, "yes"),
-            Check("tied: lowest curvature", [each.lowest.value for each in tied], reference="0"),
-            Check(
-                "untied: is a saddle", [each.verdict == "saddle" for each in untied], 1, 1, "yes"
-            ),
-            Check(
-                "untied: lowest curvature",
-                [each.lowest.value for each in untied],
-                -0.076,
-                -0.066,
-                "-0.071",
-            ),
-            Check(
-                "where tied training ends: is a minimum",
-                [each.verdict == "minimum" for each in trained],
-                1,
-                1,
-                "yes",
-            ),
-        ]
-    )
-
-
-def _skip_path(found: Evidence) -> Outcome:
-    histories = [
-        run.map(probes.reliance, run.source.sample(64, run.length, 1)).assign(
-            seed=run.config["seed"]
-        )
-        for run in found.runs("runs", "with attention")
+    tied = [at(*assemble("stationary", tied=True), seed) for seed in SEEDS]
+    untied = [at(*assemble("stationary", tied=False), seed) for seed in SEEDS]
+    lowest = [each.lowest.value for each in untied]
+    ends = [at(run.model(), run.source, 1).verdict for run in found.runs("point", "tied")]
+    return [
+        Check.yes("tied: is a minimum", [each.verdict == "minimum" for each in tied]),
+        Check("tied: lowest curvature", [each.lowest.value for each in tied], reference="0"),
+        Check.yes("untied: is a saddle", [each.verdict == "saddle" for each in untied]),
+        Check("untied: lowest curvature", lowest, low=-0.076, high=-0.066, reference="-0.071"),
+        Check.yes("where tied training ends: is a minimum", [end == "minimum" for end in ends]),
     ]
-    ratios = [each["norm_ratio"] for each in histories]
-    history = pd.concat(histories)[["seed", "step", "norm_ratio"]]
+
+
+def _norm_ratios(found: Evidence) -> pd.DataFrame:
+    histories = []
+    for run in found.runs("runs", "with attention"):
+        history = run.map(probes.reliance, run.source.sample(64, run.length, 1))
+        histories.append(history.assign(seed=run.config["seed"]))
+    return pd.concat(histories)
+
+
+def _norm_ratio_plot(found: Evidence) -> Any:
+    history = found.tables["norm-ratio"]
     frame = history.assign(setting="with attention", series="layer 0", value=history["norm_ratio"])
-    checks = [
-        Check(
-            "norm ratio: peak / start",
-            [each.max() / each.iloc[0] for each in ratios],
-            low=2,
-            reference="rises",
-        ),
-        Check(
-            "norm ratio: peak / end",
-            [each.max() / each.iloc[-1] for each in ratios],
-            low=2,
-            reference="falls",
-        ),
-        Check("norm ratio at the end", [each.iloc[-1] for each in ratios]),
-        Check(
-            "attention share",
-            found.values("runs", "layer 0 attention share", "with attention"),
-            high=0.1,
-            reference="0",
-        ),
-        Check(
-            "skip share",
-            found.values("runs", "layer 0 skip share", "with attention"),
-            low=0.9,
-            reference="1",
-        ),
+    return sweep_plots.bands(frame, "norm ratio", alt.Scale(range=["#6B4C9A"]))
+
+
+def _skip_path(found: Evidence) -> list[Check]:
+    ratios = found.tables["norm-ratio"].groupby("seed", sort=False)["norm_ratio"]
+    start = ratios.agg(lambda each: each.iloc[0])
+    end = ratios.agg(lambda each: each.iloc[-1])
+    attention = found.values("runs", "layer 0 attention share", "with attention")
+    skip = found.values("runs", "layer 0 skip share", "with attention")
+    return [
+        Check("norm ratio: peak / start", ratios.max() / start, low=2, reference="rises"),
+        Check("norm ratio: peak / end", ratios.max() / end, low=2, reference="falls"),
+        Check("norm ratio at the end", end),
+        Check("attention share", attention, high=0.1, reference="0"),
+        Check("skip share", skip, low=0.9, reference="1"),
         learns(found, "runs", "MLP only"),
     ]
-    figure = sweep_plots.bands(frame, "norm ratio", alt.Scale(range=["#6B4C9A"]))
-    return Outcome(checks, {"norm-ratio": figure}, {"norm-ratio": history})
 
 
+def _sweep(recipe: str, variants: dict[str, Any], steps: int = 2000) -> dict[str, Any]:
+    """Only the ends of these runs matter, unless a variant sets `checkpoints`."""
+    settings = {"steps": steps, "checkpoints": 2}
+    return {"recipe": recipe, "seeds": SEEDS, "set": settings, "variants": variants}
+
+
+_TIED_OR_NOT = {"tied": {"tied": True}, "untied": {"tied": False}}
+_LONG = {"tied, T=1024": {"length": 1024, "steps": 1000}}
+_ATTENTION_OR_NOT = {"with attention": {"checkpoints": 30}, "MLP only": {"heads": 0}}
+_RATES = [0.1, 0.3, 0.6, 0.8]
+_SIZES = {"width": [4, 8, 16, 32], "layer_norm": [False, True]}
 _POINT = _sweep("trapped", _TIED_OR_NOT)
 
 CLAIMS = (
@@ -166,45 +114,39 @@ CLAIMS = (
         1,
         PAPER,
         "For p+q < 1, one layer reaches the entropy rate, tied or not.",
-        2,
-        {"runs": _sweep("skip", _TIED_OR_NOT | {"tied, T=1024": {"length": 1024, "steps": 1000}})},
-        _entropy_rate,
+        minutes=2,
+        sweeps={"runs": _sweep("skip", _TIED_OR_NOT | _LONG)},
+        judge=_entropy_rate,
     ),
     Claim(
         2,
         PAPER,
         "For p+q > 1, a tied model is trapped at the stationary law, and an untied one escapes.",
-        6,
-        {
+        minutes=6,
+        sweeps={
             "point": _POINT,
-            "plane": _sweep("trapped", _TIED_OR_NOT, {"source.p": _RATES, "source.q": _RATES}),
-            "sizes": _sweep("trapped", {}, {"width": [4, 8, 16, 32], "layer_norm": [False, True]}),
+            "plane": _POINT | {"grid": {"source.p": _RATES, "source.q": _RATES}},
+            "sizes": _sweep("trapped", {}) | {"grid": _SIZES},
         },
-        _trap,
-        figures=("plane", "sizes"),
+        judge=_trap,
+        figures={"plane": _plane_map, "sizes": _sizes_map},
     ),
     Claim(
         3,
         PAPER,
         "The trap is a local minimum when tied, and a saddle when untied.",
-        1,
-        {"point": _POINT},
-        _landscape,
+        minutes=1,
+        sweeps={"point": _POINT},
+        judge=_landscape,
     ),
     Claim(
         5,
         PAPER,
         "The norm ratio rises and falls; the skip path is needed, not attention; an MLP will do.",
-        1,
-        {
-            "runs": _sweep(
-                "skip",
-                {"with attention": {"checkpoints": 30}, "MLP only": {"heads": 0}},
-                steps=8000,
-            )
-        },
-        _skip_path,
-        figures=("norm-ratio",),
-        tables={"norm-ratio": ("seed", "step", "norm_ratio")},
+        minutes=1,
+        sweeps={"runs": _sweep("skip", _ATTENTION_OR_NOT, steps=8000)},
+        judge=_skip_path,
+        figures={"norm-ratio": _norm_ratio_plot},
+        tables={"norm-ratio": Table(_norm_ratios, ("seed", "step", "norm_ratio"))},
     ),
 )

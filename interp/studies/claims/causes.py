@@ -4,9 +4,8 @@ from typing import Any
 
 import probes
 from interp.analysis import held_out
-from interp.figures import sweep_plots
 from interp.runs import Run
-from interp.studies.claims.claim import NEW_SEEDS, Check, Claim, Evidence, Outcome
+from interp.studies.claims.claim import NEW_SEEDS, Check, Claim, Evidence, curves
 from interp.studies.claims.statistical_induction_heads import STATES
 
 _PREVIOUS_TOKEN = [{"head": "0.0", "lags": [1]}]
@@ -18,21 +17,24 @@ _INTERVENTIONS: dict[str, dict[str, Any]] = {
 
 
 def is_negative_image(run: Run) -> bool:
-    image = probes.carriers(
-        run.model(), held_out(run.source, run.states, run.length)
-    ).negative_image
+    """Whether the run's model counts by leaving the previous token out of an average."""
+    batch = held_out(run.source, run.states, run.length)
+    image = probes.carriers(run.model(), batch).negative_image
     return image is not None and image.confirmed
 
 
-def _judge(found: Evidence) -> Outcome:
+def _judge(found: Evidence) -> list[Check]:
     def counts(sweep: str, states: str, expected: bool) -> Check:
         values = found.runs_algorithm(sweep, "counts", 1, states)
-        what, answer = f"{states}, {sweep}: counts bigrams", "yes" if expected else "no"
-        return Check(what, values, expected, expected, answer, control=sweep == "free")
+        what = f"{states}, {sweep}: counts bigrams"
+        if expected:
+            return Check.yes(what, values, control=sweep == "free")
+        return Check(what, values, low=0, high=0, reference="no")
 
     checks = []
     for states in STATES:
-        free, planted = (found.values(s, "step to bigram", states) for s in ("free", "planted"))
+        free = found.values("free", "step to bigram", states)
+        planted = found.values("planted", "step to bigram", states)
         checks += [
             counts("free", states, True),
             Check(f"{states}, free: step of the drop", free),
@@ -44,26 +46,23 @@ def _judge(found: Evidence) -> Outcome:
             counts("forbidden", states, states == "2 states"),
         ]
     images = map(is_negative_image, found.runs("forbidden", "2 states"))
-    checks.append(Check("2 states, forbidden: counts in negative image", images))
-    return Outcome(
-        checks, {name: sweep_plots.curves(found.tables[name]) for name in _INTERVENTIONS}
-    )
+    return [*checks, Check("2 states, forbidden: counts in negative image", images)]
 
 
 _FREE = {"recipe": "bigram", "seeds": NEW_SEEDS, "variants": STATES}
+_INTERVENED = {
+    name: _FREE | {"insides": False, "set": keys | {"checkpoints": 20}}
+    for name, keys in _INTERVENTIONS.items()
+}
 
 CLAIMS = (
     Claim(
         18,
         "Beyond the papers",
         "The previous-token head causes the transition; with two states, its absence will do.",
-        15,
-        {"free": _FREE}
-        | {
-            name: _FREE | {"insides": False, "set": keys | {"checkpoints": 20}}
-            for name, keys in _INTERVENTIONS.items()
-        },
-        _judge,
-        figures=tuple(_INTERVENTIONS),
+        minutes=15,
+        sweeps={"free": _FREE} | _INTERVENED,
+        judge=_judge,
+        figures={name: curves(name) for name in _INTERVENTIONS},
     ),
 )

@@ -1,23 +1,21 @@
 """What a claim is, and how it is judged."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf, isnan
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import pandas as pd
 
+from interp.figures import sweep_plots
 from interp.runs import Run, load
-from interp.sweeps.measuring import OWN_SOURCE
 from interp.sweeps.tables import by_run
 
 SEEDS = (0, 1, 2)
 NEW_SEEDS = tuple(range(10, 20))
 """For protocols that were changed after runs on SEEDS. Pilots use seeds from 100."""
-
-Verdict = Literal["reproduced", "partly", "not reproduced"]
 
 
 @dataclass(frozen=True)
@@ -37,34 +35,47 @@ class Check:
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", tuple(map(float, self.values)))
 
+    @classmethod
+    def yes(cls, what: str, answers: Iterable[bool], control: bool = False) -> Self:
+        """A check that the answer is yes on every seed."""
+        return cls(what, answers, low=1, high=1, reference="yes", control=control)
+
     @property
     def passes(self) -> list[bool]:
         return [self.low <= value <= self.high for value in self.values]
 
     @property
     def rule(self) -> str:
+        """The bounds, in words."""
+        if not self.is_judged:
+            return "shown only"
         if self.low == self.high:
             return f"= {self.low:g}"
         if self.low == -inf:
-            return "shown only" if self.high == inf else f"<= {self.high:g}"
-        return f">= {self.low:g}" if self.high == inf else f"{self.low:g} to {self.high:g}"
+            return f"<= {self.high:g}"
+        if self.high == inf:
+            return f">= {self.low:g}"
+        return f"{self.low:g} to {self.high:g}"
 
     @property
     def is_judged(self) -> bool:
         return (self.low, self.high) != (-inf, inf)
 
     @property
-    def ours(self) -> str:
+    def summary(self) -> str:
         """The mean and the range over seeds."""
         found = [value for value in self.values if not isnan(value)]
         if not found:
             return "none"
-        spread = "" if min(found) == max(found) else f" [{min(found):.3g}, {max(found):.3g}]"
-        missing = len(self.passes) - len(found)
-        return f"{fmean(found):.3g}{spread}" + (f", none on {missing}" if missing else "")
+        text = f"{fmean(found):.3g}"
+        if min(found) != max(found):
+            text += f" [{min(found):.3g}, {max(found):.3g}]"
+        if missing := len(self.passes) - len(found):
+            text += f", none on {missing}"
+        return text
 
 
-def verdict(checks: Sequence[Check]) -> Verdict:
+def verdict(checks: Sequence[Check]) -> Literal["reproduced", "partly", "not reproduced"]:
     """Reproduced if all checks hold on all seeds; partly if one, not a control, holds on most."""
     judged = [check for check in checks if check.is_judged]
     if all(check.passes and all(check.passes) for check in judged):
@@ -75,24 +86,23 @@ def verdict(checks: Sequence[Check]) -> Verdict:
 
 @dataclass(frozen=True)
 class Evidence:
-    """The tidy tables of a claim's sweeps, and the folder of their runs."""
+    """A claim's tables by name, which are those of its sweeps and its own, and its runs' folder."""
 
     tables: Mapping[str, pd.DataFrame]
     folder: Path
 
-    def finals(self, sweep: str, probed_on: str = OWN_SOURCE) -> pd.DataFrame:
+    def finals(self, sweep: str) -> pd.DataFrame:
         """One row a run. `learnt` is the fraction reached of the gain that Bayes has."""
-        frame = by_run(self.tables[sweep], probed_on)
+        frame = by_run(self.tables[sweep])
         if "bayes gap" in frame:
             frame["learnt"] = frame["gain"] / (frame["gain"] + frame["bayes gap"])
         return frame
 
-    def values(
-        self, sweep: str, measure: str, variant: str | None = None, probed_on: str = OWN_SOURCE
-    ) -> pd.Series:
+    def values(self, sweep: str, measure: str, variant: str | None = None) -> pd.Series:
         """A measure by seed; NaN where a run has none, such as a transition that never came."""
-        frame = self.finals(sweep, probed_on)
-        rows = frame if variant is None else frame[frame["variant"] == variant]
+        rows = self.finals(sweep)
+        if variant is not None:
+            rows = rows[rows["variant"] == variant]
         return rows.set_index("seed").reindex(columns=[measure])[measure]
 
     def runs_algorithm(
@@ -107,20 +117,23 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """`figures` are Altair charts, and `tables` what was measured beyond the sweeps."""
+class Table:
+    """A table that a claim measures beyond its sweeps. Its columns identify its file as ours."""
 
-    checks: Sequence[Check]
-    figures: Mapping[str, Any] = field(default_factory=dict)
-    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    measure: Callable[[Evidence], pd.DataFrame]
+    columns: Sequence[str]
+
+
+def curves(sweep: str) -> Callable[[Evidence], Any]:
+    """The figure of a sweep's distance from each strategy, over training."""
+    return lambda found: sweep_plots.curves(found.tables[sweep])
 
 
 @dataclass(frozen=True)
 class Claim:
-    """`minutes` is its cost from nothing on 2 cores; claims that share runs cost less together.
+    """A statement, the sweeps that test it, its rule, and what draws and measures its evidence.
 
-    `figures` and `tables`, with their columns, are those of its `Outcome`. They are named here so
-    that a file in their way is found before the work starts.
+    `minutes` is its cost from nothing on 2 cores; claims that share runs cost less together.
     """
 
     number: int
@@ -128,6 +141,11 @@ class Claim:
     statement: str
     minutes: float
     sweeps: Mapping[str, Mapping[str, Any]]
-    judge: Callable[[Evidence], Outcome]
-    figures: Sequence[str] = ()
-    tables: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    judge: Callable[[Evidence], list[Check]]
+    figures: Mapping[str, Callable[[Evidence], Any]] = field(default_factory=dict)
+    tables: Mapping[str, Table] = field(default_factory=dict)
+
+    def measured(self, swept: Evidence) -> Evidence:
+        """The evidence of the sweeps, with the claim's own tables added."""
+        own = {name: each.measure(swept)[list(each.columns)] for name, each in self.tables.items()}
+        return replace(swept, tables={**swept.tables, **own})

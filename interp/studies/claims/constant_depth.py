@@ -9,67 +9,57 @@ import torch
 import probes
 from interp import sources
 from interp.analysis import held_out
-from interp.figures import sweep_plots
 from interp.runs import Run
-from interp.studies.claims.claim import SEEDS, Check, Claim, Evidence, Outcome
+from interp.studies.claims.claim import SEEDS, Check, Claim, Evidence, curves
 from interp.studies.claims.in_context import attainment_of
 from interp.studies.claims.protocols import FEW_NEW_SEEDS, markov_gpt
 from probes.core import Batch, Law, context_ids, mean_divergence
 from probes.models import as_predictor
 
 PAPER = "Constant Depth"
-NEAR_BAYES, NEAR_KERNEL = 0.03, 0.05
-FIXED, IN_CONTEXT = "fixed kernel", "in context"
+NEAR_BAYES = 0.03
+NEAR_KERNEL = 0.05
+FIXED = "fixed kernel"
+IN_CONTEXT = "in context"
 
 
 def _order(order: int, **settings: Any) -> dict[str, Any]:
     return {"recipe": f"order-{order}", "seeds": SEEDS, "set": settings}
 
 
-def _reaches(found: Evidence, sweep: str, order: int, judged: bool = True) -> list[Check]:
-    gap, head = found.values(sweep, "bayes gap"), found.values(sweep, "induction order")
-    if not judged:
-        return [Check(f"{sweep}: Bayes gap", gap), Check(f"{sweep}: order of the best head", head)]
-    # At high orders there is so little to count that a small gap alone would prove nothing.
-    reached = (gap <= NEAR_BAYES) & (head == order)
-    return [
-        Check(
-            f"{sweep}: Bayes gap <= {NEAR_BAYES} and a head of order {order}", reached, 1, 1, "yes"
-        ),
-        *_reaches(found, sweep, order, judged=False),
-    ]
-
-
-def _two_layers(found: Evidence) -> Outcome:
-    checks = [check for order in (2, 3, 4) for check in _reaches(found, f"order-{order}", order)]
-    for name in ("order-3-three-heads", "order-3-three-layers"):
-        checks += _reaches(found, name, 3, judged=False)
-    for name in ("order-3", "order-3-three-heads", "order-3-three-layers"):
-        checks.append(Check(f"{name}: step to 4-gram", found.values(name, "step to 4-gram")))
-    return Outcome(checks, {"order-4": sweep_plots.curves(found.tables["order-4"])})
+def _two_layers(found: Evidence) -> list[Check]:
+    judged = {"order-2": 2, "order-3": 3, "order-4": 4}
+    larger = ["order-3-three-heads", "order-3-three-layers"]
+    checks = []
+    for sweep in [*judged, *larger]:
+        gap = found.values(sweep, "bayes gap")
+        head = found.values(sweep, "induction order")
+        if order := judged.get(sweep):
+            # At high orders there is so little to count that a small gap alone would prove nothing.
+            what = f"{sweep}: Bayes gap <= {NEAR_BAYES} and a head of order {order}"
+            checks.append(Check.yes(what, (gap <= NEAR_BAYES) & (head == order)))
+        checks.append(Check(f"{sweep}: Bayes gap", gap))
+        checks.append(Check(f"{sweep}: order of the best head", head))
+    for sweep in ["order-3", *larger]:
+        checks.append(Check(f"{sweep}: step to 4-gram", found.values(sweep, "step to 4-gram")))
+    return checks
 
 
 def _both_tasks(states: int, order: int, steps: int, layers: int) -> dict[str, Any]:
     """The authors' model, on the one kernel of their code and on the fresh ones of their text."""
-    kinds = {FIXED: "chain", IN_CONTEXT: "dirichlet"}
-    variants = {
-        name: {"source": f"{kind}:states={states},order={order}"} for name, kind in kinds.items()
-    }
-    settings = {"layers": layers, "width": 32, "tied": False, "checkpoints": 16}
-    recipe = markov_gpt(variants[FIXED]["source"], 128, steps, **settings)
-    return recipe | {"seeds": FEW_NEW_SEEDS, "variants": variants}
+    fixed = f"chain:states={states},order={order}"
+    fresh = f"dirichlet:states={states},order={order}"
+    protocol = markov_gpt(fixed, 128, steps, layers=layers, width=32, tied=False, checkpoints=16)
+    variants = {FIXED: {"source": fixed}, IN_CONTEXT: {"source": fresh}}
+    return protocol | {"seeds": FEW_NEW_SEEDS, "variants": variants}
 
 
 def _what_it_is(found: Evidence, task: str, order: int) -> list[Check]:
+    is_table = found.runs_algorithm("direct", "table", order, task)
+    counts = found.runs_algorithm("direct", "counts", order, task)
     return [
-        Check(
-            f"{task}: is a table of order {order}",
-            found.runs_algorithm("direct", "table", order, task),
-        ),
-        Check(
-            f"{task}: counts at order {order}",
-            found.runs_algorithm("direct", "counts", order, task),
-        ),
+        Check(f"{task}: is a table of order {order}", is_table),
+        Check(f"{task}: counts at order {order}", counts),
         Check(f"{task}: order of the best head", found.values("direct", "induction order", task)),
     ]
 
@@ -80,7 +70,7 @@ def _learns_kernel(found: Evidence, reference: str = "") -> Check:
 
 
 def passes_first_order_table(run: Run) -> bool:
-    """On one kernel, that is what a bigram plateau would be."""
+    """Whether some checkpoint is a table of order 1: on one kernel, that is a bigram plateau."""
     batch = held_out(run.source, run.states, run.length, 64)
     verdicts = (probes.algorithm(model, batch) for _, model in run.checkpoints())
     return any((each.kind, each.order) == ("table", 1) for each in verdicts)
@@ -107,50 +97,35 @@ def end_of_plateau(run: Run) -> float:
     end = nan
     for step, model in run.checkpoints():
         guess = as_predictor(model).log_probs(batch.tokens)
-        if np.argmin([mean_divergence(each, guess, "second-half").mean() for each in tables]) == 1:
+        distances = [mean_divergence(table, guess, "second-half").mean() for table in tables]
+        if np.argmin(distances) == 1:
             end = step
     return end
 
 
-def _five_states(found: Evidence) -> Outcome:
+def _five_states(found: Evidence) -> list[Check]:
     phases = found.values("direct", "phases label", IN_CONTEXT)
     plateau = map(passes_first_order_table, found.runs("direct", FIXED))
-    checks = [
-        Check(f"{FIXED}: is for a time a table of order 1", plateau, 1, 1, "yes"),
-        Check(
-            f"{FIXED}: last checkpoint nearest the best table of order 1",
-            map(end_of_plateau, found.runs("direct", FIXED)),
-        ),
+    ends = map(end_of_plateau, found.runs("direct", FIXED))
+    return [
+        Check.yes(f"{FIXED}: is for a time a table of order 1", plateau),
+        Check(f"{FIXED}: last checkpoint nearest the best table of order 1", ends),
         _learns_kernel(found),
         *_what_it_is(found, FIXED, 3),
-        Check(f"{IN_CONTEXT}: has a bigram phase", phases.str.contains("bigram"), 1, 1, "yes"),
-        Check(
-            f"{IN_CONTEXT}: ends past it", phases.str.endswith(("trigram", "-gram")), 1, 1, "yes"
-        ),
+        Check.yes(f"{IN_CONTEXT}: has a bigram phase", phases.str.contains("bigram")),
+        Check.yes(f"{IN_CONTEXT}: ends past it", phases.str.endswith(("trigram", "-gram"))),
         Check(f"{IN_CONTEXT}: Bayes gap", found.values("direct", "bayes gap", IN_CONTEXT)),
         *_what_it_is(found, IN_CONTEXT, 3),
     ]
-    return Outcome(checks, {"direct": sweep_plots.curves(found.tables["direct"])})
 
 
-def _decay(found: Evidence) -> Outcome:
-    return Outcome(
-        [
-            Check(
-                "head 0.0: ratio from one lag to the next",
-                found.values("order-4", "head 0.0 lag ratio"),
-                0.2,
-                0.8,
-                "< 1",
-            ),
-            Check(
-                "head 0.0: R^2 of that law",
-                found.values("order-4", "head 0.0 lag fit"),
-                low=0.95,
-                reference="1",
-            ),
-        ]
-    )
+def _decay(found: Evidence) -> list[Check]:
+    ratio = found.values("order-4", "head 0.0 lag ratio")
+    fit = found.values("order-4", "head 0.0 lag fit")
+    return [
+        Check("head 0.0: ratio from one lag to the next", ratio, 0.2, 0.8, reference="< 1"),
+        Check("head 0.0: R^2 of that law", fit, low=0.95, reference="1"),
+    ]
 
 
 def least_gap_in_context(order: int, length: int) -> float:
@@ -160,20 +135,19 @@ def least_gap_in_context(order: int, length: int) -> float:
     return float(mean_divergence(batch.true_law, batch.bayes_law.log(), "all").mean())
 
 
-def _high_orders(found: Evidence) -> Outcome:
+def _high_orders(found: Evidence) -> list[Check]:
     successes = [attainment_of(run).success for run in found.runs("direct", IN_CONTEXT)]
     checks = [
         _learns_kernel(found, reference="0.033"),
         *_what_it_is(found, FIXED, 8),
-        Check(f"{IN_CONTEXT}: succeeds", successes, 1, 1, "yes"),
+        Check.yes(f"{IN_CONTEXT}: succeeds", successes),
         Check(f"{IN_CONTEXT}: Bayes gap", found.values("direct", "bayes gap", IN_CONTEXT)),
         *_what_it_is(found, IN_CONTEXT, 8),
-        *(
-            Check(f"least gap to the kernel in context, length {n}", [least_gap_in_context(8, n)])
-            for n in (32, 128, 512, 2048)
-        ),
     ]
-    return Outcome(checks, {"direct": sweep_plots.curves(found.tables["direct"])})
+    for length in (32, 128, 512, 2048):
+        gap = least_gap_in_context(8, length)
+        checks.append(Check(f"least gap to the kernel in context, length {length}", [gap]))
+    return checks
 
 
 CLAIMS = (
@@ -181,40 +155,40 @@ CLAIMS = (
         13,
         PAPER,
         "Two layers with one head learn orders 2, 3 and 4, if trained long enough.",
-        19,
-        {f"order-{order}": _order(order) for order in (2, 3, 4)}
-        | {
+        minutes=19,
+        sweeps={
+            **{f"order-{order}": _order(order) for order in (2, 3, 4)},
             "order-3-three-heads": _order(3, heads=[3, 1], head_width=16),
             "order-3-three-layers": _order(3, layers=3),
         },
-        _two_layers,
-        figures=("order-4",),
+        judge=_two_layers,
+        figures={"order-4": curves("order-4")},
     ),
     Claim(
         14,
         PAPER,
         "With five states at order 3, there is a bigram plateau, and then the model gets past it.",
-        8,
-        {"direct": _both_tasks(states=5, order=3, steps=10_000, layers=2)},
-        _five_states,
-        figures=("direct",),
+        minutes=8,
+        sweeps={"direct": _both_tasks(states=5, order=3, steps=10_000, layers=2)},
+        judge=_five_states,
+        figures={"direct": curves("direct")},
     ),
     Claim(
         15,
         PAPER,
         "An early layer's attention decays geometrically.",
-        4,
+        minutes=4,
         # With relative values a head can tell lags apart without weighing them differently.
-        {"order-4": _order(4, positions="relative-keys")},
-        _decay,
+        sweeps={"order-4": _order(4, positions="relative-keys")},
+        judge=_decay,
     ),
     Claim(
         16,
         PAPER,
         "Three layers with one head learn higher orders, up to 8.",
-        35,
-        {"direct": _both_tasks(states=2, order=8, steps=25_000, layers=3)},
-        _high_orders,
-        figures=("direct",),
+        minutes=35,
+        sweeps={"direct": _both_tasks(states=2, order=8, steps=25_000, layers=3)},
+        judge=_high_orders,
+        figures={"direct": curves("direct")},
     ),
 )

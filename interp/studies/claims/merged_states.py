@@ -14,7 +14,7 @@ Groups = Int[np.ndarray, " state"]
 
 
 def groups_of(table: Kernel, kernel: Kernel) -> Groups:
-    """States share a group if their rows are under half as far apart as any two of the kernel's."""
+    """Group the states whose rows are under half as far apart as any two of the kernel's."""
     is_near = squareform(pdist(table)) < pdist(kernel).min() / 2
     return connected_components(is_near)[1]
 
@@ -23,13 +23,15 @@ def best_learnt(kernel: Kernel, stationary: Float[np.ndarray, " state"], groups:
     """The fraction learnt by the best predictor that knows only the current state's group."""
     weights = (groups[:, None] == groups) * stationary
     merged = weights @ kernel / weights.sum(axis=1, keepdims=True)
-    gap, gain = (stationary @ rel_entr(kernel, law).sum(axis=1) for law in (merged, stationary))
+    gap = stationary @ rel_entr(kernel, merged).sum(axis=1)
+    gain = stationary @ rel_entr(kernel, stationary).sum(axis=1)
     return float(1 - gap / gain)
 
 
 def merging(run: Run) -> tuple[int, float]:
     """How many groups the run's last model tells apart, and the most that those let it learn."""
-    kernel, tokens = run.source.matrix, run.source.sample(4, run.length, 1).tokens
+    kernel = run.source.matrix
+    tokens = run.source.sample(4, run.length, 1).tokens
     with torch.no_grad():
         law = run.model()(tokens).softmax(dim=-1)
     table = np.stack([law[tokens == state].mean(0).numpy() for state in range(run.states)])

@@ -1,5 +1,7 @@
 """The minimal model of Edelman et al. (2024): v chooses a lag, and W says which tokens match."""
 
+from functools import cache
+
 import pandas as pd
 import torch
 from jaxtyping import Float
@@ -9,16 +11,21 @@ from interp import sources
 from probes.behaviour import distances, find_phases
 from probes.core import Tokens
 
-STATES, LENGTH, BATCH, STEPS, RATE = 2, 100, 64, 2000, 3e-3
+STATES = 2
+LENGTH = 100
+BATCH = 64
+STEPS = 2000
+RATE = 3e-3
+SHARES = ("W on its diagonal", "v at lag 1")
 
 
 class MinimalModel(nn.Module):
     """logit_n = sum over i <= n of e(x_i) * e(x_n)' W (sum over j <= i of v[i - j] e(x_j))."""
 
-    def __init__(self, states: int, length: int, start: float = 0.01) -> None:
+    def __init__(self, states: int, length: int) -> None:
         super().__init__()
-        self.W = nn.Parameter(torch.full((states, states), start))
-        self.v = nn.Parameter(torch.full((length,), start))
+        self.W = nn.Parameter(torch.full((states, states), 0.01))
+        self.v = nn.Parameter(torch.full((length,), 0.01))
 
     def forward(self, tokens: Tokens) -> Float[Tensor, "sequence position state"]:
         one_hot = nn.functional.one_hot(tokens, len(self.W)).float()
@@ -28,11 +35,16 @@ class MinimalModel(nn.Module):
         return ((one_hot @ self.W)[..., None] * memory).sum(-2)
 
 
+@cache
 def train_minimal(seed: int) -> tuple[pd.DataFrame, list[str]]:
-    """The history, and the phases. W and v share one rate, so that neither is favoured."""
-    source, model = sources.source("dirichlet", states=STATES), MinimalModel(STATES, LENGTH)
+    """Train the model once for each seed, and return its history and its phases."""
+    source = sources.source("dirichlet", states=STATES)
+    model = MinimalModel(STATES, LENGTH)
+    # W and v share one rate, so that neither is favoured.
     optimiser = torch.optim.SGD(model.parameters(), lr=RATE)
-    batch, rows, kl = source.sample(256, LENGTH, 1), [], []
+    batch = source.sample(256, LENGTH, 1)
+    rows = []
+    kl = []
     steps = sorted({round(STEPS * (index / 80) ** 2) for index in range(81)})
     for step in range(STEPS + 1):
         if step in steps:
@@ -50,7 +62,6 @@ def train_minimal(seed: int) -> tuple[pd.DataFrame, list[str]]:
 
 def _structure(model: MinimalModel) -> dict[str, float]:
     """The share of each weight's squared norm that is where a bigram counter has it."""
-    return {
-        "W on its diagonal": float(model.W.diagonal().square().sum() / model.W.square().sum()),
-        "v at lag 1": float(model.v[1].square() / model.v.square().sum()),
-    }
+    diagonal = float(model.W.diagonal().square().sum() / model.W.square().sum())
+    lag_1 = float(model.v[1].square() / model.v.square().sum())
+    return dict(zip(SHARES, (diagonal, lag_1), strict=True))

@@ -1,11 +1,11 @@
 """Claim 17: two questions that the papers leave open, each put as a guess that can fail."""
 
+from math import nan
 from typing import Any
 
 import probes
-from interp.figures import sweep_plots
 from interp.runs import Run
-from interp.studies.claims.claim import NEW_SEEDS, Check, Claim, Evidence, Outcome
+from interp.studies.claims.claim import NEW_SEEDS, Check, Claim, Evidence, curves
 
 _LAGS = {"lag 2": [2], "lags 1 and 3": [1, 3]}
 _HAZARDS = {"hazard 0.05": 0.05, "hazard 0.02": 0.02, "no switches": 0.0}
@@ -22,63 +22,57 @@ def _curriculum(lags: list[int]) -> dict[str, Any]:
 
 
 def has_shifted_head(run: Run) -> bool:
+    """Whether a head of the run's model matches the counted lags at a shifted key."""
     return probes.carriers(run.model(), run.source.sample(128, run.length, 1)).shifted is not None
 
 
-def _judge(found: Evidence) -> Outcome:
+def _judge(found: Evidence) -> list[Check]:
     checks = []
     for name, lags in _LAGS.items():
-        matched = found.values("sparse", "head 1.0 order label", name)
+        matches = found.values("sparse", "head 1.0 order label", name) == " ".join(map(str, lags))
         checks += [
-            Check(
-                f"{name}: head 1.0 matches just those", matched == " ".join(map(str, lags)), 1, 1
-            ),
+            Check(f"{name}: head 1.0 matches just those", matches, low=1, high=1),
             Check(f"{name}: has a shifted head", map(has_shifted_head, found.runs("sparse", name))),
             Check(f"{name}: Bayes gap", found.values("sparse", "bayes gap", name)),
         ]
     for name, hazard in _HAZARDS.items():
-        runs = found.runs("switching", name)
         forms = [
-            probes.closed_form(run.model(), run.source.sample(256, run.length, 1)) for run in runs
+            probes.closed_form(run.model(), run.source.sample(256, run.length, 1))
+            for run in found.runs("switching", name)
         ]
-        discounts = [form.discount.value if form.discount else float("nan") for form in forms]
+        discounts = [form.discount.value if form.discount else nan for form in forms]
         what = f"{name}: discount a token"
-        checks += [
-            Check(what, discounts, high=0.99)
-            if hazard
-            else Check(what, discounts, low=0.995, reference="1", control=True),
-            Check(f"{name}: unexplained, nats", [form.mixture_unexplained.value for form in forms]),
-        ]
-    return Outcome(checks, {"sparse": sweep_plots.curves(found.tables["sparse"])})
+        if hazard:
+            checks.append(Check(what, discounts, high=0.99))
+        else:
+            checks.append(Check(what, discounts, low=0.995, reference="1", control=True))
+        unexplained = [form.mixture_unexplained.value for form in forms]
+        checks.append(Check(f"{name}: unexplained, nats", unexplained))
+    return checks
 
+
+_SPARSE = {
+    "recipe": "order-3",
+    "seeds": NEW_SEEDS,
+    "set": {"heads": [4, 1], "positions": "relative-keys", "warmup": 30, "checkpoints": 4},
+    "variants": {name: _curriculum(lags) for name, lags in _LAGS.items()},
+}
+_SWITCHING = {
+    "recipe": "bigram",
+    "seeds": NEW_SEEDS,
+    "insides": False,
+    "set": {"source": "switching:states=3", "steps": 2000, "checkpoints": 2},
+    "variants": {name: {"source.hazard": hazard} for name, hazard in _HAZARDS.items()},
+}
 
 CLAIMS = (
     Claim(
         17,
         "Beyond the papers",
         "Heads match just a sparse source's lags; on a switching one, old counts are discounted.",
-        30,
-        {
-            "sparse": {
-                "recipe": "order-3",
-                "seeds": NEW_SEEDS,
-                "set": {
-                    "heads": [4, 1],
-                    "positions": "relative-keys",
-                    "warmup": 30,
-                    "checkpoints": 4,
-                },
-                "variants": {name: _curriculum(lags) for name, lags in _LAGS.items()},
-            },
-            "switching": {
-                "recipe": "bigram",
-                "seeds": NEW_SEEDS,
-                "insides": False,
-                "set": {"source": "switching:states=3", "steps": 2000, "checkpoints": 2},
-                "variants": {name: {"source.hazard": hazard} for name, hazard in _HAZARDS.items()},
-            },
-        },
-        _judge,
-        figures=("sparse",),
+        minutes=30,
+        sweeps={"sparse": _SPARSE, "switching": _SWITCHING},
+        judge=_judge,
+        figures={"sparse": curves("sparse")},
     ),
 )

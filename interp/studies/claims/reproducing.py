@@ -17,7 +17,7 @@ from interp.studies.claims import (
     open_questions,
     statistical_induction_heads,
 )
-from interp.studies.claims.claim import Claim, Evidence, Outcome, verdict
+from interp.studies.claims.claim import Check, Claim, Evidence, verdict
 from interp.support.console import say
 from interp.support.files import csv_text
 from interp.support.outputs import Kind, check_outputs, write_output
@@ -40,6 +40,7 @@ _CHECK_COLUMNS = ("check", "theory", "ours: mean [range]", "rule", "seeds", "val
 
 
 def listing() -> str:
+    """Every claim's number, cost and statement, by paper."""
     lines = ["claim  minutes on 2 cores"]
     for paper in dict.fromkeys(claim.paper for claim in CLAIMS.values()):
         own = (claim for claim in CLAIMS.values() if claim.paper == paper)
@@ -48,6 +49,7 @@ def listing() -> str:
 
 
 def select(names: Sequence[str]) -> list[Claim]:
+    """The claims that a user named, by number or as "all"."""
     known = {str(number): [claim] for number, claim in CLAIMS.items()} | {"all": [*CLAIMS.values()]}
     for name in names:
         if name not in known:
@@ -61,12 +63,12 @@ def check_evidence_files(claim: Claim, folder: Path) -> None:
     """Refuse if a file that is not ours stands where the claim's evidence will go."""
     kinds = {"checks.csv": _table_kind(_CHECK_COLUMNS)}
     kinds |= {f"{name}.csv": TABLE_BY_RUN for name in claim.sweeps}
-    kinds |= {f"{name}.csv": _table_kind(columns) for name, columns in claim.tables.items()}
+    kinds |= {f"{name}.csv": _table_kind(own.columns) for name, own in claim.tables.items()}
     kinds |= {f"{name}.svg": FIGURE for name in claim.figures}
-    check_outputs((_home(claim, folder) / name, kind) for name, kind in kinds.items())
+    check_outputs((_evidence_folder(claim, folder) / name, kind) for name, kind in kinds.items())
 
 
-def _home(claim: Claim, folder: Path) -> Path:
+def _evidence_folder(claim: Claim, folder: Path) -> Path:
     return folder / f"claim-{claim.number:02d}"
 
 
@@ -78,54 +80,51 @@ def _table_kind(columns: Iterable[str]) -> Kind:
 def reproduce(
     claim: Claim, folder: Path, scheduler: str | None = None, workers: int | None = None
 ) -> str:
-    """The claim's verdict and checks, as text. Its tables and figures go into `folder`."""
+    """Test a claim, write its evidence into `folder`, and return its checks and verdict as text."""
     check_evidence_files(claim, folder)
     sweeps = {name: read_jobs(grid) for name, grid in claim.sweeps.items()}
     # All at once first, so that no core idles between one sweep and the next.
-    everything = run_jobs(
-        [job for jobs in sweeps.values() for job in jobs], folder, scheduler, workers
-    )
-    if len(failed := everything[everything["measure"] == "error"]):
+    every_job = [job for jobs in sweeps.values() for job in jobs]
+    rows = run_jobs(every_job, folder, scheduler, workers)
+    errors = rows[rows["measure"] == "error"]
+    if len(errors):
         raise InputError(
-            f"Claim {claim.number} cannot be judged, as a run failed: {failed['label'].iloc[0]}"
+            f"Claim {claim.number} cannot be judged, as a run failed: {errors['label'].iloc[0]}"
         )
     tables = {name: run_jobs(jobs, folder, progress=False) for name, jobs in sweeps.items()}
-    outcome = claim.judge(Evidence(tables, folder))
-    home = _home(claim, folder)
-    checks = _checks_frame(outcome)
-    for name, table in tables.items():
-        _write_table(home / f"{name}.csv", TABLE_BY_RUN, by_run(table))
-    for name, table in {"checks": checks, **outcome.tables}.items():
-        _write_table(home / f"{name}.csv", _table_kind(table.columns), table)
-    for name, figure in outcome.figures.items():
-        if svg := to_svg(figure):
+    found = claim.measured(Evidence(tables, folder))
+    checks = claim.judge(found)
+    frame = pd.DataFrame(map(_row, checks), columns=_CHECK_COLUMNS)
+    home = _evidence_folder(claim, folder)
+    _write_evidence(claim, found, frame, home)
+    heading = f"Claim {claim.number} ({claim.paper}): {claim.statement}"
+    lines = _aligned(frame.drop(columns="values"))
+    return "\n  ".join([heading, *lines, f"Verdict: {verdict(checks)}. Evidence: {home}"])
+
+
+def _write_evidence(claim: Claim, found: Evidence, checks: pd.DataFrame, home: Path) -> None:
+    for name, table in {**found.tables, "checks": checks}.items():
+        if name in claim.sweeps:
+            table = by_run(table)
+            kind = TABLE_BY_RUN
+        else:
+            kind = _table_kind(table.columns)
+        write_output(home / f"{name}.csv", kind, csv_text(table, float_format="%.5g").encode())
+    for name, draw in claim.figures.items():
+        if svg := to_svg(draw(found)):
             write_figure(home / f"{name}.svg", svg.encode())
         else:
             say(f"note: {name}.svg was not written. {CANNOT_DRAW}")
-    shown = checks.drop(columns="values")
-    widths = {name: max(len(name), *map(len, shown[name])) for name in shown}
-    lines = [
-        "  ".join(map(str.ljust, row, widths.values())).rstrip()
-        for row in [list(shown), *shown.to_numpy()]
-    ]
-    heading = f"Claim {claim.number} ({claim.paper}): {claim.statement}"
-    return "\n  ".join([heading, *lines, f"Verdict: {verdict(outcome.checks)}. Evidence: {home}"])
 
 
-def _write_table(path: Path, kind: Kind, table: pd.DataFrame) -> None:
-    write_output(path, kind, csv_text(table, float_format="%.5g").encode())
+def _row(check: Check) -> tuple[str, ...]:
+    what = f"{check.what} (control)" if check.control else check.what
+    seeds = f"{sum(check.passes)} of {len(check.passes)}" if check.is_judged else ""
+    values = " ".join(f"{value:.5g}" for value in check.values)
+    return what, check.reference, check.summary, check.rule, seeds, values
 
 
-def _checks_frame(outcome: Outcome) -> pd.DataFrame:
-    rows = [
-        (
-            check.what + " (control)" * check.control,
-            check.reference,
-            check.ours,
-            check.rule,
-            f"{sum(check.passes)} of {len(check.passes)}" if check.is_judged else "",
-            " ".join(f"{value:.5g}" for value in check.values),
-        )
-        for check in outcome.checks
-    ]
-    return pd.DataFrame(rows, columns=_CHECK_COLUMNS)
+def _aligned(table: pd.DataFrame) -> list[str]:
+    widths = [max(len(name), *map(len, table[name])) for name in table]
+    rows = [list(table), *table.to_numpy()]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

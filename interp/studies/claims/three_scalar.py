@@ -9,7 +9,8 @@ from interp.sources.fixed import Binary
 
 Starts = Float[np.ndarray, " start"]
 
-_STEPS, _STEP_SIZE = 20_000, 0.05
+_STEPS = 20_000
+_STEP_SIZE = 0.05
 
 
 def descend(chain: Binary, e: Starts, w: Starts) -> pd.DataFrame:
@@ -17,17 +18,20 @@ def descend(chain: Binary, e: Starts, w: Starts) -> pd.DataFrame:
 
     `learnt` is 0 at the stationary law and 1 at the kernel.
     """
-    weights, ones = chain.stationary[:, None], chain.matrix[:, 1:]
-    x, start, b = np.array([[0.0], [1.0]]), {"e": e, "w": w}, np.zeros_like(e)
+    start = {"e": e, "w": w}
+    weights = chain.stationary[:, None]
+    ones = chain.matrix[:, 1:]
+    x = np.array([[0.0], [1.0]])
+    b = np.zeros_like(e)
     for _ in range(_STEPS):
         slope = (1 + 2 * w * np.abs(w)) * x - 0.5
         logits = e**2 * slope + b
         error = weights * (expit(logits) - ones)
-        e, w, b = (
-            e - _STEP_SIZE * 2 * e * (error * slope).sum(0),
-            w - _STEP_SIZE * 4 * e**2 * np.abs(w) * error[1],
-            b - _STEP_SIZE * error.sum(0),
-        )
+        # w goes first, since its gradient needs e as it was.
+        w = w - _STEP_SIZE * 4 * e**2 * np.abs(w) * error[1]
+        e = e - _STEP_SIZE * 2 * e * (error * slope).sum(0)
+        b = b - _STEP_SIZE * error.sum(0)
     loss = (weights * (np.logaddexp(0, logits) - ones * logits)).sum(0)
-    worst, best = entr(chain.stationary).sum(), chain.stationary @ entr(chain.matrix).sum(1)
+    worst = entr(chain.stationary).sum()
+    best = chain.stationary @ entr(chain.matrix).sum(1)
     return pd.DataFrame({**start, "learnt": (worst - loss) / (worst - best)})

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import interp
 from interp.cli.commands import app
 from interp.studies.claims import reproducing
-from interp.studies.claims.claim import Check, Claim, Outcome, verdict
+from interp.studies.claims.claim import Check, Claim, verdict
 from interp.studies.claims.minimal_model import MinimalModel
 from interp.studies.claims.three_scalar import descend
 from interp.sweeps.grid import read_jobs
@@ -19,14 +19,14 @@ from probes.core.references import context_counts
 from tests.known import TINY
 
 ROOT = Path(__file__).parents[4]
-ALWAYS, MECHANISM_THRESHOLD, RARELY = ([1, 1, 1], [1, 1, nan], [1, 0, 0])
+ALWAYS, MOSTLY, RARELY = ([1, 1, 1], [1, 1, nan], [1, 0, 0])
 
 
 @pytest.mark.parametrize(
     ("claimed", "control", "expected"),
     [
         (ALWAYS, ALWAYS, "reproduced"),
-        (MECHANISM_THRESHOLD, ALWAYS, "partly"),
+        (MOSTLY, ALWAYS, "partly"),
         (ALWAYS, RARELY, "partly"),
         (RARELY, ALWAYS, "not reproduced"),
         ([], ALWAYS, "not reproduced"),
@@ -54,7 +54,7 @@ def test_every_claim_is_listed_and_asks_for_sound_runs_on_three_seeds():
 
 def test_a_claim_that_the_runs_do_not_bear_out_is_not_reproduced(tmp_path, monkeypatch):
     def judge(found):
-        return Outcome([Check("gap", found.values("runs", "bayes gap"), high=1e-6, reference="0")])
+        return [Check("gap", found.values("runs", "bayes gap"), high=1e-6, reference="0")]
 
     claim = Claim(1, "Nobody", "Twelve steps are enough.", 1, {"runs": {"recipe": TINY}}, judge)
     monkeypatch.setitem(reproducing.CLAIMS, 1, claim)

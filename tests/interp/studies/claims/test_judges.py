@@ -31,7 +31,7 @@ class MadeUp(Evidence):
         return [
             Made(
                 facts=(facts := self.folder[name]),
-                config={"seed": 0},
+                config={"seed": seed},
                 source=source,
                 length=8,
                 model=lambda facts=facts: facts,
@@ -39,7 +39,7 @@ class MadeUp(Evidence):
                     step=range(3)
                 ),
             )
-            for name in self.values(sweep, "run", variant)
+            for seed, name in self.values(sweep, "run", variant).items()
         ]
 
 
@@ -72,10 +72,10 @@ def judged(number, world):
             rows += [shared | row for row in rows_of(runs[name])]
         tables[sweep] = pd.DataFrame(rows)
     claim = CLAIMS[number]
-    outcome = claim.judge(MadeUp(tables, runs))
-    assert set(outcome.figures) == set(claim.figures)
-    assert set(outcome.tables) == set(claim.tables)
-    return verdict(outcome.checks)
+    found = claim.measured(MadeUp(tables, runs))
+    assert all(draw(found).to_dict() for draw in claim.figures.values())
+    assert list(found.tables) == [*claim.sweeps, *claim.tables]
+    return verdict(claim.judge(found))
 
 
 def learnt(fraction):
@@ -187,7 +187,8 @@ def make_up_measurements(patch, holds):
 
     def minimal(seed):
         late = {"v at lag 1": [0, 0, 1] if holds else [0, 1, 1], "W on its diagonal": [0, 1, 1]}
-        history = pd.DataFrame({"seed": seed, "step": [0, 10, 20], "bigram": 0.1, **late})
+        distances = dict.fromkeys(["uniform", "unigram", "bigram", "trigram"], 0.1)
+        history = pd.DataFrame({"seed": seed, "step": [0, 10, 20], **distances, **late})
         return history, STAGES.split(" > ")
 
     def descend(chain, e, w):
