@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Case:
-    """An answer that lists heads is whole: one more is a false alarm, and one fewer a miss."""
+    """A construction and its right answers. A list of heads must be exact: no more, no fewer."""
 
     construction: str
     expected: Mapping[str, Any]

@@ -1,12 +1,14 @@
 """The questions that calibration asks. Each is answered by a probe, from the model alone."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import probes
-from probes import Batch
-from probes.models import as_predictor
+from probes.behaviour import AlgorithmResult, ClosedForm
+from probes.causal import CircuitResult
+from probes.core import Batch, Head
+from probes.heads import CarriersResult, CountingResult, InductionResult
+from probes.models import Model, as_predictor
 
 EXACT = 1e-3
 """The KL, in nats, within which a construction counts as the predictor that it was built to be."""
@@ -14,101 +16,100 @@ EXACT = 1e-3
 READABLE = 0.95
 
 
-def ask(model: Any, batch: Batch) -> Callable[[str], Any]:
-    """A function from the name of a question to the answer. Each probe runs at most once."""
-
+def answers(model: Model, batch: Batch, questions: Iterable[str]) -> dict[str, Any]:
+    """Answer the named questions. Each probe runs at most once."""
     # One predictor, so that the probes share their passes.
     predictor = as_predictor(model, batch.length)
-
-    @cache
-    def run(probe: Callable[..., Any]) -> Any:
-        return probe(predictor, batch)
-
-    return lambda question: QUESTIONS[question](run)
+    asked = {name: QUESTIONS[name] for name in questions}
+    needed = dict.fromkeys(probe for probe, _ in asked.values())
+    results = {probe: probe(predictor, batch) for probe in needed}
+    return {name: read(results[probe]) for name, (probe, read) in asked.items()}
 
 
-Run = Callable[[Callable[..., Any]], Any]
+def _name(part: Any) -> str:
+    return str(Head(part.layer, part.head))
 
 
-def _name(head: Any) -> str:
-    return "{}.{}".format(*head) if isinstance(head, tuple) else f"{head.layer}.{head.head}"
+def _algorithm(found: AlgorithmResult) -> str:
+    # In doubt, the kind is not part of the right answer.
+    if not found.certain:
+        return "uncertain"
+    return found.kind if found.order is None else f"{found.kind} {found.order}"
 
 
-def _algorithm(run: Run) -> str:
-    found = run(probes.algorithm)
-    order = "" if found.order is None else f" {found.order}"
-    return f"{found.kind}{order}" if found.certain else "uncertain"
+def _negative_image(found: CarriersResult) -> bool:
+    return found.negative_image is not None and found.negative_image.confirmed
 
 
-def _negative_image(run: Run) -> bool:
-    image = run(probes.carriers).negative_image
-    return image is not None and image.confirmed
+def _lag_heads(found: InductionResult) -> dict[str, int | None]:
+    return {head.name: head.lags.dominant for head in found if head.lags.peak.value > 0.6}
 
 
-def _circuit(run: Run) -> list[str]:
+def _needed_alone(found: InductionResult) -> list[str]:
+    return [head.name for head in found if head.ablation and head.ablation.changes_strategy]
+
+
+def _mechanisms(found: CountingResult) -> dict[str, str]:
+    return {_name(head): head.mechanism for head in found.heads}
+
+
+def _circuit(found: CircuitResult) -> list[str]:
     """Heads that can stand in for each other share an entry, since either is a right answer."""
-    found = run(probes.circuit)
+    if not found.faithful:
+        return ["unfaithful"]
     choices = (sorted([head, *found.backups.get(head, ())]) for head in found.heads)
-    return (
-        [" or ".join(map(_name, heads)) for heads in choices] if found.faithful else ["unfaithful"]
-    )
+    return [" or ".join(str(Head(*head)) for head in heads) for heads in choices]
 
 
-def _edges(run: Run) -> list[str]:
-    edges = [edge for edge in run(probes.circuit).edges if edge.sender.kind == "head"]
+def _edges(found: CircuitResult) -> list[str]:
+    edges = [edge for edge in found.edges if edge.sender.kind == "head"]
     return sorted(f"{_name(e.sender)} to {e.channel} of layer {e.receiver.layer}" for e in edges)
 
 
-def _formula(run: Run) -> str:
-    found = run(probes.closed_form)
+def _formula(found: ClosedForm) -> str:
     if found.best == "soft" and found.unexplained.value < EXACT < found.mixture_unexplained.value:
-        betas = enumerate(found.soft.betas, start=1)
-        return f"soft match at {', '.join(str(lag) for lag, beta in betas if beta.value > 1)}"
+        assert found.soft is not None
+        lags = [str(lag) for lag, beta in enumerate(found.soft.betas, start=1) if beta.value > 1]
+        return f"soft match at {', '.join(lags)}"
     name, weight = max(found.weights.items(), key=lambda item: item[1].value)
     if found.mixture_unexplained.value > EXACT or weight.value < 0.98:
         return "no single term"
     if found.alpha is None:
         return name
+    assert found.discount is not None
     return f"{name}, alpha {found.alpha.value:.1f}, discount {found.discount.value:.2f}"
 
 
-def _patched(run: Run) -> list[str]:
+def _restoring(found: Any) -> list[str]:
     """The heads that restore most of the clean prediction on their own."""
-    patches = (patch for patch in run(probes.patching).nodes if patch.target.startswith("head"))
-    return [
-        p.target.removeprefix("head ") for p in patches if p.restored and p.restored.value > 0.9
-    ]
+    targets = [each.target for each in found.nodes if each.restored and each.restored.value > 0.9]
+    return [target.removeprefix("head ") for target in targets if target.startswith("head")]
 
 
-def _readable(run: Run) -> list[str]:
+def _readable(found: Any) -> list[str]:
     """What can be read exactly after layer 0."""
-    readouts = (each for each in run(probes.decoding).readouts if each.stage == "layer 0")
+    readouts = (each for each in found.readouts if each.stage == "layer 0")
     return [each.target for each in readouts if each.score.value - each.control.value > READABLE]
 
 
-QUESTIONS: dict[str, Callable[[Run], Any]] = {
-    "algorithm": _algorithm,
-    "carries": lambda run: {
-        _name(h): run(probes.carriers).order for h in run(probes.carriers).heads
-    },
-    "skips": lambda run: {h.name: list(h.skips) for h in run(probes.induction) if h.skips},
-    "negative image": _negative_image,
-    "strategy": lambda run: run(probes.strategy).closest,
-    "is Bayes": lambda run: run(probes.strategy).bayes_gap.high < EXACT,
-    "reliance": lambda run: [layer.verdict for layer in run(probes.reliance).layers],
-    "matches": lambda run: {h.name: list(h.matches) for h in run(probes.induction) if h.matches},
-    "orders": lambda run: {h.name: h.order for h in run(probes.induction) if h.order},
-    "lag heads": lambda run: {
-        h.name: h.lags.dominant for h in run(probes.induction) if h.lags.peak.value > 0.6
-    },
-    "needed alone": lambda run: [
-        h.name for h in run(probes.induction) if h.ablation and h.ablation.changes_strategy
-    ],
-    "mechanism": lambda run: {_name(h): h.mechanism for h in run(probes.counting).heads},
-    "circuit": _circuit,
-    "edges": _edges,
-    "restores": _patched,
-    "readable": _readable,
-    "closed form": _formula,
-    "landscape": lambda run: run(probes.landscape).verdict,
+QUESTIONS: dict[str, tuple[Callable[..., Any], Callable[[Any], Any]]] = {
+    "algorithm": (probes.algorithm, _algorithm),
+    "carries": (probes.carriers, lambda found: {str(Head(*h)): found.order for h in found.heads}),
+    "skips": (probes.induction, lambda found: {h.name: list(h.skips) for h in found if h.skips}),
+    "negative image": (probes.carriers, _negative_image),
+    "strategy": (probes.strategy, lambda found: found.closest),
+    "is Bayes": (probes.strategy, lambda found: found.bayes_gap.high < EXACT),
+    "reliance": (probes.reliance, lambda found: [layer.verdict for layer in found.layers]),
+    "matches": (probes.induction, lambda heads: {h.name: [*h.matches] for h in heads if h.matches}),
+    "orders": (probes.induction, lambda found: {h.name: h.order for h in found if h.order}),
+    "lag heads": (probes.induction, _lag_heads),
+    "needed alone": (probes.induction, _needed_alone),
+    "mechanism": (probes.counting, _mechanisms),
+    "circuit": (probes.circuit, _circuit),
+    "edges": (probes.circuit, _edges),
+    "restores": (probes.patching, _restoring),
+    "readable": (probes.decoding, _readable),
+    "closed form": (probes.closed_form, _formula),
+    "landscape": (probes.landscape, lambda found: found.verdict),
 }
+"""For each question, the probe to run, and what reads the answer from its result."""

@@ -19,19 +19,20 @@ from probes.core import Law, Strategy, Tokens, as_tokens
 Motif = tuple[int, ...]
 
 _ENDING = 12
-_FOLLOWS, _IGNORES = 0.6, 0.35
+_FOLLOWS = 0.6
+_IGNORES = 0.35
 
 
 @dataclass(frozen=True)
 class Label:
-    """`orders` are those that are right. A table's reach fades, so it may have several."""
+    """A kind of algorithm, and the orders that are right: several, if a table's reach fades."""
 
     kind: str
     orders: Sequence[int | None] = (None,)
 
 
 def label(model: Any, states: int, length: int, hidden_law: Strategy | None = None) -> Label | None:
-    """None if the tests do not agree on a kind, or cannot tell the kinds apart.
+    """What the model has learnt; None if the tests disagree, or cannot tell the kinds apart.
 
     `hidden_law` is the Bayes law of a training source that is a pool, a mixture or a hidden chain.
     It is the control: on these inputs a large pool's looks like a counter, and some like a table.
@@ -54,12 +55,18 @@ def _label(model: Any, states: int, length: int, has_hidden_state: bool) -> Labe
         return Label("constant")
     if by_past < by_ending / 3:
         reach = tester.reach()
-        return Label("inference") if has_hidden_state and reach.start > 1 else Label("table", reach)
-    followed = {k: tester.follows(_motifs(states, k)) for k in range(1, 6 if states == 2 else 3)}
+        if has_hidden_state and reach.start > 1:
+            return Label("inference")
+        return Label("table", reach)
+    highest = 5 if states == 2 else 2
+    followed = {k: tester.follows(_motifs(states, k)) for k in range(1, highest + 1)}
     order = next((k for k, share in followed.items() if share < _FOLLOWS), 1) - 1
-    if tester.counts_a_rare_context() if order else tester.counts_frequencies():
-        return Label("counts", [order]) if followed[order + 1] < _IGNORES else None
-    return Label("inference") if has_hidden_state else None
+    counts = tester.counts_a_rare_context if order else tester.counts_frequencies
+    if not counts():
+        return Label("inference") if has_hidden_state else None
+    if followed[order + 1] < _IGNORES:
+        return Label("counts", [order])
+    return None
 
 
 @dataclass(frozen=True)
@@ -92,7 +99,8 @@ class _Tester:
         # Long words, since a far lag may matter only in a context that training seldom showed.
         endings = self.endings(int(log(1000, self.states)))
         rows = np.array([self.repeated((0, 1), ending) for ending in endings])
-        usual, effects = self.laws(rows)[:, -1], []
+        usual = self.laws(rows)[:, -1]
+        effects = []
         for lag in range(1, _ENDING + 1):
             changed = rows.copy()
             changed[:, -lag] = (changed[:, -lag] + 1) % self.states
@@ -125,20 +133,21 @@ class _Tester:
             others = cycle(range(1, self.states))
             motif = tuple(0 if 3 * place % 10 < zeros else next(others) for place in range(10))
             chances.append(self.laws([self.repeated(motif)])[0, -10:, 0].mean())
-
         return bool(np.diff(chances).min() > 0.08)
 
 
 def _motifs(states: int, order: int) -> list[Motif]:
     """Cycles in which `order` tokens fix the next one, and fewer say nothing of it."""
     words = _de_bruijn(states, order)
-    relabelled = islice(permutations(range(states)), 0, None, 1 if states < 5 else 11)
+    stride = 1 if states < 5 else 11
+    relabelled = islice(permutations(range(states)), 0, None, stride)
     return [tuple(names[word] for word in words) for names in relabelled]
 
 
 def _de_bruijn(states: int, size: int) -> Motif:
     """A cycle that holds each word of this size once, by always adding the highest new word."""
-    tokens, seen = [0] * size, {(0,) * size}
+    tokens = [0] * size
+    seen = {tuple(tokens)}
     while len(seen) < states**size:
         start = tuple(tokens[len(tokens) - size + 1 :])
         word = max({(*start, state) for state in range(states)} - seen)

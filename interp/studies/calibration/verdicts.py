@@ -1,9 +1,9 @@
 """Judging `probes.algorithm` and `probes.carriers` on the zoo and the black boxes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
 import probes
 from interp.sources import as_source
@@ -12,13 +12,14 @@ from interp.studies.calibration.hand_tests import Label, label
 from interp.studies.calibration.zoo import SetName, Specimen, specimens
 from probes.behaviour import AlgorithmResult
 from probes.core import draw
+from probes.models import Model
 
 _SEQUENCES = 256
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """`carried` is the order that some head carries: None if none does, or it has no heads."""
+    """A model's label beside the probes' verdict. `carried` is the order that a head carries."""
 
     name: str
     label: Label | None
@@ -28,27 +29,40 @@ class Judgement:
 
     @property
     def mark(self) -> str:
-        """An unsure verdict is neither right nor wrong. A false or missed carrier is wrong."""
+        """One of ok, unsure, WRONG and no label. A false or missed carrier is wrong too."""
         if self.label is None:
             return "no label"
         is_right = self.found.kind == self.label.kind and self.found.order in self.label.orders
         if not self.found.certain or (self.found.kind == "unexplained" and not is_right):
             return "unsure"
-        counted = self.found.order if self.found.kind == "counts" and self.has_heads else None
-        return "ok" if is_right and self.carried == (counted or None) else "WRONG"
+        needs_carrier = self.has_heads and self.found.kind == "counts" and self.found.order
+        expected = self.found.order if needs_carrier else None
+        return "ok" if is_right and self.carried == expected else "WRONG"
+
+    def __str__(self) -> str:
+        found = self.found
+        truth = _described(self.label.kind, self.label.orders) if self.label else ""
+        explained = f"{found.explained.value:.2f}" if found.explained else ""
+        return (
+            f"  {self.mark:10}{self.name:28}{truth:20}{_described(found.kind, [found.order]):16}"
+            f"{float(found.counting or 0):<10.2f}{explained:11}{self.carried or ''}"
+        )
 
 
-def judge_specimen(specimen: Specimen, model: Any, seed: int = 1) -> Judgement:
+def judge_specimen(specimen: Specimen, model: Model, seed: int = 1) -> Judgement:
+    """Label a trained model by the hand-made inputs, and probe it."""
     batch = draw(as_source(specimen.source), _SEQUENCES, specimen.length, seed)
     truth = label(model, batch.states, batch.length, specimen.hidden_law)
     found = probes.algorithm(model, batch, seed=seed)
     if specimen.is_recurrent:
         return Judgement(specimen.name, truth, found)
     carriers = probes.carriers(model, batch, seed=seed)
-    return Judgement(specimen.name, truth, found, True, carriers.order if carriers.heads else None)
+    carried = carriers.order if carriers.heads else None
+    return Judgement(specimen.name, truth, found, has_heads=True, carried=carried)
 
 
 def judge_box(box: BlackBox, seed: int = 1) -> Judgement:
+    """Probe a black box, whose label is known."""
     batch = draw(box.source, _SEQUENCES, box.length, seed)
     return Judgement(box.name, box.label, probes.algorithm(box, batch, seed=seed))
 
@@ -60,28 +74,20 @@ def _judgements(which: SetName, folder: Path, seed: int) -> Iterator[Judgement]:
         yield judge_box(box, seed)
 
 
-def _described(kind: str, orders: Any) -> str:
+def _described(kind: str, orders: Sequence[int | None]) -> str:
     return f"{kind} {'/'.join(str(order) for order in orders if order is not None)}"
 
 
 def print_zoo(folder: Path, seed: int = 1) -> bool:
     """Train what `folder` lacks, and judge both sets. True if no confident verdict is wrong."""
-    marks: list[str] = []
-    sets: tuple[SetName, ...] = ("tuning", "judging")
-    for which in sets:
+    wrong = 0
+    for which in get_args(SetName):
         print(f"\n{which:40}{'label':20}{'found':16}counting  explained  carried", flush=True)
-        first = len(marks)
-        for each in _judgements(which, folder, seed):
-            found, truth = each.found, each.label
-            print(
-                f"  {each.mark:10}{each.name:28}"
-                f"{'' if truth is None else _described(truth.kind, truth.orders):20}"
-                f"{_described(found.kind, [found.order]):16}{float(found.counting or 0):<10.2f}"
-                f"{'' if found.explained is None else f'{found.explained.value:.2f}':11}"
-                f"{each.carried or ''}",
-                flush=True,
-            )
-            marks.append(each.mark)
-        counts = (f"{marks[first:].count(m)} {m}" for m in ("ok", "unsure", "WRONG", "no label"))
-        print(f"Of {len(marks) - first} models: {', '.join(counts)}.")
-    return "WRONG" not in marks
+        marks = []
+        for judgement in _judgements(which, folder, seed):
+            print(judgement, flush=True)
+            marks.append(judgement.mark)
+        counts = (f"{marks.count(mark)} {mark}" for mark in ("ok", "unsure", "WRONG", "no label"))
+        print(f"Of {len(marks)} models: {', '.join(counts)}.")
+        wrong += marks.count("WRONG")
+    return not wrong

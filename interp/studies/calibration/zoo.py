@@ -4,7 +4,7 @@ There are two sets. The thresholds of `probes.algorithm` were fixed on `tuning`.
 seeds, sizes and chains. What each model has really learnt is for `hand_tests` to say.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -15,7 +15,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from interp.sources import as_source
+from interp.sources import SourceLike, as_source
 from interp.training import train
 from probes import Batch
 from probes.core import Law, Strategy, Tokens, draw
@@ -42,11 +42,13 @@ class Mess3:
         return np.where(np.eye(3), self.a, (1 - self.a) / 2)
 
     def law(self, tokens: Tokens) -> Law:
+        """The Bayes law of each next token."""
         aheads = accumulate(tokens.numpy().T, self._ahead, initial=np.full((len(tokens), 3), 1 / 3))
         return torch.from_numpy(np.stack(list(aheads)[1:], axis=1) @ self._emission)
 
     def sample(self, count: int, length: int, seed: int) -> Batch:
-        ahead, drawn = np.full((count, 3), 1 / 3), []
+        ahead = np.full((count, 3), 1 / 3)
+        drawn = []
         for uniform in np.random.default_rng(seed).random((length, count, 1)):
             drawn.append((uniform > (ahead @ self._emission).cumsum(1)[:, :2]).sum(1))
             ahead = self._ahead(ahead, drawn[-1])
@@ -57,10 +59,10 @@ class Mess3:
 
 @dataclass(frozen=True)
 class Specimen:
-    """`changes` are made to the `bigram` recipe. With no steps, the model is left untrained."""
+    """A model of the zoo: the `bigram` recipe with `changes`, or a GRU. It may have no steps."""
 
     name: str
-    source: Any
+    source: SourceLike
     length: int
     steps: int
     changes: Mapping[str, Any] = field(default_factory=dict)
@@ -77,7 +79,7 @@ class Specimen:
         return batch.strategy_functions.get("pool") or batch.strategy_functions["bayes"]
 
     def trained(self, folder: Path, seed: int) -> Any:
-        """A transformer is kept in `folder`, and is not trained twice."""
+        """The trained model. A transformer is kept in `folder`, and is not trained twice."""
         if self.is_recurrent:
             return _trained_gru(self, seed)
         run = train(
@@ -92,14 +94,19 @@ class Specimen:
         return run.model(self.steps)
 
 
+def chooser(which: SetName) -> Callable[[Any, Any], Any]:
+    """A function that takes a tuning value and a judging value, and returns this set's."""
+    return lambda tuning, judging: tuning if which == "tuning" else judging
+
+
 def specimens(which: SetName, seed: int = 1) -> list[tuple[Specimen, int]]:
     """Each model of a set, with its training seed. Each `seed` gives another judging set."""
-
-    def by_set(tuning: Any, judging: Any) -> Any:
-        return tuning if which == "tuning" else judging
-
-    length, short, width = by_set(100, 80), by_set(48, 40), by_set(16, 24)
-    chain, few, more = by_set(0, 7 * seed), by_set(3, 4), by_set(5, 6)
+    by_set = chooser(which)
+    length = by_set(100, 80)
+    short = by_set(48, 40)
+    width = by_set(16, 24)
+    few = by_set(3, 4)
+    more = by_set(5, 6)
     plain = {"width": width}
     with_mlp = {"width": width + 8, "mlp": True, "batch": 32}
     absolute = with_mlp | {"positions": "absolute"}
@@ -111,7 +118,8 @@ def specimens(which: SetName, seed: int = 1) -> list[tuple[Specimen, int]]:
     slow, fast = by_set((0.2, 0.8), (0.25, 0.7))
     switches = f"mixture:parts=[binary:p={slow},q={slow};binary:p={fast},q={fast}]"
     coins = f"mixture:parts=[binary:p={slow},q={1 - slow};binary:p={fast},q={1 - fast:g}]"
-    fixed, pool = f"chain:seed={chain},states=", f"pool:seed={chain},states="
+    fixed = f"chain:seed={by_set(0, 7 * seed)},states="
+    pool = f"pool:seed={by_set(0, 7 * seed)},states="
     zoo = [
         Specimen("two-states", "dirichlet:states=2", length, 1000, plain),
         Specimen("few-states", f"dirichlet:states={few}", length, 1000, plain),
@@ -154,7 +162,8 @@ def specimens(which: SetName, seed: int = 1) -> list[tuple[Specimen, int]]:
 class _Recurrent(nn.Module):
     def __init__(self, states: int, width: int) -> None:
         super().__init__()
-        self.embed, self.out = nn.Embedding(states, width), nn.Linear(width, states)
+        self.embed = nn.Embedding(states, width)
+        self.out = nn.Linear(width, states)
         self.gru = nn.GRU(width, width, batch_first=True)
 
     def forward(self, tokens: Tokens) -> Float[Tensor, "sequence position state"]:

@@ -12,8 +12,7 @@ from interp.studies.calibration.cases import CASES
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_probes_find_the_known_answers(case):
     """On under half of the command's sequences, which is quicker and no easier."""
-    outcomes = running.run_case(case, sequences=48)
-    assert {each.question: each.found for each in outcomes} == case.expected
+    assert running.run_case(case, sequences=48) == case.expected
 
 
 def test_every_construction_and_decoy_has_a_case():
