@@ -4,27 +4,26 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int
-from torch import Tensor, nn
+from torch import nn
 
 from interp.models import lens
 from interp.models.architecture import ModelSpec
-
-Stream = Float[Tensor, "sequence position feature"]
+from interp.training.backends.autograd import Stream
+from probes.core import Tokens
 
 
 def stock(model_spec: ModelSpec) -> Any:
     """An unmodified `HookedTransformer`."""
-    shape = model_spec.architecture
+    arch = model_spec.architecture
     config = lens.HookedTransformerConfig(
-        n_layers=shape.layers,
-        d_model=shape.width,
-        d_head=shape.width,
+        n_layers=arch.layers,
+        d_model=arch.width,
+        d_head=arch.width,
         n_ctx=model_spec.length,
         d_vocab=model_spec.states,
-        attn_only=not shape.mlp,
+        attn_only=not arch.mlp,
         act_fn="relu",
-        initializer_range=shape.init_std,
+        initializer_range=arch.init_std,
         device="cpu",
     )
     with lens.without_deprecation_warning():
@@ -36,13 +35,8 @@ class _Block(nn.Module):
         super().__init__()
         self.read = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.write = nn.Linear(width, width)
-        layers = (
-            nn.LayerNorm(width),
-            nn.Linear(width, 4 * width),
-            nn.ReLU(),
-            nn.Linear(4 * width, width),
-        )
-        self.mlp = nn.Sequential(*layers) if mlp else None
+        layers = nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
+        self.mlp = nn.Sequential(nn.LayerNorm(width), *layers) if mlp else None
 
     def forward(self, x: Stream) -> Stream:
         q, k, v = self.read(x)[:, None].chunk(3, dim=-1)
@@ -55,14 +49,14 @@ class Plain(nn.Module):
 
     def __init__(self, model_spec: ModelSpec) -> None:
         super().__init__()
-        shape = model_spec.architecture
-        self.embed = nn.Embedding(model_spec.states, shape.width)
-        self.positions = nn.Parameter(torch.randn(model_spec.length, shape.width))
+        arch = model_spec.architecture
+        self.embed = nn.Embedding(model_spec.states, arch.width)
+        self.positions = nn.Parameter(torch.randn(model_spec.length, arch.width))
         self.rest = nn.Sequential(
-            *(_Block(shape.width, shape.mlp) for _ in range(shape.layers)),
-            nn.LayerNorm(shape.width),
-            nn.Linear(shape.width, model_spec.states),
+            *(_Block(arch.width, arch.mlp) for _ in range(arch.layers)),
+            nn.LayerNorm(arch.width),
+            nn.Linear(arch.width, model_spec.states),
         )
 
-    def forward(self, tokens: Int[Tensor, "sequence position"]) -> Stream:
+    def forward(self, tokens: Tokens) -> Stream:
         return self.rest(self.embed(tokens) + self.positions)

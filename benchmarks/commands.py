@@ -1,11 +1,9 @@
 """Whole commands, each from the start of Python to its exit, against one another."""
 
-import subprocess
 import sys
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 from statistics import median
+from subprocess import DEVNULL, Popen
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
@@ -22,41 +20,33 @@ _RUNS: dict[str, dict[str, Any]] = {
 }
 
 
-@cache
-def _scratch() -> TemporaryDirectory[str]:
-    return TemporaryDirectory()
-
-
 def _seconds(*commands: Sequence[str]) -> float:
-    """Until the last of them ends. They all start at once."""
-    start, quiet = perf_counter(), subprocess.DEVNULL
-    started = [
-        subprocess.Popen([sys.executable, *each], stdout=quiet, stderr=quiet) for each in commands
-    ]
+    """Start the commands at once, and time them until the last one ends."""
+    start = perf_counter()
+    started = [Popen([sys.executable, *each], stdout=DEVNULL, stderr=DEVNULL) for each in commands]
     statuses = [process.wait() for process in started]
     if any(statuses):
         raise RuntimeError(f"One of {commands} failed.")
     return perf_counter() - start
 
 
-def _report(name: str, *arguments: str) -> list[str]:
-    return ["-m", "interp.report", *arguments, "-o", str(Path(_scratch().name, f"{name}.html"))]
-
-
 def report_table() -> pd.DataFrame:
-    contenders = {
-        "import transformer_lens": [["-c", "import transformer_lens"]],
-        "default report": [_report("one")],
-        "two side by side": [_report("one"), _report("two")],
-    }
-    # Once unmeasured, so that the compiled routines and the libraries are cached.
-    _seconds(_report("one"))
-    rounds = [{name: _seconds(*each) for name, each in contenders.items()} for _ in range(_ROUNDS)]
-    seconds = {name: median(each[name] for each in rounds) for name in contenders}
-    for name, overrides in _RUNS.items():
-        folder = Path(_scratch().name, name)
-        interp.train("bigram", folder, overrides=overrides, progress=False)
-        seconds[name] = _seconds(_report("one", str(folder)))
+    """Seconds for a report on several runs, against an import and against the default report."""
+    with TemporaryDirectory() as scratch:
+        one = ["-m", "interp.report", "-o", f"{scratch}/one.html"]
+        two = ["-m", "interp.report", "-o", f"{scratch}/two.html"]
+        commands = {
+            "import transformer_lens": [["-c", "import transformer_lens"]],
+            "default report": [one],
+            "two side by side": [one, two],
+        }
+        # Once unmeasured, so that the compiled routines and the libraries are cached.
+        _seconds(one)
+        rounds = [{key: _seconds(*each) for key, each in commands.items()} for _ in range(_ROUNDS)]
+        seconds = {name: median(each[name] for each in rounds) for name in commands}
+        for name, overrides in _RUNS.items():
+            run = interp.train("bigram", f"{scratch}/{name}", overrides=overrides, progress=False)
+            seconds[name] = _seconds([*one, str(run.path)])
     table = pd.DataFrame({"seconds": seconds})
     table["/ import"] = table["seconds"] / seconds["import transformer_lens"]
     table["/ default"] = table["seconds"] / seconds["default report"]
@@ -64,11 +54,12 @@ def report_table() -> pd.DataFrame:
 
 
 def checkpoints_table() -> pd.DataFrame:
-    """The same 2,000 steps of `skip` each time. Linear growth adds as much for each checkpoint."""
+    """Seconds for 2,000 steps of `skip` by its checkpoints, each of which should add as much."""
 
     def seconds_with(checkpoints: int) -> float:
         with TemporaryDirectory() as folder:
-            start, overrides = perf_counter(), {"checkpoints": checkpoints, "batch": 8}
+            overrides = {"checkpoints": checkpoints, "batch": 8}
+            start = perf_counter()
             interp.train("skip", folder, steps=2000, overrides=overrides, progress=False)
             return perf_counter() - start
 

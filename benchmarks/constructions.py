@@ -1,6 +1,7 @@
 """What the constructions need: width for many states, and bits for long contexts."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,32 +18,35 @@ from probes.core import divergence
 
 _WIDTHS = (8, 16, 32, 64, 128)
 _SPARSE = ([1, 2], [1, 10], [1, 20], [1, 2, 3, 4], [2, 7, 13, 20])
-_LENGTH, _EXACT, _MOST_BITS = 128, 1e-3, 53
+_LENGTH = 128
+_EXACT = 1e-3
+_MOST_BITS = 53
 
 
 def compressed_table() -> pd.DataFrame:
-    rows = []
-    for states in (16, 64, 256):
-        for width in (each for each in _WIDTHS if each < states):
-            model, source = assemble("compressed", states=states, code_width=width)
-            batch = source.sample(32, _LENGTH, 1)
-            gap = probes.strategy(model, batch).kl["bigram"].value
-            blind = probes.strategy(lambda t, s=states: torch.zeros(*t.shape, s), batch)
-            codes = random_codes(states, width)
-            rows.append(
-                {
-                    "states": states,
-                    "code width": width,
-                    "KL, millinats": 1000 * gap,
-                    "share of the Bayes gain": 1 - gap / blind.kl["bigram"].value,
-                    "largest overlap": np.abs(codes @ codes.T - np.eye(states)).max(),
-                    "sqrt(ln S / width)": np.sqrt(np.log(states) / width),
-                }
-            )
-    return pd.DataFrame(rows)
+    """How near `compressed` comes to the bigram counter, by its states and its code width."""
+    sizes = product((16, 64, 256), _WIDTHS)
+    return pd.DataFrame(_compressed_row(states, width) for states, width in sizes if width < states)
+
+
+def _compressed_row(states: int, width: int) -> dict[str, float]:
+    model, source = assemble("compressed", states=states, code_width=width)
+    batch = source.sample(32, _LENGTH, 1)
+    gap = probes.strategy(model, batch).kl["bigram"].value
+    uniform = probes.strategy(lambda tokens: torch.zeros(*tokens.shape, states), batch)
+    codes = random_codes(states, width)
+    return {
+        "states": states,
+        "code width": width,
+        "KL, millinats": 1000 * gap,
+        "share of the Bayes gain": 1 - gap / uniform.kl["bigram"].value,
+        "largest overlap": np.abs(codes @ codes.T - np.eye(states)).max(),
+        "sqrt(ln S / width)": np.sqrt(np.log(states) / width),
+    }
 
 
 def bits_table() -> pd.DataFrame:
+    """The bits that `constant-depth` needs, by the lags that it matches."""
     orders = [list(range(1, order + 1)) for order in (1, 2, 3, 4, 6, 8, 10, 12)]
     wanted = dict.fromkeys(map(tuple, [*orders, *_SPARSE]))
     return pd.DataFrame({"lags": str(list(lags)), "bits": bits_needed(lags)} for lags in wanted)

@@ -48,23 +48,24 @@ class _Round(torch.autograd.Function):
 
 
 class Float16Backend(AutogradBackend):
-    """For the authors' model alone: one head, and no bias but the output's."""
+    """Float16 rounding, for the authors' model alone: one head, and no bias but the output's."""
 
     def __init__(self, weights: FlatWeights, loss_scale: float) -> None:
         super().__init__(weights)
         self._loss_scale = loss_scale
 
     def logits(self, tokens: Tokens) -> Stream:
-        model, product = self._model, self._product
+        model = self._model
         x = F.embedding(tokens, model.W_E) + model.W_pos[: tokens.shape[1]]
         for block in model.blocks:
-            attn, mlp = block.attn, block.mlp
-            maps = torch.cat([attn.W_Q[0], attn.W_K[0], attn.W_V[0]], dim=1)
-            z = self._attend(*product(block.ln1(x), maps).chunk(3, dim=-1))
-            x = x + product(z, attn.W_O[0])
-            x = x + product(mlp.act_fn(product(block.ln2(x), mlp.W_in)), mlp.W_out)
-        x = model.ln_final(x) if model.cfg.normalization_type else x
-        return self._round(product(x, model.W_U) + model.b_U)
+            maps = torch.cat([block.attn.W_Q[0], block.attn.W_K[0], block.attn.W_V[0]], dim=1)
+            z = self._attend(*self._product(block.ln1(x), maps).chunk(3, dim=-1))
+            x = x + self._product(z, block.attn.W_O[0])
+            hidden = block.mlp.act_fn(self._product(block.ln2(x), block.mlp.W_in))
+            x = x + self._product(hidden, block.mlp.W_out)
+        if model.cfg.normalization_type:
+            x = model.ln_final(x)
+        return self._round(self._product(x, model.W_U) + model.b_U)
 
     def _round(self, x: Float[Tensor, "..."]) -> Float[Tensor, "..."]:
         return _Round.apply(x, self._loss_scale)
@@ -74,12 +75,14 @@ class Float16Backend(AutogradBackend):
 
     def _attend(self, q: Stream, k: Stream, v: Stream) -> Stream:
         """A window is taken in bands. Without one, scores stay in float32: thrice as fast."""
-        length, bands = q.shape[1], []
-        if not (window := self._model.model_spec.architecture.window):
+        window = self._model.model_spec.architecture.window
+        if not window:
             q, k, v = (each[:, None] for each in (q, k, v))
             return F.scaled_dot_product_attention(q, k, v, is_causal=True)[:, 0]
-        for start in range(0, length, _QUERIES_AT_ONCE):
-            end, first = min(start + _QUERIES_AT_ONCE, length), max(start - window + 1, 0)
+        bands = []
+        for start in range(0, q.shape[1], _QUERIES_AT_ONCE):
+            end = min(start + _QUERIES_AT_ONCE, q.shape[1])
+            first = max(start - window + 1, 0)
             lags = torch.arange(start, end)[:, None] - torch.arange(first, end)
             mask = torch.where((lags >= 0) & (lags < window), 0.0, -torch.inf)
             scores = self._round(q[:, start:end] / q.shape[-1] ** 0.5 @ k[:, first:end].mT)
@@ -89,6 +92,8 @@ class Float16Backend(AutogradBackend):
 
 @dataclass(frozen=True)
 class Float16(Backend):
+    """The choice of `Float16Backend`, for a stage's plan."""
+
     loss_scale: float = 1.0
 
     def open(
@@ -98,29 +103,30 @@ class Float16(Backend):
 
 
 def fraction_learnt(model: Any, batch: Batch) -> float:
+    """The model's share of the gain that Bayes has over a constant."""
     assert batch.bayes_law is not None
     with torch.no_grad():
         guess = model(batch.tokens).log_softmax(dim=-1)
     constant = batch.bayes_law.mean(dim=(0, 1)).log().expand_as(guess)
-    gap, gain = (
-        float(mean_divergence(batch.bayes_law, each, "second-half").mean())
-        for each in (guess, constant)
-    )
+    gap = float(mean_divergence(batch.bayes_law, guess, "second-half").mean())
+    gain = float(mean_divergence(batch.bayes_law, constant, "second-half").mean())
     return 1 - gap / gain
 
 
 def train(recipe: Recipe, loss_scale: float, steps: int | None) -> Iterator[dict[str, float]]:
-    """From the same weights and on the same batches as the claim's own run."""
+    """Train from the weights and on the batches of the claim's own run, and yield a few rows."""
     plan = make_plan(recipe, None)
     stage = replace(plan.stages[0], backend=Float16("autograd", loss_scale=loss_scale))
     model = models.build(plan.model_spec, plan.seed)
-    trainer, idle = Trainer(model, plan.seed), 0
+    trainer = Trainer(model, plan.seed)
     trainer.begin(stage)
     steps = min(steps or stage.training.steps, stage.training.steps)
     batch = stage.source.sample(16, stage.length, 1)
+    idle = 0
     for done in range(1, steps + 1):
         trainer.step(done - 1, learning_rate(stage.training, done - 1))
-        idle += not model.blocks[0].attn.W_Q.grad.any()
+        if not model.blocks[0].attn.W_Q.grad.any():
+            idle += 1
         if done == steps or done % (steps // _MEASUREMENTS) == 0:
             learnt = fraction_learnt(model, batch)
             yield {"step": done, "learnt": learnt, "steps_with_no_query_gradient": idle}
@@ -134,18 +140,19 @@ def main(
     steps: Annotated[int | None, typer.Option(min=_MEASUREMENTS, help="Stop early.")] = None,
     out: Path = Path("runs/claims"),
 ) -> None:
-    """Trains on one core. The same command skips the runs that it has finished."""
+    """Repeat a claim's runs in float16, on one core. The same command skips finished runs."""
     torch.set_num_threads(1)
-    sweep = CLAIMS[claim].sweeps["runs"] if claim in _CLAIMS else {"variants": {}}
-    if not set(variants) <= set(sweep["variants"]):
+    if claim not in _CLAIMS or not set(variants) <= set(CLAIMS[claim].sweeps["runs"]["variants"]):
         raise typer.BadParameter("Give claim 4, 6, 7 or 8, and variants as its table names them.")
+    sweep = CLAIMS[claim].sweeps["runs"]
     path = out / f"claim-{claim:02d}" / "float16.csv"
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
     for job in read_jobs({**sweep, "seeds": sweep["seeds"][:seeds]}):
         assert job.recipe is not None
         place = {**job.keys, "loss_scale": loss_scale, "seed": job.seed}
         end = place | {"step": min(steps or job.recipe.training.steps, job.recipe.training.steps)}
-        if job.keys["variant"] in variants and not any(end.items() <= r.items() for r in rows):
+        is_done = any(end.items() <= row.items() for row in rows)
+        if job.keys["variant"] in variants and not is_done:
             rows = [row for row in rows if not place.items() <= row.items()]
             rows += [place | row for row in train(job.recipe, loss_scale, steps)]
             write_csv(path, pd.DataFrame(rows), float_format="%.5g")

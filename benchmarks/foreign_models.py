@@ -6,10 +6,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor, nn
 
 import interp
+from probes.core import Tokens
+
+Stream = Float[Tensor, "sequence position width"]
 
 SOURCES = (
     "binary:p=0.2,q=0.3",
@@ -28,7 +31,7 @@ _ACTIVATIONS = {"relu": nn.ReLU(), "gelu": nn.GELU(), "gelu_new": nn.GELU("tanh"
 
 @dataclass(frozen=True)
 class Trial:
-    """`trained` counts the positions that get a gradient. `hidden` is not in the weights."""
+    """A model to train: `trained` positions get a gradient, and `hidden` is not in its weights."""
 
     seed: int
     source: str
@@ -41,8 +44,10 @@ class Trial:
 
 
 def trial(seed: int) -> Trial:
+    """Draw a trial's settings at random."""
     choose = random.Random(seed).choice
-    is_nanogpt, context = choose((False, True)), choose((12, 24, 32, 64))
+    is_nanogpt = choose((False, True))
+    context = choose((12, 24, 32, 64))
     hidden: dict[str, Any]
     hidden = {"n_head": choose((1, 2, 4, 8)), "activation": choose(("gelu", "gelu", "relu"))}
     if not is_nanogpt:
@@ -59,8 +64,10 @@ def trial(seed: int) -> Trial:
 class _Block(nn.Module):
     def __init__(self, n_head: int, activation: str) -> None:
         super().__init__()
-        self.heads, self.activate = n_head, _ACTIVATIONS[activation]
-        self.ln_1, self.ln_2 = nn.LayerNorm(_WIDTH), nn.LayerNorm(_WIDTH)
+        self.heads = n_head
+        self.activate = _ACTIVATIONS[activation]
+        self.ln_1 = nn.LayerNorm(_WIDTH)
+        self.ln_2 = nn.LayerNorm(_WIDTH)
         self.attn = nn.ModuleDict(
             {"c_attn": nn.Linear(_WIDTH, 3 * _WIDTH), "c_proj": nn.Linear(_WIDTH, _WIDTH)}
         )
@@ -68,9 +75,7 @@ class _Block(nn.Module):
             {"c_fc": nn.Linear(_WIDTH, 4 * _WIDTH), "c_proj": nn.Linear(4 * _WIDTH, _WIDTH)}
         )
 
-    def forward(
-        self, stream: Float[Tensor, "sequence position width"]
-    ) -> Float[Tensor, "sequence position width"]:
+    def forward(self, stream: Stream) -> Stream:
         stacked = self.attn["c_attn"](self.ln_1(stream)).unflatten(-1, (3, self.heads, -1))
         queries, keys, values = stacked.permute(2, 0, 3, 1, 4)
         moved = F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
@@ -95,15 +100,15 @@ class _Gpt(nn.Module):
             if weight.ndim == 2:
                 nn.init.normal_(weight, std=0.02)
 
-    def forward(
-        self, tokens: Int[Tensor, "sequence position"]
-    ) -> Float[Tensor, "sequence position state"]:
-        parts, positions = self.transformer, torch.arange(tokens.shape[1], device=tokens.device)
+    def forward(self, tokens: Tokens) -> Float[Tensor, "sequence position state"]:
+        parts = self.transformer
+        positions = torch.arange(tokens.shape[1], device=tokens.device)
         stream = parts["wte"](tokens) + parts["wpe"](positions)
         return self.lm_head(parts["ln_f"](parts["h"](stream)))
 
 
 def untrained(case: Trial) -> nn.Module:
+    """The trial's model, as it starts."""
     from transformer_lens import HookedTransformer, HookedTransformerConfig
 
     torch.manual_seed(case.seed)
@@ -116,7 +121,7 @@ def untrained(case: Trial) -> nn.Module:
 
 
 def trained_weights(case: Trial, device: str) -> dict[str, Tensor]:
-    """At a constant learning rate, so that the last step leaves its noise in them."""
+    """Train the trial's model at a constant rate, so that the last step leaves its noise."""
     model = untrained(case).to(device)
     data = interp.source(case.source).sample(8192, case.trained + 1, seed=5).tokens.to(device)
     optimiser = torch.optim.AdamW(model.parameters(), 3e-3)

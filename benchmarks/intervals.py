@@ -9,11 +9,13 @@ import interp
 import probes
 from probes import Batch, Estimate
 from probes.core import counted
-from probes.models.adapter import Model
+from probes.models import Model
 
 
 def measure(model: Model, batch: Batch, seed: int) -> dict[str, Estimate]:
-    strategy, reliance = probes.strategy(model, batch), probes.reliance(model, batch)
+    """Each estimate whose coverage is counted, by name."""
+    strategy = probes.strategy(model, batch)
+    reliance = probes.reliance(model, batch)
     found: dict[str, Estimate | None] = {f"KL from {name}": kl for name, kl in strategy.kl.items()}
     found["gain over a constant"] = reliance.gain
     for layer in reliance.layers:
@@ -29,6 +31,7 @@ def main(
     sequences: int = 128,
     reference: Annotated[int, typer.Option(help="Sequences for the large-sample value.")] = 30_000,
 ) -> None:
+    """Print how often each interval covers its large-sample value."""
     run = interp.load()
     model = run.model()
     truth = measure(model, run.source.sample(reference, run.length, seed=0), seed=0)

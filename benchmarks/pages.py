@@ -27,7 +27,8 @@ def _drawing_times() -> list[float]:
         path = interp.report.build(interp.load()).save(Path(scratch, "report.html"))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for _ in range(5):
-            page, start = browser.new_page(), perf_counter()
+            page = browser.new_page()
+            start = perf_counter()
             page.goto(f"{path.as_uri()}#attention")
             page.frames[1].wait_for_function(_PAINTED)
             times.append(perf_counter() - start)
@@ -39,15 +40,15 @@ def _answering_times() -> dict[str, list[float]]:
     """A sequence of the full length with a head off, at each checkpoint twice."""
     from interp.explorer.server import HOST, listen
 
-    run, opener = interp.load(), build_opener(ProxyHandler({}))
+    run = interp.load()
+    opener = build_opener(ProxyHandler({}))
     server = listen(run, 0)
+    address = f"http://{HOST}:{server.port}/observe"
     Thread(target=server.serve_forever, daemon=True).start()
 
     def timed(body: dict[str, Any]) -> float:
-        headers, start = {"Content-Type": "application/json"}, perf_counter()
-        request = Request(
-            f"http://{HOST}:{server.port}/observe", json.dumps(body).encode(), headers
-        )
+        start = perf_counter()
+        request = Request(address, json.dumps(body).encode(), {"Content-Type": "application/json"})
         assert "patterns" in json.load(opener.open(request))
         return perf_counter() - start
 
@@ -58,10 +59,7 @@ def _answering_times() -> dict[str, list[float]]:
 
 
 def pages_table() -> pd.DataFrame:
+    """Milliseconds to draw the report, and for the explorer to answer."""
     times = {"report drawn": _drawing_times(), **_answering_times()}
-    return pd.DataFrame(
-        {
-            name: {"median ms": 1e3 * median(t), "slowest ms": 1e3 * max(t)}
-            for name, t in times.items()
-        }
-    )
+    columns = {name: [1e3 * median(each), 1e3 * max(each)] for name, each in times.items()}
+    return pd.DataFrame(columns, index=["median ms", "slowest ms"])

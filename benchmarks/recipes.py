@@ -21,7 +21,7 @@ def main(
     seeds: Annotated[int, typer.Option(min=1, max=len(NEW_SEEDS))] = 3,
     out: Annotated[Path, typer.Option(help="Shared with interp reproduce.")] = Path("runs/claims"),
 ) -> None:
-    """Trains on one core. The same command resumes, and a run in one piece gets its time."""
+    """Train and judge recipes on one core. The same command resumes; a whole run is timed."""
     torch.set_num_threads(1)
     for recipe in recipes:
         path = out / "recipes" / f"{recipe}.csv"
@@ -30,7 +30,8 @@ def main(
             if job.name in (row["run"] for row in rows):
                 continue
             folder = out / "runs" / job.name
-            is_new, start = not folder.exists(), process_time()
+            is_new = not folder.exists()
+            start = process_time()
             run = interp.train(recipe, folder, seed=job.seed, progress=False)
             seconds = round(process_time() - start) if is_new else None
             found = attainment_of(run)

@@ -3,12 +3,12 @@
 `python -m benchmarks.recognition FOLDER [COUNT]` trains the models that the folder lacks.
 """
 
-import sys
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+import typer
 
 import interp
 import probes
@@ -22,6 +22,7 @@ FIRST_SEED = 1000
 
 
 def length_outcome(case: Trial, model: Any, length: int) -> str:
+    """How a length compares with the trained one, and whether it changes the verdict."""
     if length == case.trained:
         return "exact"
     source = interp.source(case.source)
@@ -29,10 +30,12 @@ def length_outcome(case: Trial, model: Any, length: int) -> str:
     found, right = (probes.algorithm(model, batch) for batch in batches)
     is_same = (found.kind, found.lags) == (right.kind, right.lags)
     side = "too short" if length < case.trained else "too long"
-    return f"{side}, {'the same' if is_same else 'another'} verdict"
+    verdict = "the same" if is_same else "another"
+    return f"{side}, {verdict} verdict"
 
 
-def settings_outcome(case: Trial, model: Any, path: Path, source: Any) -> str:
+def settings_outcome(case: Trial, model: Any, path: Path, source: probes.Source | None) -> str:
+    """How near the model that is opened from `path` comes to the one that was saved."""
     try:
         opened = open_run(path, source, length=case.trained).model()
     except probes.InputError:
@@ -44,11 +47,13 @@ def settings_outcome(case: Trial, model: Any, path: Path, source: Any) -> str:
     return next((f"within {limit:.5f} nats" for limit in limits), "wrong")
 
 
-def main(folder: Path, count: int) -> None:
+def main(folder: Path, count: Annotated[int, typer.Argument()] = 100) -> None:
+    """Print how often each outcome occurs."""
     folder.mkdir(parents=True, exist_ok=True)
     tally: Counter[tuple[str, str, str]] = Counter()
     for case in map(trial, range(FIRST_SEED, FIRST_SEED + count)):
-        if not (path := folder / f"{case.seed}.pt").exists():
+        path = folder / f"{case.seed}.pt"
+        if not path.exists():
             torch.save(trained_weights(case, "cpu"), path)
         model = untrained(case)
         model.load_state_dict(torch.load(path))
@@ -62,4 +67,4 @@ def main(folder: Path, count: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 100)
+    typer.run(main)

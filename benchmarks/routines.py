@@ -12,33 +12,29 @@ from interp.training.backends.cpu import CpuBackend
 from interp.training.backends.cpu.program import Op, replay
 
 _GROUPS = {
-    "attention, forward": [Op.ATTEND],
-    "attention, backward": [Op.ATTEND_BACKWARD],
-    "linear maps": [Op.LINEAR, Op.LINEAR_BACKWARD],
-    "layer norms": [Op.NORM, Op.NORM_BACKWARD],
+    "attention, forward": {Op.ATTEND},
+    "attention, backward": {Op.ATTEND_BACKWARD},
+    "linear maps": {Op.LINEAR, Op.LINEAR_BACKWARD},
+    "layer norms": {Op.NORM, Op.NORM_BACKWARD},
 }
+_GROUPS["the rest"] = set(Op).difference(*_GROUPS.values())
 
 
 def profile_table() -> pd.DataFrame:
     """Percent of the routines' time on one thread. Each group is replayed without the others."""
-    rest = [op for op in Op if not any(op in group for group in _GROUPS.values())]
-    columns = {}
-    for name in TARGETS:
-        plan = workload(name)
-        backend = CpuBackend(
-            FlatWeights(models.build(plan.model_spec)), plan.model_spec.length, None
-        )
-        tokens = sampler(plan)()
-        backend.logits(tokens[:1, :-1])
-        ((program,),), memory, ids = backend._tape.stages, backend._memories[0], tokens.numpy()
+    return pd.DataFrame({name: _profile(name) for name in TARGETS})
 
-        def alone(ops: list[Op], memory: np.ndarray, ids: np.ndarray, *program: np.ndarray) -> None:
-            kept = np.isin(program[0], ops)
-            replay(*(each[kept] for each in program), memory, ids)
 
-        groups = (_GROUPS | {"the rest": rest}).items()
-        times = milliseconds(
-            {key: partial(alone, ops, memory, ids, *program) for key, ops in groups}
-        )
-        columns[name] = {key: 100 * time / sum(times.values()) for key, time in times.items()}
-    return pd.DataFrame(columns)
+def _profile(name: str) -> dict[str, float]:
+    plan = workload(name)
+    backend = CpuBackend(FlatWeights(models.build(plan.model_spec)), plan.model_spec.length, None)
+    tokens = sampler(plan)()
+    backend.logits(tokens[:1, :-1])
+    ((program,),) = backend._tape.stages
+
+    def alone(ops: set[Op]) -> None:
+        kept = np.isin(program[0], list(ops))
+        replay(*(each[kept] for each in program), backend._memories[0], tokens.numpy())
+
+    times = milliseconds({group: partial(alone, ops) for group, ops in _GROUPS.items()})
+    return {group: 100 * time / sum(times.values()) for group, time in times.items()}

@@ -22,9 +22,8 @@ def _peak_megabytes() -> float:
     if status.exists():
         # On Linux, getrusage would include the peak of the process that started this one.
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (
-        20 if sys.platform == "darwin" else 10
-    )
+    units_a_megabyte = 2**20 if sys.platform == "darwin" else 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / units_a_megabyte
 
 
 def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -37,13 +36,15 @@ def _training_memory(length: int) -> dict[str, float]:
 
     # Imports and compiled code are not the memory of training.
     tuned_step(workload("long", {"length": 16}))()
-    before, step = _peak_megabytes(), tuned_step(workload("long", {"length": length}))
+    before = _peak_megabytes()
+    step = tuned_step(workload("long", {"length": length}))
     for _ in range(3):
         step()
     return {"added MB": _peak_megabytes() - before, "process MB": _peak_megabytes()}
 
 
 def training_memory_table() -> pd.DataFrame:
+    """Megabytes for training at two lengths, one ten times the other."""
     table = pd.DataFrame({f"length {n}": _alone(_training_memory, n) for n in (1024, 10_240)})
     return table.assign(ratio=table.iloc[:, 1] / table.iloc[:, 0])
 
@@ -61,13 +62,9 @@ def _report(folder: Path, *arguments: str) -> dict[str, float]:
     }
 
 
-def _timed_report(folder: Path, *arguments: str) -> dict[str, float]:
-    start = perf_counter()
-    return _alone(_report, folder, *arguments) | {"seconds": perf_counter() - start}
-
-
 def gpt2_table() -> pd.DataFrame:
-    """The first run includes the download."""
+    """The time and memory of a report on GPT-2. The first run includes the download."""
     with TemporaryDirectory() as scratch:
-        source = "--source=dirichlet:states=4,order=1"
-        return pd.DataFrame({"hf:gpt2": _timed_report(Path(scratch), "hf:gpt2", source)})
+        start = perf_counter()
+        row = _alone(_report, Path(scratch), "hf:gpt2", "--source=dirichlet:states=4,order=1")
+        return pd.DataFrame({"hf:gpt2": row | {"seconds": perf_counter() - start}})

@@ -17,33 +17,35 @@ from interp import models
 from interp.training.planning import Plan, make_plan
 from interp.training.recipes import read_recipe
 from interp.training.trainer import Trainer, training_tokens
-from probes.core.batch import Tokens
+from probes.core import Tokens
 
 TARGETS = {"short": 2.5, "long": 2.5, "deep": 2.0, "high-order": 2.5}
 """How many times the matmul-rate limit a step may take."""
 
-_ROUNDS, _SECONDS, _SQUARE = 5, 0.4, 1024
+_ROUNDS = 5
+_SECONDS = 0.4
+_SQUARE = 1024
 
 Step = Callable[[], object]
 
 
 def workload(name: str, overrides: Mapping[str, Any] | None = None) -> Plan:
+    """The plan of a TOML file in this folder."""
     return make_plan(read_recipe(Path(__file__).with_name(f"{name}.toml"), overrides), None)
 
 
-def model_spec_of(plan: Plan) -> models.ModelSpec:
-    return cast(models.ModelSpec, plan.model_spec)
-
-
 def sampler(plan: Plan) -> Callable[[], Tokens]:
+    """A function that gives the plan's next training batch."""
     steps = count()
     return lambda: training_tokens(plan.stages[0], next(steps))
 
 
 def tuned_step(plan: Plan) -> Step:
-    trainer, stage, steps = Trainer(models.build(plan.model_spec), 0), plan.stages[0], count()
-    trainer.begin(stage)
-    return lambda: trainer.step(next(steps), stage.training.learning_rate)
+    """A function that takes one step with our own trainer."""
+    trainer = Trainer(models.build(plan.model_spec), 0)
+    trainer.begin(plan.stages[0])
+    steps = count()
+    return lambda: trainer.step(next(steps), plan.stages[0].training.learning_rate)
 
 
 def _torch_step(plan: Plan, model: Any, compiled: bool = False) -> Step:
@@ -77,7 +79,8 @@ def milliseconds(contenders: Mapping[str, Step]) -> dict[str, float]:
             # The last contender's threads spin for a while before they sleep.
             sleep(0.2)
             step()
-            start, done = perf_counter(), 0
+            done = 0
+            start = perf_counter()
             while done < 2 or perf_counter() - start < _SECONDS:
                 step()
                 done += 1
@@ -91,31 +94,32 @@ def _large_products() -> dict[str, Step]:
     return {"numpy": lambda: square @ square, "torch": lambda: same @ same}
 
 
-def operations(plan: Plan) -> float:
-    """Those of a step's matrix products: the causal half, once forward and twice backward."""
-    shape, length = model_spec_of(plan).architecture, plan.model_spec.length
-    attention = (2 + shape.relative) * (length + 1) / 2
-    per_token = (
-        shape.layers * (4 * shape.width + 2 * shape.d_mlp + attention) + plan.model_spec.states
-    )
-    return 6 * plan.stages[0].training.batch * length * shape.width * per_token
+def operations(model_spec: models.ModelSpec, batch: int) -> float:
+    """The operations in a step's matrix products: the causal half, once forward and twice back."""
+    arch = model_spec.architecture
+    products = 3 if arch.relative else 2
+    attention = products * (model_spec.length + 1) / 2
+    per_token = arch.layers * (4 * arch.width + 2 * arch.d_mlp + attention) + model_spec.states
+    return 6 * batch * model_spec.length * arch.width * per_token
 
 
 def busy_cores(step: Step) -> float:
     """Processor time over elapsed time. The compiled backend's threads sleep while they wait."""
     step()
     sleep(0.2)
-    start, used = perf_counter(), process_time()
+    start = perf_counter()
+    used = process_time()
     while perf_counter() - start < 2 * _SECONDS:
         step()
     return (process_time() - used) / (perf_counter() - start)
 
 
 def speed_table() -> pd.DataFrame:
+    """Each workload's milliseconds a step, by contender, and their ratios."""
     columns = {}
     for name, target in TARGETS.items():
         plan = workload(name)
-        model_spec = model_spec_of(plan)
+        model_spec = cast(models.ModelSpec, plan.model_spec)
         contenders = {
             "stock HookedTransformer": _torch_step(plan, baselines.stock(model_spec)),
             "plain torch, eager": _torch_step(plan, baselines.Plain(model_spec)),
@@ -124,7 +128,7 @@ def speed_table() -> pd.DataFrame:
         }
         times = milliseconds(contenders | _large_products())
         rate = 2 * _SQUARE**3 / min(times.pop("numpy"), times.pop("torch"))
-        times["matmul-rate limit"] = operations(plan) / rate
+        times["matmul-rate limit"] = operations(model_spec, plan.stages[0].training.batch) / rate
         stock, eager, compiled, tuned, limit = times.values()
         columns[name] = {f"{contender}, ms": time for contender, time in times.items()} | {
             "tuned / limit": tuned / limit,
