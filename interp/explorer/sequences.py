@@ -12,15 +12,17 @@ _WORD = re.compile(r"""[^\s,\[\]"']{0,40}""")
 
 
 def write_sequence(tokens: Sequence[int], labels: Sequence[str]) -> str:
-    if any(label in (" ", ",") for label in labels):
+    """The tokens as text that `read_sequence` reads back."""
+    separator = " "
+    if " " in labels or "," in labels:
         separator = ""
-    else:
-        separator = ", " if any(" " in label for label in labels) else " "
+    elif any(" " in label for label in labels):
+        separator = ", "
     return separator.join(labels[token] for token in tokens)
 
 
 def read_sequence(text: str, labels: Sequence[str], longest: int) -> list[int]:
-    """The longest label that fits is taken, so spaces and commas between labels are optional."""
+    """The states that the text names. The longest label that fits wins, so spaces are optional."""
     states = {label: state for state, label in enumerate(labels) if label}
     label = re.compile("|".join(map(re.escape, sorted(states, key=len, reverse=True))))
     tokens: list[int] = []
@@ -33,10 +35,12 @@ def read_sequence(text: str, labels: Sequence[str], longest: int) -> list[int]:
             place = word_start = found.end()
             before_word = len(tokens)
         else:
-            number, word = before_word + 1, _WORD.findall(text, word_start)[0]
+            number = before_word + 1
+            word = _WORD.findall(text, word_start)[0]
             # In a run of letters such as ACGXT, the letter is at fault and not the run.
             if place > word_start and max(map(len, states)) == 1:
-                number, word = len(tokens) + 1, text[place]
+                number = len(tokens) + 1
+                word = text[place]
             known = first_few(labels, 12)
             raise InputError(f"Token {number}, {word!r}, is not a state. The states are {known}.")
     if not tokens:

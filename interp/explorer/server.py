@@ -37,17 +37,14 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
 }
-_REFUSALS = {
-    413: f"The request is over the limit of {MAX_REQUEST_BYTES:,} bytes. Use a shorter sequence."
-}
 
 
-class _Sampling(Settings):
+class _SampleRequest(Settings):
     length: int = Field(ge=1)
     seed: Seed
 
 
-class _Observing(Settings):
+class _ObserveRequest(Settings):
     text: str
     step: int
     cut: list[str] = Field(default_factory=list)
@@ -56,11 +53,13 @@ class _Observing(Settings):
 
 
 def make_app(run: Run, device: str = "cpu") -> Flask:
+    """The explorer of a run, as a Flask app."""
     # No static folder, so no path is ever looked up on disk.
     app = Flask(__name__, static_folder=None)
     # The Host check stops a web page from reaching this server by rebinding its own name.
     app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES)
-    explorer, one_at_a_time = Explorer(run, device), Lock()
+    explorer = Explorer(run, device)
+    one_at_a_time = Lock()
     identity = uuid4().hex
     page = _TEMPLATES.get_template("explorer.html").render(
         name=run.origin.name,
@@ -72,8 +71,9 @@ def make_app(run: Run, device: str = "cpu") -> Flask:
     @app.before_request
     def refuse_an_earlier_servers_page() -> dict[str, Any] | None:
         """Its title and labels may be those of another run."""
-        is_stale = request.headers.get("X-Explorer", identity) != identity
-        return {"restarted": True} if is_stale else None
+        if request.headers.get("X-Explorer", identity) != identity:
+            return {"restarted": True}
+        return None
 
     @app.get("/")
     def index() -> str:
@@ -81,13 +81,13 @@ def make_app(run: Run, device: str = "cpu") -> Flask:
 
     @app.post("/sample")
     def sample() -> dict[str, Any]:
-        asked = _Sampling.parse(request.get_json(), "The request")
+        asked = _SampleRequest.parse(request.get_json(), "The request")
         with one_at_a_time:
             return {"text": explorer.sample(asked.length, asked.seed)}
 
     @app.post("/observe")
     def observe() -> dict[str, Any]:
-        asked = _Observing.parse(request.get_json(), "The request")
+        asked = _ObserveRequest.parse(request.get_json(), "The request")
         # Hooks are put on the model itself, so two passes must not overlap.
         with one_at_a_time:
             return explorer.observe(asked.text, asked.step, asked.cut, asked.layer, asked.query)
@@ -105,10 +105,13 @@ def make_app(run: Run, device: str = "cpu") -> Flask:
     def refuse(error: HTTPException) -> tuple[dict[str, Any], int]:
         if is_out_of_memory(getattr(error, "original_exception", None)):
             return {"error": OUT_OF_MEMORY}, 503
-        return {"error": _REFUSALS.get(error.code or 0, error.description)}, error.code or 500
+        if error.code == 413:
+            limit = f"the limit of {MAX_REQUEST_BYTES:,} bytes"
+            return {"error": f"The request is over {limit}. Use a shorter sequence."}, 413
+        return {"error": error.description}, error.code or 500
 
     @app.after_request
-    def confine(response: Response) -> Response:
+    def add_security_headers(response: Response) -> Response:
         response.headers.update(_HEADERS)
         return response
 
@@ -116,6 +119,7 @@ def make_app(run: Run, device: str = "cpu") -> Flask:
 
 
 def listen(run: Run, port: int, device: str = "cpu") -> BaseWSGIServer:
+    """A server that is bound to the port, and not yet serving."""
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     try:
         # Bound here, because werkzeug would exit the process on a port in use.
@@ -130,6 +134,7 @@ def listen(run: Run, port: int, device: str = "cpu") -> BaseWSGIServer:
 
 
 def serve(run: Run, port: int, open_page: bool, device: str) -> None:
+    """Serve the explorer until Ctrl+C."""
     server = listen(run, port, device)
     address = f"http://{HOST}:{server.port}/"
     say(f"Exploring at {address} (Ctrl+C stops it).")

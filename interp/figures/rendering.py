@@ -3,6 +3,9 @@
 vl-convert holds Python's lock, takes a second to start, and kills its process if the address space
 is limited. Apart, it draws one figure while the next is described, and its death is only an error.
 That process runs this file as a script, so it must import little.
+
+A process pool will not do: a daemonic process (a Dask or `multiprocessing.Pool` worker) may not
+start one, and its semaphores leak, with a warning, when the parent is killed.
 """
 
 import atexit
@@ -14,7 +17,7 @@ from base64 import b64encode
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from typing import IO, Any, cast
+from typing import Any
 
 SMALLEST = {"data": {"values": [{"x": 0}]}, "mark": "bar", "encoding": {"x": {"field": "x"}}}
 PNG_SCALE = 1.5
@@ -25,14 +28,16 @@ CANNOT_DRAW = (
 
 
 class _Renderer:
-    """A spec goes out as one line of JSON, and one line comes back."""
+    """The drawing process. A spec goes out as one line of JSON, and one line comes back."""
 
     def __init__(self) -> None:
-        self.queue, self._process = ThreadPoolExecutor(1), self._started()
-        self._has_drawn, self._is_hopeless = False, False
+        self.queue = ThreadPoolExecutor(1)
+        self._has_drawn = False
+        self._cannot_run = False
+        self._start()
 
-    def _started(self) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(
+    def _start(self) -> None:
+        self._process = subprocess.Popen(
             [sys.executable, "-P", __file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -42,21 +47,21 @@ class _Renderer:
             # Ctrl-C is for the user's own work. This process ends when its input does.
             start_new_session=True,
         )
-        atexit.register(_stop, process)
-        return process
+        atexit.register(_stop, self._process)
 
     def draw(self, spec: dict[str, Any], as_png: bool) -> str | None:
-        if self._is_hopeless:
+        if self._cannot_run:
             return None
         if self._process.poll() is not None:
-            self._process = self._started()
-        requests, answers = cast(tuple[IO[bytes], ...], (self._process.stdin, self._process.stdout))
+            self._start()
+        assert self._process.stdin and self._process.stdout
         with suppress(BrokenPipeError):
-            requests.write(json.dumps([spec, as_png]).encode() + b"\n")
-            requests.flush()
-        if not (line := answers.readline()):
+            self._process.stdin.write(json.dumps([spec, as_png]).encode() + b"\n")
+            self._process.stdin.flush()
+        line = self._process.stdout.readline()
+        if not line:
             self._process.wait()
-            self._is_hopeless = not self._has_drawn
+            self._cannot_run = not self._has_drawn
             return None
         self._has_drawn = True
         image, error = json.loads(line)
@@ -72,16 +77,17 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 @cache
 def _renderer(process_id: int) -> _Renderer:
-    """By process, since a fork has neither the thread nor the pipes to itself."""
+    """One for each process, since a fork has neither the thread nor the pipes to itself."""
     return _Renderer()
 
 
 def warm_up() -> None:
+    """Start the drawing process ahead of the first figure."""
     _renderer(os.getpid())
 
 
 def rendered(spec: dict[str, Any], as_png: bool = False) -> Future[str | None]:
-    """The SVG, or the PNG in base 64; None if vl-convert cannot run."""
+    """Start drawing. The result is the SVG, or the PNG in base 64; None if vl-convert died."""
     renderer = _renderer(os.getpid())
     return renderer.queue.submit(renderer.draw, spec, as_png)
 

@@ -27,7 +27,7 @@ _PREVIEWED_ROWS = 20
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Errors in this block say which file they are about."""
+    """Put the path before the message of any `InputError` raised in this block."""
     try:
         yield
     except InputError as error:
@@ -35,6 +35,7 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def check_file(path: Path, limit: int) -> None:
+    """Refuse a file that is missing, empty or over `limit` bytes."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     if path.stat().st_size == 0:
@@ -45,7 +46,7 @@ def check_file(path: Path, limit: int) -> None:
 def read_text(
     path: Path, limit: int, notes: list[str] | None = None, encoding: str | None = None
 ) -> str:
-    """The text, with newlines for its line ends: in `encoding`, else Unicode, else Windows-1252."""
+    """Read text in `encoding`, else Unicode, else Windows-1252. Its lines end in newlines."""
     check_file(path, limit)
     try:
         content = path.read_bytes()
@@ -69,7 +70,7 @@ def read_text(
 
 
 def _default_encoding(content: bytes) -> str:
-    """One letter in UTF-8 makes it UTF-8, so that a cut or mixed file is refused, not garbled."""
+    # One letter in UTF-8 makes it UTF-8, so that a cut or mixed file is refused, not garbled.
     unicode = json.detect_encoding(content)
     if unicode == "utf-8" and not content.isascii() and content.decode(errors="ignore").isascii():
         return "windows-1252"
@@ -77,7 +78,7 @@ def _default_encoding(content: bytes) -> str:
 
 
 def check_decoded(labels: Iterable[str], notes: list[str]) -> None:
-    """Windows-1252 turns any other script into accents and signs."""
+    """Refuse labels that Windows-1252 has garbled: it turns other scripts into accents."""
     text = " ".join(labels)
     foreign = len(re.findall(r"[^\x00-\x7f]", text))
     if READ_AS_WINDOWS in notes and foreign and foreign >= len(re.findall("[A-Za-z]", text)):
@@ -89,7 +90,7 @@ def check_decoded(labels: Iterable[str], notes: list[str]) -> None:
 def read_sheet(
     path: Path, limit: int, sheet: str | None, check_top: Callable[[str], None] | None = None
 ) -> str:
-    """One sheet of a workbook, as tab-separated text. Formulas give their saved values.
+    """Read one sheet of a workbook, as tab-separated text. Formulas give their saved values.
 
     Reading is slow, so `check_top` may refuse a sheet by its first rows.
     """
@@ -123,6 +124,7 @@ def _sheet_text(book: pd.ExcelFile, name: str, rows: int | None = None) -> str:
 
 
 def parse_json(text: str | bytes) -> Any:
+    """Parse JSON, and refuse a key that has two different values."""
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
@@ -139,13 +141,14 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> Any:
+    """Read a JSON file of settings."""
     text = read_text(path, MAX_CONFIG_BYTES)
     with naming(path):
         return parse_json(text)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """After a crash or on a full disk, `path` holds either its old content or all of the new."""
+    """Write a file whole or not at all, even after a crash or on a full disk."""
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -165,18 +168,19 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def csv_text(table: pd.DataFrame, float_format: str | None = None) -> str:
-    """Users' text stays text."""
-    safe = table.rename(columns=_as_text)
+    """The table as CSV, in which no text can run as a spreadsheet's formula."""
+    safe = table.rename(columns=_escape_formula)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].map(_as_text)
+        safe[name] = safe[name].map(_escape_formula)
     return safe.to_csv(index=False, lineterminator="\n", float_format=float_format)
 
 
 def write_csv(path: Path, table: pd.DataFrame, float_format: str | None = None) -> None:
+    """Write `csv_text` to a file."""
     write_atomically(path, csv_text(table, float_format).encode())
 
 
-def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if is_formula else cell
+def _escape_formula(cell: Any) -> Any:
+    if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{cell}"
+    return cell

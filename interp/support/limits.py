@@ -25,11 +25,13 @@ MAX_FILE_CELLS = 2**26
 
 
 def check_limit(size: int, limit: int, what: str, fix: str) -> None:
+    """Refuse a size over the limit. `what` names the size, and `fix` says how to lower it."""
     if size > limit:
         shown = f"{size:,}" if size < 10**15 else f"over 10^{len(str(size)) - 1}"
         raise InputError(f"{what} would be {shown}; the limit is {limit:,}. {fix}")
 
 
 def check_table(states: int, order: int) -> None:
+    """Refuse a transition table that would be too large."""
     what = f"The entries in a table of {states} states at order {order}"
     check_limit(states ** (order + 1), MAX_TABLE_CELLS, what, "Lower the states or the order.")

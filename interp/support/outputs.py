@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import combinations
-from os import W_OK, PathLike
 from pathlib import Path
 
 from interp.support.files import write_atomically
@@ -21,7 +20,6 @@ from probes import InputError
 
 PNG = b"\x89PNG"
 PDF = b"%PDF"
-_PAGE = b"<!doctype html>"
 
 _LONGEST_START = 256
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
@@ -44,7 +42,8 @@ def check_outputs(outputs: Iterable[tuple[Path, Kind]]) -> None:
     """Refuse, before any slow work, what `write_output` would refuse after it."""
     planned = list(outputs)
     for (one, one_kind), (other, other_kind) in combinations(planned, 2):
-        first, second = _real(one), _real(other)
+        first = _real(one)
+        second = _real(other)
         if first.is_relative_to(second) or second.is_relative_to(first):
             raise InputError(
                 f"The {one_kind.name} and the {other_kind.name} cannot both go to "
@@ -55,17 +54,18 @@ def check_outputs(outputs: Iterable[tuple[Path, Kind]]) -> None:
 
 
 def check_output(path: Path, kind: Kind) -> None:
+    """Refuse a path that cannot be written, or that holds anything but our own earlier output."""
     target = _real(path)
     try:
         _check_replaceable(path, target, kind)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     folder = next(each for each in target.parents if each.exists())
-    if not os.access(folder, W_OK):
+    if not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write {path}: the folder {folder} is read-only.")
 
 
-def write_output(path: str | PathLike[str], kind: Kind, content: bytes) -> Path:
+def write_output(path: str | os.PathLike[str], kind: Kind, content: bytes) -> Path:
     """Write the file whole or not at all. A link stays, and the file that it names is written."""
     given = Path(path).expanduser()
     check_output(given, kind)
@@ -101,7 +101,10 @@ def _is_ours(path: Path, kind: Kind) -> bool:
             return False
     content = path.read_bytes()
     if stamps := list(_STAMP.finditer(content)):
-        return stamped(_without(stamps[-1], content), kind) == content
+        stamp = stamps[-1]
+        before, after = _comment_delimiters(stamp[0], content)
+        unstamped = content[: stamp.start() - len(before)] + content[stamp.end() + len(after) :]
+        return stamped(unstamped, kind) == content
     try:
         return kind.has_layout(content)
     except (ValueError, RecursionError):
@@ -111,7 +114,7 @@ def _is_ours(path: Path, kind: Kind) -> bool:
 def stamped(content: bytes, kind: Kind) -> bytes:
     """A PNG, a PDF, an SVG or a page, with a stamp where its readers pass over it."""
     stamp = f"Written by markov-interp: {kind.name}, sha256 {sha256(content).hexdigest()}".encode()
-    before, after = _wrapping(stamp, content)
+    before, after = _comment_delimiters(stamp, content)
     place = len(content)
     if content.startswith(PNG):
         place -= len(_PNG_END)
@@ -121,18 +124,15 @@ def stamped(content: bytes, kind: Kind) -> bytes:
 
 
 def stamped_page(page: str, kind: Kind) -> str:
+    """`stamped`, for HTML as text."""
     return stamped(page.encode(errors="replace"), kind).decode()
 
 
-def _without(stamp: re.Match[bytes], content: bytes) -> bytes:
-    before, after = _wrapping(stamp[0], content)
-    return content[: stamp.start() - len(before)] + content[stamp.end() + len(after) :]
-
-
-def _wrapping(stamp: bytes, content: bytes) -> tuple[bytes, bytes]:
+def _comment_delimiters(stamp: bytes, content: bytes) -> tuple[bytes, bytes]:
     """What goes before and after the stamp to make it a comment, in the content's format."""
     if content.startswith(PNG):
-        chunk, keyword = b"tEXt", b"Comment\0"
+        chunk = b"tEXt"
+        keyword = b"Comment\0"
         length = len(keyword + stamp).to_bytes(4, "big")
         checksum = zlib.crc32(chunk + keyword + stamp).to_bytes(4, "big")
         return length + chunk + keyword, checksum
@@ -142,7 +142,7 @@ def _wrapping(stamp: bytes, content: bytes) -> tuple[bytes, bytes]:
 
 
 def page_kind(name: str, title: str, markup: str) -> Kind:
-    """A page of ours. With no stamp, it must be whole, match `title` and hold `markup`."""
+    """A kind of HTML page. With no stamp, it must be whole, match `title` and hold `markup`."""
 
     def has_layout(content: bytes) -> bool:
         page = content.decode()
@@ -150,4 +150,4 @@ def page_kind(name: str, title: str, markup: str) -> Kind:
         has_title = found is not None and re.fullmatch(title, found[1]) is not None
         return has_title and markup in page and page.rstrip().endswith("</html>")
 
-    return Kind(name, (_PAGE,), has_layout)
+    return Kind(name, (b"<!doctype html>",), has_layout)

@@ -1,6 +1,11 @@
-"""Spreading independent work over the cores that this process may use."""
+"""Spreading independent work over the cores that this process may use.
+
+`ProcessPoolExecutor` will not do: it hands out jobs before a worker is free, cannot stop one that
+is running, and hangs if a worker is killed while it sends a result.
+"""
 
 import multiprocessing
+import os
 import pickle
 import sys
 import warnings
@@ -11,6 +16,7 @@ from typing import TypeVar
 
 import loky
 
+from interp.support.worker_start import start_worker
 from probes.core import allowed_threads, one_thread, working
 
 R = TypeVar("R")
@@ -19,75 +25,78 @@ _MOST_PROCESSES = 8
 
 
 def usable_cores() -> int:
-    """Within OMP_NUM_THREADS, `torch.set_num_threads`, the CPU affinity and a container's quota."""
+    """The number of cores that torch's thread count, the CPU affinity and any quota allow."""
     return min(allowed_threads(), loky.cpu_count())
 
 
 @one_thread()
 def run_in_parallel(label: str, jobs: Sequence[Callable[[], R]], may_fork: bool = True) -> list[R]:
-    """The jobs' results. The first runs in this process, and the others in whichever is free.
+    """Run the jobs and give their results: the first in this process, the rest in any that is free.
 
-    The helpers are forks. Threads would wait for Python's lock, and a new process would import
+    The workers are forks. Threads would wait for Python's lock, and a new process would import
     torch for seconds. Forks are unsafe on macOS and absent on Windows, so there jobs take turns.
     """
-    can_fork = may_fork and sys.platform == "linux" and not multiprocessing.current_process().daemon
-    helpers = min(usable_cores(), len(jobs), _MOST_PROCESSES) - 1 if can_fork else 0
+    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    workers = min(usable_cores(), len(jobs), _MOST_PROCESSES) - 1
     results: dict[int, R] = {}
     with working(label, len(jobs)) as task:
-        if helpers > 0:
-            with ExitStack() as stack:
-                for index, result in _with_helpers(jobs, helpers, stack):
-                    results[index], task.done = result, max(task.done, index + 1)
-        # What failed in a helper is run again, so that its error is raised as it would be here.
-        for index in (each for each in range(len(jobs)) if each not in results):
-            results[index], task.done = jobs[index](), len(results) + 1
+        if may_fork and can_fork and workers > 0:
+            with ExitStack() as cleanup:
+                for index, result in _run_with_forks(jobs, workers, cleanup):
+                    results[index] = result
+                    task.done = max(task.done, index + 1)
+        # What failed in a worker is run again, so that its error is raised as it would be here.
+        for index, job in enumerate(jobs):
+            if index not in results:
+                results[index] = job()
+                task.done = len(results)
     return [results[index] for index in range(len(jobs))]
 
 
-def _with_helpers(
-    jobs: Sequence[Callable[[], R]], count: int, stack: ExitStack
+def _run_with_forks(
+    jobs: Sequence[Callable[[], R]], workers: int, cleanup: ExitStack
 ) -> Iterator[tuple[int, R]]:
+    """The index and result of each job that succeeds. `cleanup` ends the workers."""
     context = multiprocessing.get_context("fork")
-    receivers: list[Connection] = []
     try:
-        following = context.Value("q", 1)
+        next_job = context.Value("q", 1)
     except OSError:
         return
 
-    def claimed() -> Iterator[int]:
+    def claim_jobs() -> Iterator[int]:
         while True:
-            with following.get_lock():
-                index, following.value = following.value, following.value + 1
+            with next_job.get_lock():
+                index = next_job.value
+                next_job.value += 1
             if index >= len(jobs):
                 return
             yield index
 
-    def help_out(sender: Connection) -> None:
-        done, parent = [], multiprocessing.parent_process()
-        # Only the parent may hold these, or sending would block for good after it was killed.
-        for receiver in receivers:
-            receiver.close()
+    def work(sender: Connection, parent: int) -> None:
+        done = []
         with suppress(Exception, KeyboardInterrupt):
-            for index in claimed():
-                if parent is None or not parent.is_alive():
-                    return
+            start_worker(parent)
+            for index in claim_jobs():
                 with suppress(Exception):
                     done.append((index, jobs[index]()))
             # Not `send`, which would leave tensors in memory that ends with this process.
             sender.send_bytes(pickle.dumps(done))
 
+    receivers = []
     # Without memory or permission for more processes, fewer do the work.
     with suppress(OSError), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning)
-        for _ in range(count):
+        for _ in range(workers):
             receiver, sender = context.Pipe(duplex=False)
-            receivers.append(stack.enter_context(receiver))
+            receivers.append(cleanup.enter_context(receiver))
+            worker = context.Process(target=work, args=(sender, os.getpid()), daemon=True)
             with sender:
-                (helper := context.Process(target=help_out, args=(sender,), daemon=True)).start()
-            stack.callback(helper.join)
-            stack.callback(helper.kill)
+                worker.start()
+            cleanup.callback(worker.join)
+            cleanup.callback(worker.kill)
     yield 0, jobs[0]()
-    yield from ((index, jobs[index]()) for index in claimed())
+    for index in claim_jobs():
+        yield index, jobs[index]()
     for receiver in receivers:
         with suppress(EOFError, OSError):
             yield from pickle.loads(receiver.recv_bytes())

@@ -14,23 +14,24 @@ HELD_BYTES = 2**27
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Gives the bytes that `path` had at first, or an error; never other ones."""
+    """A file as it first was. Reading gives those bytes or an error, never other bytes."""
 
     path: Path
     _location: Path
-    _stamp: tuple[int, int]
+    _version: tuple[int, int]
     _content: bytes | None = field(repr=False)
 
     @property
     def size(self) -> int:
-        return self._stamp[0]
+        return self._version[0]
 
     @property
     def is_held(self) -> bool:
+        """Whether the content is in memory."""
         return self._content is not None
 
     def open(self) -> BinaryIO:
-        """For a file that is not held, call `check_unchanged` again after reading."""
+        """Open the content. If it is not held, call `check_unchanged` again after reading."""
         if self._content is not None:
             return io.BytesIO(self._content)
         self.check_unchanged()
@@ -46,9 +47,10 @@ class Snapshot:
         return content
 
     def check_unchanged(self) -> None:
-        if not self.is_held and (
-            not self._location.exists() or _stamp(self._location) != self._stamp
-        ):
+        """Refuse a file that is not held, and has changed or gone."""
+        if self.is_held:
+            return
+        if not self._location.exists() or _size_and_mtime(self._location) != self._version:
             raise InputError(
                 f"{self.path} was rewritten or removed after the run was opened, and was too large "
                 "to keep in memory. Open the run again."
@@ -56,24 +58,28 @@ class Snapshot:
 
 
 def snapshots(paths: Iterable[Path]) -> list[Snapshot]:
-    """Later paths are held first, since the last checkpoint is the one that gets rewritten."""
-    found, room = [], HELD_BYTES
+    """Snapshots of the files. Later ones are held first: the last checkpoint gets rewritten."""
+    found = []
+    room = HELD_BYTES
     for path in reversed(list(paths)):
+        content = None
         try:
-            stamp = _stamp(path)
-            content = path.read_bytes() if stamp[0] <= room else None
+            size, mtime = _size_and_mtime(path)
+            if size <= room:
+                content = path.read_bytes()
+                room -= len(content)
         except OSError as error:
             raise _unreadable(path, error) from None
-        room -= len(content or b"")
-        found.append(Snapshot(path, path.absolute(), stamp, content))
+        found.append(Snapshot(path, path.absolute(), (size, mtime), content))
     return found[::-1]
 
 
 def snapshot(path: Path) -> Snapshot:
+    """A snapshot of one file."""
     return snapshots([path])[0]
 
 
-def _stamp(path: Path) -> tuple[int, int]:
+def _size_and_mtime(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
 

@@ -1,4 +1,4 @@
-"""What a sweep's local worker does first. It imports little, so that this is done at once."""
+"""What a worker process does first. It imports little, so that this is done at once."""
 
 import os
 import time
@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 
 def start_worker(parent: int) -> None:
+    """Make this process end when `parent` does: a killed parent cannot stop its workers."""
     # tqdm's own lock is a named semaphore, which a killed worker would leak.
     tqdm.set_lock(RLock())
     # In a Windows venv the parent is a launcher, and orphans keep their parent's id.
@@ -16,7 +17,6 @@ def start_worker(parent: int) -> None:
 
 
 def _end_with(parent: int) -> None:
-    """A parent that is killed cannot stop its workers, so each one watches for that."""
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)

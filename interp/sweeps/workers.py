@@ -18,36 +18,38 @@ Outcomes = Iterator[tuple[int, Any]]
 
 
 def locally(function: Callable[..., Any], calls: Sequence[tuple], workers: int | None) -> Outcomes:
+    """Make the calls in local processes. One that kills its process fails alone."""
     cores = usable_cores()
     count = max(1, min(workers or cores, len(calls)))
-    environment = {"OMP_NUM_THREADS": str(max(1, cores // (workers or count)))}
-    # torch would follow an inherited MKL_NUM_THREADS instead.
-    environment |= {"MKL_NUM_THREADS": environment["OMP_NUM_THREADS"], "OPENBLAS_NUM_THREADS": "1"}
-    pending, alone = list(range(len(calls))), 0
-    while pending:
-        # A process that dies takes its whole pool along. To find out which call is to blame,
-        # those that may have been running are then tried one at a time.
-        turn = pending[:1] if alone else list(pending)
+    threads = str(max(1, cores // (workers or count)))
+    # torch would follow an inherited MKL_NUM_THREADS instead of OMP_NUM_THREADS.
+    limits = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"}
+    pending = list(range(len(calls)))
+
+    def in_one_pool(indices: list[int]) -> Outcomes:
         pool = loky.ProcessPoolExecutor(
-            min(count, len(turn)),
-            initializer=start_worker,
-            initargs=(os.getpid(),),
-            env=environment,
+            min(count, len(indices)), initializer=start_worker, initargs=(os.getpid(),), env=limits
         )
         try:
-            futures = {pool.submit(function, *calls[index]): index for index in turn}
+            futures = {pool.submit(function, *calls[index]): index for index in indices}
             for future in as_completed(futures):
-                if isinstance(future.exception(), BrokenExecutor) and len(turn) > 1:
+                if isinstance(future.exception(), BrokenExecutor) and len(indices) > 1:
                     continue
                 pending.remove(futures[future])
                 yield futures[future], future.exception() or future.result()
         finally:
             pool.shutdown(kill_workers=True)
-        alone = alone - 1 if alone else count
+
+    while pending:
+        yield from in_one_pool(pending.copy())
+        # A process that dies takes its whole pool along. To find out which call is to blame,
+        # those that may have been running are tried one at a time.
+        for suspect in pending[:count]:
+            yield from in_one_pool([suspect])
 
 
 def on_cluster(function: Callable[..., Any], calls: Sequence[tuple], address: str) -> Outcomes:
-    """Dask hands a dead worker's call to another, which resumes the run from its folder."""
+    """Make the calls on a Dask cluster, which hands a dead worker's call to another."""
     try:
         import distributed
     except ImportError:

@@ -3,10 +3,12 @@
 import io
 import os
 import signal
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from multiprocessing.connection import Connection
 from threading import Barrier
 
 import psutil
@@ -117,6 +119,44 @@ def test_the_job_of_a_helper_that_dies_is_done_again(three_threads, tmp_path):
         parallel.run_in_parallel("", after_a_helper_began(tmp_path / "mark", die_in_a_helper))[1]
         == "done"
     )
+
+
+@on_linux
+def test_a_helper_that_dies_halfway_through_sending_is_not_waited_for(three_threads, tmp_path):
+    parent = os.getpid()
+
+    def send_half_and_die(connection, content):
+        os.write(connection.fileno(), len(content).to_bytes(4, "big") + content[:5])
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def job():
+        if os.getpid() != parent:
+            Connection.send_bytes = send_half_and_die
+        return os.getpid()
+
+    jobs = after_a_helper_began(tmp_path / "mark", job)
+    assert parallel.run_in_parallel("", jobs) == [parent, parent]
+
+
+@on_linux
+def test_jobs_take_turns_where_no_process_can_be_made(three_threads, monkeypatch):
+    def refuse():
+        raise BlockingIOError
+
+    monkeypatch.setattr(os, "fork", refuse)
+    assert parallel.run_in_parallel("", [os.getpid] * 3) == [os.getpid()] * 3
+
+
+@on_linux
+def test_a_helper_leaves_its_job_when_its_parent_is_killed():
+    script = (
+        "import os, time; from interp.support import parallel; parallel.usable_cores = lambda: 2;"
+        "wait = lambda: time.sleep(120);"
+        "parallel.run_in_parallel('', [wait, lambda: (os.kill(os.getppid(), 9), wait())])"
+    )
+    # The helper holds the pipes open for as long as it lives.
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=100)
+    assert (ended.returncode, ended.stderr) == (-signal.SIGKILL, b"")
 
 
 @on_linux
