@@ -23,7 +23,10 @@ DARKEST = 3
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """`contexts` numbers what comes before each slot of the whole sequence; -1 if too little."""
+    """A stretch of one sequence, whose attention is shown.
+
+    `contexts` numbers what comes before each slot of the whole sequence; -1 if too little.
+    """
 
     start: int
     tokens: Int[Tensor, " position"]
@@ -37,7 +40,8 @@ class Window:
     @cached_property
     def _all_matches(self) -> Bool[np.ndarray, "query any_key"]:
         """A key is a true match if what precedes it is the query's own context."""
-        queries, keys = self.positions[:, None], np.arange(self.positions[-1] + 1)
+        queries = self.positions[:, None]
+        keys = np.arange(self.positions[-1] + 1)
         own = self.contexts[queries + 1]
         return (self.contexts[keys] == own) & (own != -1) & (keys <= queries)
 
@@ -46,39 +50,40 @@ class Window:
         return self._all_matches[:, self.start :]
 
     def on_matches(self, heads: Heads) -> Float[Tensor, "head query"]:
-        """As a share of the attention that falls within the window."""
+        """The attention on true matches, as a share of that which falls within the window."""
         return (heads * torch.from_numpy(self.matches)).sum(-1) / heads.sum(-1).clamp(min=1e-30)
 
     def shades(self, heads: Heads) -> Heads:
-        """Spread over many keys, raw attention would be drawn nearly white."""
+        """Attention scaled by row, since over many keys it would be drawn nearly white."""
         least = torch.from_numpy(DARKEST / (self.positions[:, None] + 1)).clamp(max=1).float()
         return heads / heads.amax(-1, keepdim=True).maximum(least)
 
-    def telling_query(self, heads: Heads) -> int:
-        """One with several matches, and none so recent that any nearsighted head would find it.
+    def opening_query(self, heads: Heads | None) -> int:
+        """The query that the viewer starts at: the most typical, and not the most flattering.
 
-        Among those it is the most typical, and not the most flattering.
+        It should have several matches, none so recent that any nearsighted head would find it.
         """
-        counts, size = self.matches.sum(-1), len(self.tokens)
-        if not counts.any():
+        counts = self.matches.sum(-1)
+        if heads is None or not counts.any():
             return int(self.positions[-1])
+        size = len(self.tokens)
         are_far = (counts > 0) & ~np.triu(self.matches, -self.order).any(-1)
         shares = self.on_matches(heads).numpy()
-        oddness = np.abs(shares - shares[:, counts > 0].mean(1, keepdims=True)).sum(0)
-        return self.start + max(
-            range(size), key=lambda q: (are_far[q], min(counts[q], 2), 2 * q >= size, -oddness[q])
-        )
+        error = np.abs(shares - shares[:, counts > 0].mean(1, keepdims=True)).sum(0)
+        merits = [(are_far[q], min(counts[q], 2), 2 * q >= size, -error[q]) for q in range(size)]
+        return self.start + merits.index(max(merits))
 
     def described(self, heads: Heads | None) -> dict[str, Any]:
-        """Key i is a true match for query n if `before[i]` equals `after[n]`, and is not -1."""
+        """The window as the viewer's JSON."""
         return {
             "start": self.start,
             "tokens": self.tokens.tolist(),
-            # As text, since JavaScript would round a long id.
+            # Key i is a true match for query n if before[i] equals after[n], and is not -1.
+            # They are text, since JavaScript would round a long id.
             "before": list(map(str, self.contexts[self.positions])),
             "after": list(map(str, self.contexts[self.positions + 1])),
             "earlierMatches": self._all_matches[:, : self.start].sum(-1).tolist(),
-            "opening": int(self.positions[-1]) if heads is None else self.telling_query(heads),
+            "opening": self.opening_query(heads),
         }
 
     def packed(self, heads: Heads) -> list[dict[str, Any]]:
@@ -98,7 +103,7 @@ class Window:
 
 
 def windows_in(batch: Batch, starts: Sequence[int] = ()) -> list[Window]:
-    """In the order of `windows_of`."""
+    """Each sequence's windows in turn, as `windows_of` orders their patterns."""
     lags = range(1, (batch.order or 1) + 1)
     contexts = context_ids(batch.tokens.numpy(), batch.states, lags)
     return [
@@ -109,8 +114,12 @@ def windows_in(batch: Batch, starts: Sequence[int] = ()) -> list[Window]:
 
 
 def described(windows: Sequence[Window], patterns: Patterns | None) -> list[dict[str, Any]]:
-    return [w.described(None if patterns is None else patterns[i]) for i, w in enumerate(windows)]
+    """The windows as the viewer's JSON."""
+    if patterns is None:
+        return [window.described(None) for window in windows]
+    return [window.described(heads) for window, heads in zip(windows, patterns, strict=True)]
 
 
 def packed(windows: Sequence[Window], patterns: Patterns) -> list[list[dict[str, Any]]]:
+    """The patterns as the viewer's JSON, by window and head."""
     return [window.packed(heads) for window, heads in zip(windows, patterns, strict=True)]

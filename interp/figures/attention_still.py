@@ -1,14 +1,12 @@
-"""The first window of the last checkpoint, for paper: as SVG, as PNG and as a table."""
+"""The first window of the last checkpoint, for paper: as SVG and as a table."""
 
 import numpy as np
 import pandas as pd
-import vl_convert
 from jinja2 import Environment, PackageLoader
 
 from interp.analysis import AttentionRecord
 from interp.figures.attention_data import DARKEST, Heads, Window, windows_in
 from interp.figures.labels import short_labels
-from interp.figures.rendering import PNG_SCALE
 from interp.figures.style import ATTENTION
 
 _LEVELS = 32
@@ -21,6 +19,7 @@ def _first_window(record: AttentionRecord) -> tuple[Window, Heads]:
 
 
 def attention_table(record: AttentionRecord) -> pd.DataFrame:
+    """The picture's numbers: a row for each head, query and key."""
     window, heads = _first_window(record)
     queries, keys = np.tril_indices(len(window.tokens))
     tokens = np.array(record.batch.labels, dtype=object)[window.tokens.numpy()]
@@ -41,7 +40,7 @@ def attention_table(record: AttentionRecord) -> pd.DataFrame:
 
 
 def attention_svg(record: AttentionRecord) -> str:
-    """Written by hand, since Vega would take seconds and megabytes over the cells."""
+    """The picture as SVG, from a template: Vega would take seconds and megabytes over it."""
     window, heads = _first_window(record)
     levels = (_LEVELS * window.shades(heads)).round().int().numpy()
     panels = {
@@ -61,7 +60,3 @@ def attention_svg(record: AttentionRecord) -> str:
         colour=ATTENTION[-1],
         darkest=DARKEST,
     )
-
-
-def attention_png(record: AttentionRecord) -> bytes:
-    return vl_convert.svg_to_png(attention_svg(record), scale=PNG_SCALE)

@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import vl_convert
 
 from interp.analysis import AttentionRecord, record_attention, window_starts
 from interp.figures import attention_data
-from interp.figures.attention_still import TEMPLATES, attention_png
+from interp.figures.attention_still import TEMPLATES, attention_svg
 from interp.figures.images import shown_width
 from interp.figures.labels import short_labels
+from interp.figures.rendering import PNG_SCALE
 from interp.support.outputs import page_kind, stamped_page, write_output
 
 _VIEWER = page_kind("attention viewer", "Attention patterns", '<div id="viewer" class="viewer">')
@@ -27,6 +29,7 @@ _VIEWER = page_kind("attention viewer", "Attention patterns", '<div id="viewer" 
 
 @cache
 def circuitsvis_script() -> str:
+    """The installed circuitsvis bundle, made safe to inline in a page."""
     path = Path(str(distribution("circuitsvis").locate_file("circuitsvis/dist/cdn/iife.js")))
     script = path.read_text(encoding="utf-8").replace("</script", r"<\/script")
     return script.replace("//# sourceMappingURL=", "// ")
@@ -56,7 +59,7 @@ class AttentionView:
 
     @cached_property
     def _still(self) -> bytes:
-        return attention_png(self._record)
+        return vl_convert.svg_to_png(attention_svg(self._record), scale=PNG_SCALE)
 
     def _repr_html_(self) -> str:
         return attention_iframe(self._record, self._still)
@@ -70,7 +73,8 @@ class AttentionView:
 
 
 def _page(record: AttentionRecord) -> str:
-    windows, last = attention_data.windows_in(record.batch), list(record.patterns.values())[-1]
+    windows = attention_data.windows_in(record.batch)
+    last = list(record.patterns.values())[-1]
     setting = {
         "labels": record.batch.labels,
         "shortLabels": short_labels(record.batch.labels),
@@ -96,7 +100,7 @@ def _page(record: AttentionRecord) -> str:
 
 
 def attention_iframe(record: AttentionRecord, still: bytes = b"") -> str:
-    """`still` is a PNG, for where the frame is not allowed."""
+    """The viewer in an iframe. `still` is a PNG, for where frames are not allowed."""
     return TEMPLATES.get_template("frame.html").render(
         page=_page(record),
         height=240 + 700 * ceil(len(record.heads) / 2),

@@ -14,8 +14,8 @@ from PIL import Image, ImageColor, ImageDraw
 from scipy.sparse.linalg import svds
 
 from interp.figures.caps import NAMED_CORNERS
-from interp.figures.strategy_plots import bars_with_intervals
-from interp.figures.style import CATEGORIES, INK, NARROW, PATHS
+from interp.figures.marks import bars_with_intervals
+from interp.figures.style import CATEGORIES, INK, NARROW, PATHS, panel_columns
 from probes import InputError
 from probes.readouts import BeliefsResult
 
@@ -35,11 +35,13 @@ class _Plane:
 
     @classmethod
     def of(cls, true: Beliefs) -> "_Plane":
-        hidden, flat = true.shape[-1], true.reshape(-1, true.shape[-1])
+        hidden = true.shape[-1]
         if hidden <= 3:
             corners = _TRIANGLE[:hidden]
         else:
-            corners = svds(flat - flat.mean(0), k=2, random_state=0)[2][::-1].T
+            flat = true.reshape(-1, hidden)
+            _, _, directions = svds(flat - flat.mean(0), k=2, random_state=0)
+            corners = directions[::-1].T
         centred = corners - (corners.min(0) + corners.max(0)) / 2
         return cls(0.5 + (0.5 - _MARGIN) * centred / np.abs(centred).max())
 
@@ -52,6 +54,7 @@ class _Plane:
 
 
 def how_drawn(result: BeliefsResult) -> str:
+    """A caption's sentence on how to read the simplex."""
     hidden = result.true.shape[-1]
     if hidden == 2:
         return "Across is the belief, and down is the position in the sequence."
@@ -66,16 +69,16 @@ def _image(plane: _Plane, beliefs: Beliefs, true: Beliefs) -> str:
     palette = np.resize([ImageColor.getrgb(each) for each in CATEGORIES], (flat.shape[1], 3))
     # Few colours keep the file small; few distinct beliefs need larger dots to be seen.
     colours = ((flat @ palette) // 8 * 8).astype(int).tolist()
-    radius = np.clip(
-        70 / len(np.unique(beliefs.reshape(flat.shape).round(4), axis=0)) ** 0.5, 1.3, 5
-    )
+    distinct = len(np.unique(beliefs.reshape(flat.shape).round(4), axis=0))
+    radius = np.clip(70 / distinct**0.5, 1.3, 5)
     image = Image.new("RGB", (_PIXELS, _PIXELS), "white")
     pen = ImageDraw.Draw(image)
     if len(plane.corners) == 3:
         pen.polygon([(x * _PIXELS, (1 - y) * _PIXELS) for x, y in plane.corners], outline="#BBBBBB")
     for (x, y), colour in zip(plane.place(beliefs).clip(-1, 2).tolist(), colours, strict=True):
         pen.circle((x * _PIXELS, (1 - y) * _PIXELS), radius, fill=tuple(colour))
-    image.save(file := BytesIO(), "PNG")
+    file = BytesIO()
+    image.save(file, "PNG")
     return f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"
 
 
@@ -94,7 +97,9 @@ def _panel(title: str, plane: _Plane, beliefs: Beliefs, true: Beliefs, size: int
 
 
 def simplex_plot(result: BeliefsResult, width: int) -> Any:
-    plane, size = _Plane.of(result.true), width // 2
+    """The true beliefs beside the decoded ones."""
+    plane = _Plane.of(result.true)
+    size = width // 2
     return alt.hconcat(
         _panel("true beliefs", plane, result.true, result.true, size),
         _panel(f"decoded, R² {result.r2.value:.4f}", plane, result.decoded, result.true, size),
@@ -107,12 +112,13 @@ def simplex_strip(results: Mapping[Any, BeliefsResult], width: int) -> Any:
     true = next(iter(results.values())).true
     if any(each.true.shape[-1] != true.shape[-1] for each in results.values()):
         raise InputError("To share a figure, the results must be from one source.")
-    plane, columns = _Plane.of(true), 2 if width <= NARROW else 3
+    plane = _Plane.of(true)
+    columns = panel_columns(width) + 1
+    gap = "\n" if width <= NARROW else ", "
     size = width // columns
     panels = [_panel("true beliefs", plane, true, true, size)]
     for step, each in results.items():
         title = f"step {step:,}" if isinstance(step, int) else str(step)
-        gap = "\n" if width <= NARROW else ", "
         lines: Any = f"{title}{gap}R² {each.r2.value:.4f}".splitlines()
         panels.append(_panel(lines, plane, each.decoded, each.true, size))
     return alt.concat(*panels, columns=columns, spacing=4)
@@ -126,6 +132,7 @@ def points_frame(result: BeliefsResult, most: int) -> pd.DataFrame:
 
 
 def readouts_plot(result: BeliefsResult, width: int) -> Any:
+    """The R² of each read-out of the beliefs, and of the nulls."""
     frame = result.to_frame()
     scale = alt.Scale(domain=[False, True], range=[PATHS["attention"], "#BBBBBB"])
     colour = alt.Color("is_null:N", scale=scale, legend=None)

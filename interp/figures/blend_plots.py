@@ -7,8 +7,8 @@ import altair as alt
 import pandas as pd
 
 from interp.figures.grid_keys import setting, varying_keys
-from interp.figures.strategy_plots import bars_with_intervals
-from interp.figures.style import NARROW, step_axis, strategy_scale
+from interp.figures.marks import band_and_line, bars_with_intervals, step_axis
+from interp.figures.style import legend_above, panel_columns, strategy_scale
 from probes.behaviour import POOR_FIT, BlendResult
 from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL
 
@@ -28,75 +28,70 @@ def meanings(drawn: Iterable[str]) -> str:
     return f"{'; '.join(said).capitalize()}." if said else ""
 
 
-def _by_chains(chart: Any, width: int) -> Any:
-    panels = alt.Facet("chains:N", sort=[*_CHAINS.values()], title=None)
-    return chart.facet(panels, columns=1 if width <= NARROW else 2)
-
-
-def _panel_width(width: int) -> int:
-    return width if width <= NARROW else width // 2 - 20
+def _by_chains(chart: Any, width: int, height: int | alt.Step) -> Any:
+    """A panel for the source's chains, and one for fresh ones."""
+    columns = panel_columns(width)
+    sized = chart.properties(width=width // columns - 20 * (columns - 1), height=height)
+    return sized.facet(alt.Facet("chains:N", sort=[*_CHAINS.values()], title=None), columns=columns)
 
 
 def _colour(frame: pd.DataFrame, width: int) -> alt.Color:
-    columns = 2 if width <= NARROW else 3
-    legend = alt.Legend(orient="top", columns=columns, title=None, symbolOpacity=1)
+    legend = legend_above(width, columns=panel_columns(width) + 1)
     return alt.Color("strategy:N", scale=strategy_scale(frame["strategy"]), legend=legend)
 
 
 def blend_plot(result: BlendResult, width: int) -> Any:
+    """Each strategy's weight, as bars."""
     frame = result.to_frame().replace({"chains": _CHAINS})
     category = alt.Y("strategy:N", sort=list(result.source.weights), title=None)
     colour = alt.Color("strategy:N", scale=strategy_scale(frame["strategy"]), legend=None)
     layers = bars_with_intervals("weight", "weight, of 1", category, colour)
-    chart = alt.layer(*layers, data=frame)
-    return _by_chains(chart.properties(width=_panel_width(width), height=alt.Step(24)), width)
+    return _by_chains(alt.layer(*layers, data=frame), width, alt.Step(24))
 
 
 def weights_over_training(frame: pd.DataFrame, width: int) -> Any:
-    """`frame` is the results' own, with a `step` column."""
-    frame, title = frame.replace({"chains": _CHAINS}), "weight, of 1"
-    steps = step_axis(frame["step"].min(), frame["step"].max(), ticks=4)
-    base = alt.Chart().encode(steps, _colour(frame, width))
-    band = base.mark_area(opacity=0.25).encode(
-        alt.Y("weight_low:Q", title=title), y2="weight_high:Q"
-    )
-    chart = alt.layer(band, base.mark_line().encode(alt.Y("weight:Q", title=title)), data=frame)
-    return _by_chains(chart.properties(width=_panel_width(width), height=170), width)
+    """Each strategy's weight by step, from the results' own frames with a `step` column."""
+    frame = frame.replace({"chains": _CHAINS})
+    curves = alt.Chart().encode(step_axis(frame["step"]), _colour(frame, width))
+    layers = band_and_line(curves, "weight", "weight_", title="weight, of 1")
+    return _by_chains(alt.layer(*layers, data=frame), width, 170)
 
 
 def leading_algorithms(table: pd.DataFrame) -> pd.DataFrame:
     """From a sweep's table: for each setting and step, the heaviest strategy over the seeds."""
-    rows = table[table["measure"].isin([f"{chains} weight" for chains in _CHAINS])]
-    misfits = table[table["measure"].isin([f"{chains} unexplained" for chains in _CHAINS])]
-    place, keys = ["setting", "chains", "step"], varying_keys(table)
+    place = ["setting", "chains", "step"]
 
-    def named(frame: pd.DataFrame) -> pd.DataFrame:
-        chains = frame["measure"].str.split().str[0]
-        return frame.assign(setting=setting(frame, keys), chains=chains).astype({"step": int})
+    def rows_of(measure: str) -> pd.DataFrame:
+        rows = table[table["measure"].isin([f"{chains} {measure}" for chains in _CHAINS])]
+        chains = rows["measure"].str.split().str[0]
+        named = rows.assign(setting=setting(rows, varying_keys(table)), chains=chains)
+        return named.astype({"step": int})
 
-    means = named(rows).groupby([*place, "label"], sort=False)["value"].mean().reset_index()
+    means = rows_of("weight").groupby([*place, "label"], sort=False)["value"].mean().reset_index()
     leaders = means.loc[means.groupby(place, sort=False)["value"].idxmax()].set_index(place)
-    is_poor = named(misfits).groupby(place)["value"].mean().reindex(leaders.index) > POOR_FIT
+    unexplained = rows_of("unexplained").groupby(place)["value"].mean()
+    is_poor = unexplained.reindex(leaders.index) > POOR_FIT
     names = leaders["label"].mask(is_poor, "unexplained")
     return pd.DataFrame({"strategy": names, "weight": leaders["value"]}).reset_index()
 
 
 def has_weights(table: pd.DataFrame) -> bool:
-    return "measure" in table and bool((table["measure"] == "source weight").any())
+    """Whether a sweep's table has a blend's weights."""
+    return bool((table["measure"] == "source weight").any())
 
 
 def phase_diagram(table: pd.DataFrame, width: int) -> Any:
-    """Setting against step. A cell runs from halfway to each neighbouring checkpoint."""
+    """The leading strategy by setting and step. A cell reaches halfway to its neighbours."""
     frame = leading_algorithms(table).replace({"chains": _CHAINS})
     steps = frame.groupby(["setting", "chains"])["step"]
     for end, shift in (("start", 1), ("end", -1)):
         frame[end] = (frame["step"] + steps.shift(shift).fillna(frame["step"])) / 2
-    chart = alt.Chart(frame).mark_rect()
-    chart = chart.encode(
-        step_axis(frame["step"].min(), frame["step"].max(), ticks=4, field="start"),
+    cells = alt.Chart(frame).mark_rect()
+    chart = cells.encode(
+        step_axis(frame["step"], field="start"),
         alt.Y("setting:N", sort=[*dict.fromkeys(frame["setting"])][::-1], title=None),
         _colour(frame, width),
         alt.Opacity("weight:Q", scale=alt.Scale(domain=[0.2, 1], range=[0.25, 1]), legend=None),
         x2="end:Q",
     )
-    return _by_chains(chart.properties(width=_panel_width(width), height=alt.Step(26)), width)
+    return _by_chains(chart, width, alt.Step(26))

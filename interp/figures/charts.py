@@ -2,29 +2,23 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeGuard
+from typing import Any
 
 import altair as alt
 import pandas as pd
 
 from interp.analysis import Comparison
-from interp.figures import (
-    belief_plots,
-    blend_plots,
-    head_plots,
-    map_plots,
-    reliance_plots,
-    strategy_plots,
-    sweep_plots,
-    table_plots,
-)
+from interp.figures import belief_plots, blend_plots, head_plots, strategy_plots, sweep_plots
 from interp.figures.caps import HEAD_PANELS
 from interp.figures.circuit_diagram import circuit_diagram
 from interp.figures.faithfulness_plot import faithfulness_plot
 from interp.figures.images import as_image
+from interp.figures.map_plots import map_plot
 from interp.figures.phase_plot import phase_plot
+from interp.figures.reliance_plots import reliance_plot
 from interp.figures.saving import save
 from interp.figures.style import WIDTH, styled
+from interp.figures.table_plots import tables_plot
 from probes import InputError, Result
 from probes.behaviour import BlendResult, ClosedForm, StrategyResult
 from probes.causal import CircuitResult, RelianceResult
@@ -37,7 +31,9 @@ def _heads_plot(result: InductionResult, width: int) -> Any:
     if len(result.heads) > HEAD_PANELS:
         return head_plots.gain_map(result, width // 2)
     gains = head_plots.gains_plot(result, width // 2)
-    return gains | head_plots.lags_plot(result, width // 2) if result.heads else gains
+    if not result.heads:
+        return gains
+    return gains | head_plots.lags_plot(result, width // 2)
 
 
 def _beliefs_plot(result: BeliefsResult, width: int) -> Any:
@@ -57,17 +53,12 @@ def _frame_plot(frame: pd.DataFrame, width: int) -> Any:
             "and for what run.map returns."
         )
     if {"run", "seed", "measure", "value"} <= columns:
-        draw = (
-            blend_plots.phase_diagram if blend_plots.has_weights(frame) else sweep_plots.table_plot
-        )
-        return draw(frame, width)
+        if blend_plots.has_weights(frame):
+            return blend_plots.phase_diagram(frame, width)
+        return sweep_plots.table_plot(frame, width)
     if {"chains", "strategy", "weight"} <= columns and "seed" not in columns:
         return blend_plots.weights_over_training(frame, width)
-    return map_plots.map_plot(frame, width)
-
-
-def _are_beliefs(results: Any) -> TypeGuard[Mapping[Any, BeliefsResult]]:
-    return isinstance(results, Mapping) and {*map(type, results.values())} == {BeliefsResult}
+    return map_plot(frame, width)
 
 
 _FIGURES: dict[type, Callable[[Any, int], Any]] = {
@@ -75,16 +66,17 @@ _FIGURES: dict[type, Callable[[Any, int], Any]] = {
     StrategyResult: strategy_plots.strategy_plot,
     Comparison: strategy_plots.comparison_plot,
     ClosedForm: strategy_plots.weights_plot,
-    RelianceResult: reliance_plots.reliance_plot,
+    RelianceResult: reliance_plot,
     InductionResult: _heads_plot,
     CircuitResult: _circuit_plot,
     BeliefsResult: _beliefs_plot,
     BlendResult: blend_plots.blend_plot,
-    TokenTables: table_plots.tables_plot,
+    TokenTables: tables_plot,
 }
 
 
 def has_figure(result: Any) -> bool:
+    """Whether `plot` has a figure for this kind of result."""
     return type(result) in _FIGURES
 
 
@@ -102,7 +94,7 @@ def plot(result: Result | Any) -> Any:
     """
     if has_figure(result):
         result = _FIGURES[type(result)](result, WIDTH)
-    elif _are_beliefs(result):
+    elif isinstance(result, Mapping) and {*map(type, result.values())} == {BeliefsResult}:
         result = belief_plots.simplex_strip(result, WIDTH)
     elif isinstance(result, pd.DataFrame):
         result = _frame_plot(result, WIDTH)

@@ -12,38 +12,57 @@ from interp.figures.style import INK, PATHS
 from probes.causal import CircuitResult, Edge
 from probes.models import Part
 
-_ROW, _BOX, _STREAM, _MARGIN = 92, 36, 40, 16
-_WIDEST_BOX, _NARROWEST_BOX = 150, 66
-_LANE = 7
+# In pixels.
+_ROW_HEIGHT = 92
+_BOX_HEIGHT = 36
+_WIDEST_BOX = 150
+_NARROWEST_BOX = 66
+_STREAM_X = 40
+_MARGIN = 16
+_LANE_WIDTH = 7
+
+_ARROWHEAD = {"shape": "triangle", "filled": True, "opacity": 1}
 CHANNELS = {"q": "queries", "k": "keys", "v": "values"}
 
 Point = tuple[float, float]
 
 
 def circuit_diagram(result: CircuitResult, width: int, roles: Mapping[str, str] = {}) -> Any:
-    """`roles` has a few words for each head, by its name, such as "head 1.0"."""
+    """Draw a circuit. `roles` has a few words for each head, by its name, such as "head 1.0"."""
     edges = [edge for edge in result.edges if str(edge) in result.without]
-    ends = {end for edge in edges for end in (edge.sender, edge.receiver)}
-    nodes = [Part("head", *head) for head in result.heads] + [Part("mlp", i) for i in result.mlps]
-    # Of a large circuit, only the members that were tested alone.
-    nodes = [node for node in nodes if node in ends or str(node) in result.without]
-    nodes.sort(key=lambda node: (node.layer, node.kind, node.head))
-    rows = [list(row) for _, row in groupby(nodes, key=lambda node: (node.layer, node.kind))]
-    width = max(min(width + 50, 420), 2 * _STREAM + _NARROWEST_BOX * max(map(len, rows), default=1))
-    height = _ROW * max(len(rows), 1) + 4 * _MARGIN
-    places, boxes = {}, []
+    rows = _rows(result, edges)
+    most_boxes = max(map(len, rows), default=1)
+    width = max(min(width + 50, 420), 2 * _STREAM_X + _NARROWEST_BOX * most_boxes)
+    height = _ROW_HEIGHT * max(len(rows), 1) + 4 * _MARGIN
+    places = {}
+    boxes = []
     for level, row in enumerate(rows):
-        y, room = height - 2 * _MARGIN - _ROW * (level + 0.5), (width - 2 * _STREAM) / len(row)
+        y = height - 2 * _MARGIN - _ROW_HEIGHT * (level + 0.5)
+        room = (width - 2 * _STREAM_X) / len(row)
+        half = min(room - 6, _WIDEST_BOX) / 2
         for index, node in enumerate(row):
-            places[node] = x, _ = 2 * _STREAM + room * (index + 0.5), y
-            half = min(room - 6, _WIDEST_BOX) / 2
-            role = roles.get(str(node), "") if half > 50 else ""
-            label = f"{str(node).replace('mlp', 'MLP')}\n{role}".strip()
-            boxes.append((x, y, x - half, x + half, node.kind == "head", label, -3 * bool(role)))
-    columns = ["x", "y", "left", "right", "is_head", "label", "lift"]
-    frame = pd.DataFrame(boxes, columns=columns).eval(f"top = y - {_BOX / 2}\nfoot = top + {_BOX}")
+            x = 2 * _STREAM_X + room * (index + 0.5)
+            places[node] = (x, y)
+            label = str(node).replace("mlp", "MLP")
+            lift = 0
+            if half > 50 and roles.get(str(node)):
+                label += f"\n{roles[str(node)]}"
+                lift = -3
+            boxes.append((x, y, x - half, x + half, node.kind == "head", label, lift))
+    frame = pd.DataFrame(boxes, columns=["x", "y", "left", "right", "is_head", "label", "lift"])
+    frame["top"] = frame["y"] - _BOX_HEIGHT / 2
+    frame["foot"] = frame["top"] + _BOX_HEIGHT
     layers = [*_stream(frame, height), *_arrows(edges, places, width), *_boxes(frame)]
     return alt.layer(*layers).properties(width=width, height=height)
+
+
+def _rows(result: CircuitResult, edges: Sequence[Edge]) -> list[list[Part]]:
+    """The members to draw, from the bottom up. Of a large circuit, only those tested alone."""
+    ends = {end for edge in edges for end in (edge.sender, edge.receiver)}
+    nodes = [Part("head", *head) for head in result.heads] + [Part("mlp", i) for i in result.mlps]
+    nodes = [node for node in nodes if node in ends or str(node) in result.without]
+    nodes.sort(key=lambda node: (node.layer, node.kind, node.head))
+    return [list(row) for _, row in groupby(nodes, key=lambda node: (node.layer, node.kind))]
 
 
 def _at(frame: pd.DataFrame, x: str = "x", y: str = "y") -> Any:
@@ -52,16 +71,14 @@ def _at(frame: pd.DataFrame, x: str = "x", y: str = "y") -> Any:
 
 def _stream(boxes: pd.DataFrame, height: float) -> list[Any]:
     """The skip paths, which are never cut, and each member's tie to them."""
-    line = pd.DataFrame({"x": _STREAM, "y": [_MARGIN * 2, height - _MARGIN * 1.5]})
+    line = pd.DataFrame({"x": _STREAM_X, "y": [_MARGIN * 2, height - _MARGIN * 1.5]})
     ends = line.assign(y=[_MARGIN / 2, height - _MARGIN / 2], label=["logits", "tokens"])
-    side = pd.DataFrame({"x": [_STREAM - 14], "y": [height / 2], "label": ["residual stream"]})
-    ties = _at(boxes.assign(stream=_STREAM)).encode(x2="stream:Q")
+    side = pd.DataFrame({"x": [_STREAM_X - 14], "y": [height / 2], "label": ["residual stream"]})
+    ties = _at(boxes.assign(stream=_STREAM_X)).encode(x2="stream:Q")
     return [
         ties.mark_rule(color=PATHS["skip"], strokeWidth=1.5),
         _at(line).mark_line(color=PATHS["skip"], strokeWidth=5),
-        _at(line[:1]).mark_point(
-            shape="triangle", filled=True, opacity=1, size=300, color=PATHS["skip"]
-        ),
+        _at(line[:1]).mark_point(**_ARROWHEAD, size=300, color=PATHS["skip"]),
         _at(ends).mark_text(fontSize=13, fontWeight="bold").encode(text="label:N"),
         _at(side).mark_text(fontSize=12, angle=270).encode(text="label:N"),
     ]
@@ -72,34 +89,40 @@ def _arrows(edges: Sequence[Edge], places: Mapping[Part, Point], right: float) -
     pairs: dict[tuple[Part, Part], list[str]] = {}
     for edge in sorted(edges, key=lambda edge: list(CHANNELS).index(edge.channel)):
         pairs.setdefault((edge.sender, edge.receiver), []).append(edge.channel)
-    points, tips, labels, lanes = [], [], [], 0
+    points = []
+    tips = []
+    labels = []
+    lanes = 0
     for index, ((sender, receiver), channels) in enumerate(pairs.items()):
-        (x0, y0), (x1, y1) = places[sender], places[receiver]
-        y0, y1 = y0 - _BOX / 2, y1 + _BOX / 2 + 5
-        if y0 - y1 < _ROW:
+        x0, y0 = places[sender]
+        x1, y1 = places[receiver]
+        y0 -= _BOX_HEIGHT / 2
+        y1 += _BOX_HEIGHT / 2 + 5
+        if y0 - y1 < _ROW_HEIGHT:
             route = [(x0, y0), (x1 + (x0 - x1) / 8, y1)]
-            label = (x0 + route[1][0]) / 2, (y0 + y1) / 2
+            label_at = ((x0 + route[1][0]) / 2, (y0 + y1) / 2)
         else:
             # It passes over a row, so it takes a lane of its own, to the right of all the boxes.
             lanes += 1
-            lane, shift = right + _LANE * lanes, 3 * (lanes % 6)
-            over, under = y0 - 7 - shift, y1 + 8 + shift
+            lane = right + _LANE_WIDTH * lanes
+            shift = 3 * (lanes % 6)
+            over = y0 - 7 - shift
+            under = y1 + 8 + shift
             route = [(x0 + 24, y0), (x0 + 24, over), (lane, over), (lane, under)]
             route += [(x1 + 28, under), (x1 + 28, y1)]
-            label = lane - 40, over - 7
+            label_at = (lane - 40, over - 7)
         points += [(index, place, *point) for place, point in enumerate(route)]
-        (x, y), (x1, y1) = route[-2:]
-        tips.append((x1, y1, degrees(atan2(x1 - x, y - y1)) % 360))
-        names = map(CHANNELS.get, channels) if len(pairs) == 1 else map(str.upper, channels)
-        labels.append((*label, ", ".join(map(str, names))))
+        (x, y), (tip_x, tip_y) = route[-2:]
+        tips.append((tip_x, tip_y, degrees(atan2(tip_x - x, y - tip_y)) % 360))
+        names = [CHANNELS[each] if len(pairs) == 1 else each.upper() for each in channels]
+        labels.append((*label_at, ", ".join(names)))
     paths = _at(pd.DataFrame(points, columns=["arrow", "place", "x", "y"]))
     heads = _at(pd.DataFrame(tips, columns=["x", "y", "angle"]))
     words = _at(pd.DataFrame(labels, columns=["x", "y", "label"])).encode(text="label:N")
-    line = paths.mark_line(color=INK, strokeWidth=1.5)
-    tip = heads.mark_point(shape="triangle", filled=True, opacity=1, color=INK, size=110)
+    angle = alt.Angle("angle:Q", scale=None)
     return [
-        line.encode(detail="arrow:N", order="place:Q"),
-        tip.encode(alt.Angle("angle:Q", scale=None)),
+        paths.mark_line(color=INK, strokeWidth=1.5).encode(detail="arrow:N", order="place:Q"),
+        heads.mark_point(**_ARROWHEAD, color=INK, size=110).encode(angle),
         words.mark_text(align="left", dx=6, fontSize=12, fontStyle="italic"),
     ]
 

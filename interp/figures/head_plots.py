@@ -10,24 +10,28 @@ import pandas as pd
 
 from interp.analysis import top_heads
 from interp.figures.caps import HEAD_PANELS, LAG_COLUMNS, SHOWN_LAGS
-from interp.figures.style import ATTENTION, INK, PATHS, SIGNED, note, rule_at, step_axis
+from interp.figures.marks import placeholder, rule_at, step_axis
+from interp.figures.style import ATTENTION, INK, PATHS, SIGNED
 from probes.heads import MATCH_THRESHOLD, HeadResult, InductionResult
 from probes.timelines import Timeline
+
+_HEAD_HEADER = alt.Header(labelExpr="'head ' + datum.value", title=None)
 
 
 def _by_head(
     layers: list[Any], frame: pd.DataFrame, heads: Sequence[HeadResult], width: int
 ) -> Any:
-    names, columns = [head.name for head in heads], min(len(heads), max(2, width // 150))
+    names = [head.name for head in heads]
+    columns = min(len(heads), max(2, width // 150))
     chart = alt.layer(*layers, data=frame[frame["head"].isin(names)])
     sized = chart.properties(width=width // columns - 12, height=120)
-    header = alt.Header(labelExpr="'head ' + datum.value", title=None)
-    return sized.facet(alt.Facet("head:N", sort=names, header=header), columns=columns)
+    return sized.facet(alt.Facet("head:N", sort=names, header=_HEAD_HEADER), columns=columns)
 
 
 def gains_plot(result: InductionResult, width: int) -> Any:
+    """The gain at each matched lag, with a panel for each of the top heads."""
     if not result.heads:
-        return note("The model has no attention heads.", width)
+        return placeholder("The model has no attention heads.", width)
     lag = alt.X("lag:O", title="matched lag, tokens", axis=alt.Axis(labelAngle=0))
     gain = alt.Y("gain:Q", title="gain (1 = perfect)", scale=alt.Scale(domainMax=1))
     bars = alt.Chart().mark_bar(color=PATHS["attention"]).encode(lag, gain)
@@ -44,9 +48,8 @@ def gain_map(result: InductionResult, width: int) -> Any:
     cells = alt.Chart().encode(alt.X("head:O", axis=alt.Axis(labelAngle=0)), alt.Y("layer:O"))
     scale = alt.Scale(domain=[-1, 0, 1], range=SIGNED, interpolate="lab")
     legend = alt.Legend(orient="top", title="gain at lag 1 (1 = perfect)")
-    heat = cells.mark_rect(stroke="#DDDDDD").encode(
-        alt.Color("gain_1:Q", scale=scale, legend=legend)
-    )
+    colour = alt.Color("gain_1:Q", scale=scale, legend=legend)
+    heat = cells.mark_rect(stroke="#DDDDDD").encode(colour)
     orders = cells.transform_filter("datum.order > 0").mark_text(fontWeight="bold")
     unmeasured = cells.transform_filter("!isValid(datum.gain_1)").mark_text(text="·")
     chart = alt.layer(heat, orders.encode(text="order:N"), unmeasured, data=frame)
@@ -58,6 +61,7 @@ def _furthest_lag(heads: Sequence[HeadResult]) -> int:
 
 
 def lags_plot(result: InductionResult, width: int) -> Any:
+    """Attention by lag, with a panel for each of the top heads."""
     heads = top_heads(result, HEAD_PANELS)
     furthest = _furthest_lag(heads)
     axis = alt.Axis(labelAngle=0, values=list(range(0, furthest + 1, furthest // 4)))
@@ -73,9 +77,9 @@ def lags_plot(result: InductionResult, width: int) -> Any:
 
 
 def lag_history_plot(timeline: Timeline, heads: Sequence[HeadResult], width: int) -> Any:
-    steps = sorted(
-        {*timeline.steps[:: ceil(len(timeline.steps) / LAG_COLUMNS)], timeline.steps[-1]}
-    )
+    """Each head's attention by lag over training, as a heat map."""
+    stride = ceil(len(timeline.steps) / LAG_COLUMNS)
+    steps = sorted({*timeline.steps[::stride], timeline.steps[-1]})
     lags = min(_furthest_lag(heads), 10 + max(head.lags.dominant or 0 for head in heads), 32)
     names = [head.name for head in heads]
     frame = timeline.lags_frame(lags).query("step in @steps and head in @names")
@@ -85,8 +89,7 @@ def lag_history_plot(timeline: Timeline, heads: Sequence[HeadResult], width: int
         start=frame["step"].map(dict(zip(steps, edges[:-1], strict=True))),
         end=frame["step"].map(dict(zip(steps, [*edges[2:], edges[-1]], strict=True))),
     )
-    x = step_axis(steps[0], steps[-1], 5)
-    x.shorthand = "start:Q"
+    x = step_axis(steps, ticks=5, field="start")
     colour = alt.Color(
         "attention:Q",
         scale=alt.Scale(type="sqrt", domain=[0, 1], range=ATTENTION, interpolate="lab"),
@@ -94,6 +97,5 @@ def lag_history_plot(timeline: Timeline, heads: Sequence[HeadResult], width: int
     )
     lag = alt.Y("lag:O", title="lag, tokens", axis=alt.Axis(values=[0, 1, *range(5, lags + 1, 5)]))
     cells = alt.Chart(frame).mark_rect(aria=False).encode(x, lag, colour, x2="end:Q")
-    header = alt.Header(labelExpr="'head ' + datum.value", title=None)
     sized = cells.properties(width=width - 25, height=alt.Step(max(120 // lags, 5)))
-    return sized.facet(row=alt.Row("head:N", sort=names, header=header), spacing=12)
+    return sized.facet(row=alt.Row("head:N", sort=names, header=_HEAD_HEADER), spacing=12)

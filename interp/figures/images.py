@@ -20,16 +20,15 @@ UNDRAWN = '<div class="undrawn" data-spec='
 
 
 def _spec(chart: Any) -> dict[str, Any]:
-    """The rows are added last, since Altair would copy them once for each level of nesting."""
+    """The chart's Vega-Lite. Rows are added last: Altair would copy them at each level."""
     datasets: dict[str, Any] = {}
 
     def by_name(data: Any) -> Any:
         if not isinstance(data, pd.DataFrame):
             return alt.to_values(data)
         name = f"rows-{len(datasets)}"
-        datasets[name] = json.loads(
-            data.to_json(orient="records", date_format="iso", double_precision=15)
-        )
+        rows = data.to_json(orient="records", date_format="iso", double_precision=15)
+        datasets[name] = json.loads(rows)
         return {"name": name}
 
     alt.data_transformers.register("markov-interp", by_name)
@@ -39,12 +38,14 @@ def _spec(chart: Any) -> dict[str, Any]:
 
 
 def start_markup(chart: Any) -> Callable[[], str]:
-    """Starts to draw. The function waits, and gives an SVG or an element for `drawing_script`."""
-    svg = rendered(spec := _spec(chart))
+    """Start drawing. The function waits, and gives an SVG or an element for `drawing_script`."""
+    spec = _spec(chart)
+    svg = rendered(spec)
     return lambda: svg.result() or f'{UNDRAWN}"{escape(json.dumps(spec))}"></div>'
 
 
 def to_svg(chart: Any) -> str | None:
+    """The chart as SVG; None if vl-convert cannot run."""
     return rendered(_spec(chart)).result()
 
 
@@ -58,7 +59,9 @@ def drawing_script() -> str:
 
 def as_image(chart: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """A notebook's output and its metadata: a PNG, shown smaller than its pixels to stay sharp."""
-    if (encoded := rendered(spec := _spec(chart), as_png=True).result()) is None:
+    spec = _spec(chart)
+    encoded = rendered(spec, as_png=True).result()
+    if encoded is None:
         # JupyterLab and VS Code draw this type themselves.
         return {"application/vnd.vegalite.v5+json": spec, "text/plain": CANNOT_DRAW}, {}
     png = b64decode(encoded)
@@ -66,4 +69,5 @@ def as_image(chart: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def shown_width(png: bytes) -> int:
+    """The width to show a PNG at, from the pixels that its header gives."""
     return round(int.from_bytes(png[16:20], "big") / PNG_SCALE)

@@ -1,15 +1,15 @@
 """States' labels, short enough for an axis or a strip of tokens."""
 
 from collections.abc import Sequence
-from itertools import takewhile
+from os.path import commonprefix
 
 from interp.figures.caps import LABEL_LENGTH
 
 
 def short_labels(labels: Sequence[str]) -> list[str]:
-    """Distinct labels stay distinct: a long one loses a start that it shares, or its middle."""
+    """Shorten labels and keep them distinct. A long one loses a shared start, or its middle."""
     long = [label for label in labels if len(label) > LABEL_LENGTH]
-    shared = _shared_start(long) if len(long) > 1 else ""
+    shared = commonprefix(long) if len(long) > 1 else ""  # noqa: RUF071
     # Whole words go, so that what is left can be read.
     start = max(map(shared.rfind, " _-/.:")) + 1
 
@@ -25,8 +25,3 @@ def short_labels(labels: Sequence[str]) -> list[str]:
     if len({*short}) < len(short):
         return [f"{state}:{label}" for state, label in enumerate(short)]
     return short
-
-
-def _shared_start(labels: Sequence[str]) -> str:
-    places = takewhile(lambda letters: len({*letters}) == 1, zip(*labels, strict=False))
-    return "".join(letters[0] for letters in places)

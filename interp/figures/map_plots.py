@@ -15,7 +15,11 @@ def map_plot(frame: pd.DataFrame, width: int) -> Any:
     """A panel for each measure, and a curve for each row of one checkpoint's result."""
     frame = frame.reset_index(drop=True)
     keys = _series_keys(frame)
-    series = frame["strategy"] if keys == ["strategy"] else setting(frame, keys) if keys else ""
+    series = ""
+    if keys == ["strategy"]:
+        series = frame["strategy"]
+    elif keys:
+        series = setting(frame, keys)
     measures = _measures(frame.drop(columns=["step", "seed", *keys], errors="ignore"))
     long = pd.concat(
         pd.DataFrame(
@@ -30,21 +34,25 @@ def map_plot(frame: pd.DataFrame, width: int) -> Any:
         )
         for name in measures
     ).dropna(subset="value")
-    note = "Bands are 95% intervals." if (long["low"] < long["high"]).any() else ""
+    note = ""
     if "seed" in frame and frame["seed"].nunique() > 1:
         long = over_seeds(long, ["panel", "series", "step"])
         note = seeds_note(long)
+    elif (long["low"] < long["high"]).any():
+        note = "Bands are 95% intervals."
     return curve_panels(long, None, series_scale(long["series"]), width, note)
 
 
 def _series_keys(frame: pd.DataFrame) -> list[str]:
     """The first columns that tell a checkpoint's rows apart, such as layer and head."""
-    place, keys = [name for name in ("step", "seed") if name in frame], list[str]()
+    place = [name for name in ("step", "seed") if name in frame]
+    keys: list[str] = []
     for name in frame.columns.drop(place):
         if is_float_dtype(frame[name]):
             break
         grouped = frame.astype({name: str}).groupby([*place, *keys])
-        keys += [name] if grouped[name].nunique().max() > 1 else []
+        if grouped[name].nunique().max() > 1:
+            keys.append(name)
     if frame.duplicated([*place, *keys]).any():
         raise InputError(
             "Several rows have the same step. If they are of several runs, add a seed column, as "
@@ -55,7 +63,7 @@ def _series_keys(frame: pd.DataFrame) -> list[str]:
 
 
 def _measures(frame: pd.DataFrame) -> list[str]:
-    """Those with intervals, if there are any; otherwise every column of numbers."""
+    """The columns to draw: those with intervals if there are any, or else all of numbers."""
     numbers = [
         name
         for name, column in frame.items()

@@ -10,16 +10,18 @@ import altair as alt
 import pandas as pd
 
 from interp.figures.caps import SWEEP_PANELS
-from interp.figures.style import NARROW, step_axis
+from interp.figures.marks import band_and_line, step_axis
+from interp.figures.style import legend_above, panel_columns
 
-_FAINTEST = 1e-4
+_LOG_FLOOR = 1e-4
 """A logarithmic axis stops here, or rounding error would take up most of it."""
 _LINEAR: dict[str, Any] = {"scale": alt.Scale(zero=False), "axis": alt.Axis(tickCount=5)}
 
 
 def _logarithmic(rows: pd.DataFrame) -> dict[str, Any]:
-    """It ends at ticks, so that even a narrow range has two."""
-    low, high = rows["low"].min(), rows["high"].max()
+    """A logarithmic scale and axis that end at ticks, so that even a narrow range has two."""
+    low = rows["low"].min()
+    high = rows["high"].max()
     leads = (1, 3) if high < 300 * low else (1,)
     ticks = [float(f"{lead}e{power}") for power in range(-4, 40) for lead in leads]
     shown = ticks[bisect_right(ticks, low) - 1 : bisect_right(ticks, high) + 1]
@@ -34,19 +36,24 @@ def over_seeds(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def seeds_note(summary: pd.DataFrame) -> str:
-    fewest, most = summary["seeds"].min(), summary["seeds"].max()
-    count = f"{most}" if fewest == most else f"{fewest} to {most}"
-    return "One seed." if most == 1 else f"Mean and range over {count} seeds."
+    """A caption's sentence on how many seeds are behind a summary from `over_seeds`."""
+    fewest = summary["seeds"].min()
+    most = summary["seeds"].max()
+    if most == 1:
+        return "One seed."
+    if fewest == most:
+        return f"Mean and range over {most} seeds."
+    return f"Mean and range over {fewest} to {most} seeds."
 
 
 def in_panels(
     frame: pd.DataFrame, draw: Callable[[str, pd.DataFrame], Any], width: int, note: str
 ) -> Any:
-    """`draw` gets each name in the column `panel`, with its rows."""
+    """A grid of panels. `draw` gets each name in the column `panel`, with its rows."""
     groups = frame.groupby("panel", sort=False)
     if groups.ngroups > SWEEP_PANELS:
         note += f" The first {SWEEP_PANELS} of {groups.ngroups} panels."
-    columns = 1 if width <= NARROW or groups.ngroups == 1 else 2
+    columns = 1 if groups.ngroups == 1 else panel_columns(width)
     sized = [
         draw(name, rows).properties(width=width // columns - 30 * (columns - 1))
         for name, rows in islice(groups, SWEEP_PANELS)
@@ -63,25 +70,27 @@ def curve_panels(
     note: str,
     is_log: bool = False,
 ) -> Any:
-    """Columns panel, series, step, value, low and high. With no title, a panel's name is that."""
+    """Panels of curves with bands, from the columns panel, series, step, value, low and high.
+
+    `title` is for the y axes. With none, each axis takes its panel's name.
+    """
     frame = frame.astype({"step": int})
-    if is_log:
+    if is_log and frame["low"].min() < _LOG_FLOOR:
+        note += f" The axis stops at {_LOG_FLOOR}."
         values = ["value", "low", "high"]
-        note += f" The axis stops at {_FAINTEST}." if frame["low"].min() < _FAINTEST else ""
-        frame[values] = frame[values].clip(lower=_FAINTEST)
-    columns = max(width // (30 + 7 * frame["series"].str.len().max()), 1)
-    legend = alt.Legend(
-        orient="top", columns=int(columns), title=None, symbolOpacity=1, labelLimit=width
-    )
-    colour = alt.Color("series:N", scale=colours, legend=legend if frame["series"].any() else None)
+        frame[values] = frame[values].clip(lower=_LOG_FLOOR)
+    legend = None
+    if frame["series"].any():
+        columns = max(width // (30 + 7 * frame["series"].str.len().max()), 1)
+        legend = legend_above(width, columns=int(columns), labelLimit=width)
+    colour = alt.Color("series:N", scale=colours, legend=legend)
 
     def panel(name: str, rows: pd.DataFrame) -> Any:
-        step = step_axis(rows["step"].min(), rows["step"].max(), ticks=4)
-        base = alt.Chart().encode(step, colour)
-        y: dict[str, Any] = {"title": title or name, **(_logarithmic(rows) if is_log else _LINEAR)}
-        band = base.mark_area(opacity=0.25).encode(alt.Y("low:Q", **y), y2="high:Q")
-        line = base.mark_line(point=rows["step"].nunique() < 4).encode(alt.Y("value:Q", **y))
+        curves = alt.Chart().encode(step_axis(rows["step"]), colour)
+        y = _logarithmic(rows) if is_log else _LINEAR
+        has_few_steps = rows["step"].nunique() < 4
+        layers = band_and_line(curves, "value", "", point=has_few_steps, title=title or name, **y)
         heading = alt.Title(wrap(str(name), 40) if title else "", fontSize=12)
-        return alt.layer(band, line, data=rows, title=heading, height=170)
+        return alt.layer(*layers, data=rows, title=heading, height=170)
 
     return in_panels(frame, panel, width, note)

@@ -7,34 +7,33 @@ import altair as alt
 import pandas as pd
 
 from interp.figures.caps import PHASE_POINTS
-from interp.figures.style import INK, legend_above, step_axis, strategy_scale
-from probes.core import columns
+from interp.figures.marks import KL_TITLE, band_and_line, step_axis
+from interp.figures.style import INK, legend_above, strategy_scale
+from probes.core import Head, columns
 from probes.heads import Formation
 from probes.timelines import Timeline
 
 
 def phase_plot(timeline: Timeline, width: int) -> Any:
-    drawn = {*timeline.steps[:: ceil(len(timeline.steps) / PHASE_POINTS)], timeline.steps[-1]}
+    """Each strategy's distance from the model above the loss, with the phases shaded."""
+    steps = timeline.steps
+    drawn = {*steps[:: ceil(len(steps) / PHASE_POINTS)], steps[-1]}
     frame = timeline.to_frame().pipe(lambda rows: rows[rows["step"].isin(drawn)])
-    first, last = timeline.steps[0], timeline.steps[-1]
-    step = step_axis(first, last, 7 if width > 400 else 5)
-    colour = alt.Color(
-        "strategy:N", scale=strategy_scale(frame["strategy"]), legend=legend_above(width)
-    )
-    edges = [first, *(transition.step for transition in timeline.transitions), last]
+    step = step_axis(steps, ticks=7 if width > 400 else 5)
+    scale = strategy_scale(frame["strategy"])
+    colour = alt.Color("strategy:N", scale=scale, legend=legend_above(width))
+    edges = [steps[0], *(transition.step for transition in timeline.transitions), steps[-1]]
     names = [phase.strategy for phase in timeline.phases]
     spans = pd.DataFrame({"strategy": names, "step": edges[:-1], "end": edges[1:]})
     shading = alt.Chart(spans).mark_rect(opacity=0.1).encode(step, colour, x2="end:Q")
     curves = alt.Chart(frame).encode(step, colour)
-    title = "KL(strategy || model), nats"
     distances = alt.layer(
         shading,
         _phase_names(spans, step, width),
         *_stage_marks(timeline, step, width),
-        curves.mark_area(opacity=0.25).encode(alt.Y("kl_low:Q", title=title), y2="kl_high:Q"),
-        curves.mark_line(point=alt.OverlayMarkDef(size=12)).encode(alt.Y("kl:Q", title=title)),
+        *band_and_line(curves, "kl", "kl_", point={"size": 12}, title=KL_TITLE),
     )
-    losses = alt.layer(shading, *_loss_layers(timeline, frame, step))
+    losses = alt.layer(shading, *_loss_layers(timeline, frame, step), *_formations(timeline, step))
     return alt.vconcat(
         distances.properties(width=width, height=210), losses.properties(width=width, height=150)
     )
@@ -58,23 +57,24 @@ def phase_table(timeline: Timeline) -> pd.DataFrame:
 
 
 def _formation_label(formed: Formation) -> str:
-    return f"head {formed.layer}.{formed.head}: {formed.role}"
+    return f"head {Head(formed.layer, formed.head)}: {formed.role}"
 
 
 def _phase_names(spans: pd.DataFrame, step: alt.X, width: int) -> Any:
-    """Above each phase that is wide enough to hold its name."""
-    starts, ends = spans["step"] ** 0.5, spans["end"] ** 0.5
+    """The name of each phase that is wide enough to hold it."""
+    starts = spans["step"] ** 0.5
+    ends = spans["end"] ** 0.5
     pixels = width * (ends - starts) / (ends.max() - starts.min())
-    middles = spans.assign(step=((starts + ends) / 2) ** 2)[
-        pixels > 6 * spans["strategy"].str.len()
-    ]
+    has_room = pixels > 6 * spans["strategy"].str.len()
+    middles = spans.assign(step=((starts + ends) / 2) ** 2)[has_room]
     names = alt.Chart(middles).mark_text(y=-8, fontSize=12, fontStyle="italic")
     return names.encode(step, text="strategy:N")
 
 
 def _stage_marks(timeline: Timeline, step: alt.X, width: int) -> list[Any]:
     """A line where each stage began, and its name or number if there is room."""
-    first, last = timeline.steps[0], timeline.steps[-1]
+    first = timeline.steps[0]
+    last = timeline.steps[-1]
     stages = pd.DataFrame({"step": timeline.stage_starts}).rename_axis("stage").reset_index()
     stages = stages[stages["step"].between(first, last, inclusive="left")]
     if stages.empty:
@@ -91,26 +91,30 @@ def _stage_marks(timeline: Timeline, step: alt.X, width: int) -> list[Any]:
 
 
 def _loss_layers(timeline: Timeline, frame: pd.DataFrame, step: alt.X) -> list[Any]:
-    scale, title = alt.Scale(zero=False), "loss, nats"
+    y: dict[str, Any] = {"scale": alt.Scale(zero=False), "title": "loss, nats"}
     loss = alt.Chart(frame[frame["closest"]]).encode(step)
     layers = [
-        loss.mark_area(opacity=0.15, color=INK).encode(
-            alt.Y("loss_low:Q", scale=scale, title=title), y2="loss_high:Q"
-        ),
-        loss.mark_line(color=INK).encode(alt.Y("loss:Q", scale=scale, title=title)),
+        loss.mark_area(opacity=0.15, color=INK).encode(alt.Y("loss_low:Q", **y), y2="loss_high:Q"),
+        loss.mark_line(color=INK).encode(alt.Y("loss:Q", **y)),
     ]
     if timeline.bayes_loss is not None:
         level = pd.DataFrame({"loss": [timeline.bayes_loss.value], "label": ["Bayes floor"]})
-        floor = alt.Chart(level).encode(alt.Y("loss:Q", scale=scale, title=title))
+        floor = alt.Chart(level).encode(alt.Y("loss:Q", **y))
         layers.append(floor.mark_rule(strokeDash=[4, 4], color=INK))
         layers.append(floor.mark_text(align="left", x=4, dy=-7).encode(text="label:N"))
+    return layers
+
+
+def _formations(timeline: Timeline, step: alt.X) -> list[Any]:
+    """A labelled line where each of the first heads formed."""
+    layers = []
     for row, formed in enumerate(timeline.formations[:6]):
         label = _formation_label(formed)
         mark = alt.Chart(pd.DataFrame({"step": [formed.step], "label": [label]})).encode(step)
-        late = formed.step > timeline.steps[-1] / 4
-        text = mark.mark_text(
-            align="right" if late else "left", dx=-4 if late else 4, y=8 + 14 * row
-        )
+        if formed.step > timeline.steps[-1] / 4:
+            text = mark.mark_text(align="right", dx=-4, y=8 + 14 * row)
+        else:
+            text = mark.mark_text(align="left", dx=4, y=8 + 14 * row)
         layers.append(mark.mark_rule(strokeDash=[1, 3], color=INK, y=2 + 14 * row, y2="height"))
         layers.append(text.encode(text="label:N"))
     return layers

@@ -5,8 +5,8 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from interp.figures.strategy_plots import bars_with_intervals
-from interp.figures.style import PATHS, legend_above, note, rule_at, step_axis
+from interp.figures import marks
+from interp.figures.style import PATHS, legend_above
 from probes.causal import SHARE_THRESHOLD, RelianceResult
 
 HIGHEST_SHARE = 3
@@ -14,6 +14,7 @@ HIGHEST_SHARE = 3
 _SHARE = "share of the gain lost without the path"
 _NO_GAIN = "With no gain over a constant prediction, shares are undefined."
 _FEW_LAYERS = 4
+_BY_LAYER = alt.Row("layer:O", title="layer", header=alt.Header(labelAngle=0))
 
 
 def by_path(wide: pd.DataFrame) -> pd.DataFrame:
@@ -27,40 +28,40 @@ def by_path(wide: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(paths).dropna()
 
 
-def _colour(frame: pd.DataFrame, legend: Any) -> alt.Color:
+def _colour(frame: pd.DataFrame, legend: alt.Legend | None) -> alt.Color:
     shown = [path for path in PATHS if path in set(frame["path"])]
     scale = alt.Scale(domain=shown, range=[PATHS[path] for path in shown])
     return alt.Color("path:N", scale=scale, legend=legend)
 
 
 def reliance_plot(result: RelianceResult, width: int) -> Any:
+    """Each path's share of the gain, as bars by layer."""
     frame = by_path(result.to_frame())
     if frame.empty:
-        return note(_NO_GAIN, width)
-    is_deep = len(result.layers) > _FEW_LAYERS
-    path = alt.Y("path:N", sort=list(PATHS), axis=None if is_deep else alt.Axis(title=None))
-    colour = _colour(frame, legend_above(width) if is_deep else None)
-    bars = bars_with_intervals("share", _SHARE, path, colour)
+        return marks.placeholder(_NO_GAIN, width)
     shares = ["share", "share_low", "share_high"]
     frame[shares] = frame[shares].clip(-1, HIGHEST_SHARE)
-    chart = alt.layer(*bars, rule_at(x=SHARE_THRESHOLD), data=frame)
-    sized = chart.properties(width=width - 45, height=alt.Step(7 if is_deep else 24))
-    row = alt.Row("layer:O", title="layer", header=alt.Header(labelAngle=0))
-    return sized.facet(row=row, spacing=6 if is_deep else 16)
+
+    def draw(axis: alt.Axis | None, legend: alt.Legend | None, bar: int, spacing: int) -> Any:
+        path = alt.Y("path:N", sort=list(PATHS), axis=axis)
+        bars = marks.bars_with_intervals("share", _SHARE, path, _colour(frame, legend))
+        chart = alt.layer(*bars, marks.rule_at(x=SHARE_THRESHOLD), data=frame)
+        sized = chart.properties(width=width - 45, height=alt.Step(bar))
+        return sized.facet(row=_BY_LAYER, spacing=spacing)
+
+    if len(result.layers) > _FEW_LAYERS:
+        return draw(axis=None, legend=legend_above(width), bar=7, spacing=6)
+    return draw(axis=alt.Axis(title=None), legend=None, bar=24, spacing=16)
 
 
 def reliance_history_plot(frame: pd.DataFrame, steps: list[int], width: int) -> Any:
-    """`frame` is `by_path` of `reliance` at `steps`."""
+    """The shares over training. `frame` is `by_path` of `reliance` at `steps`."""
+    bottom = min(max(float(frame["share_low"].min()), -1), 0)
     top = min(max(float(frame["share_high"].max()), 1.0), HIGHEST_SHARE)
-    scale = alt.Scale(domain=[min(max(float(frame["share_low"].min()), -1), 0), top], clamp=True)
-    curves = alt.Chart().encode(
-        step_axis(steps[0], steps[-1], 5), _colour(frame, legend_above(width))
+    scale = alt.Scale(domain=[bottom, top], clamp=True)
+    curves = alt.Chart().encode(marks.step_axis(steps, 5), _colour(frame, legend_above(width)))
+    layers = marks.band_and_line(
+        curves, "share", "share_", opacity=0.2, point=True, scale=scale, title="share of the gain"
     )
-    title = "share of the gain"
-    band = curves.mark_area(opacity=0.2).encode(
-        alt.Y("share_low:Q", scale=scale, title=title), y2="share_high:Q"
-    )
-    line = curves.mark_line(point=True).encode(alt.Y("share:Q", scale=scale, title=title))
-    chart = alt.layer(band, line, rule_at(y=SHARE_THRESHOLD), data=frame)
-    row = alt.Row("layer:O", title="layer", header=alt.Header(labelAngle=0))
-    return chart.properties(width=width - 35, height=110).facet(row=row, spacing=12)
+    chart = alt.layer(*layers, marks.rule_at(y=SHARE_THRESHOLD), data=frame)
+    return chart.properties(width=width - 35, height=110).facet(row=_BY_LAYER, spacing=12)

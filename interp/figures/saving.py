@@ -14,11 +14,10 @@ _VEGA_SVG = (
     b'<svg xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink" '
     b'version="1.1" class="marks"'
 )
-_JSON_FORMATS = ("json", "vega")
 
 
 def _has_our_style(content: bytes) -> bool:
-    """A PNG or a PDF with no stamp is no text, and cannot be told from anyone else's."""
+    # A PNG or a PDF with no stamp fails here, and cannot be told from anyone else's.
     text = content.decode()
     if content.startswith(_VEGA_SVG):
         return f'font-family="{FONT}"' in text and text.endswith("</svg>")
@@ -30,31 +29,31 @@ FIGURE = Kind("figure", (PNG, PDF, _VEGA_SVG, b"<!DOCTYPE html>", b"{"), _has_ou
 
 
 def write_figure(path: Path, content: bytes) -> None:
+    """Stamp a figure and write it, under the rule for outputs."""
     write_output(path, FIGURE, stamped(content, FIGURE))
 
 
 def save(chart: Any, fp: Any, format: str | None = None, *more: Any, **options: Any) -> None:
     """Altair's `save`, under the rule for outputs."""
+
+    def save_to(stream: Any, format: str | None) -> None:
+        # Altair runs vl-convert in this process, and so would die with it.
+        if format in ("pdf", "png", "svg") and rendered(SMALLEST).result() is None:
+            raise InputError(f"{CANNOT_DRAW} Save the chart as .json, and draw it elsewhere.")
+        type(chart).save(chart, stream, format, *more, **options)
+
     if not isinstance(fp, str | PathLike):
-        _save_to_stream(chart, fp, format, *more, **options)
+        save_to(fp, format)
         return
     path = Path(fp)
     check_output(path, FIGURE)
     format = format or path.suffix[1:]
     stream = BytesIO() if format in ("pdf", "png") else StringIO()
-    _save_to_stream(chart, stream, format, *more, **options)
-    drawn = stream.getvalue()
-    content = drawn if isinstance(drawn, bytes) else drawn.encode()
-    if format in _JSON_FORMATS:
+    save_to(stream, format)
+    content = stream.getvalue()
+    if isinstance(content, str):
+        content = content.encode()
+    if format in ("json", "vega"):
         write_output(path, FIGURE, content)
     else:
         write_figure(path, content)
-
-
-def _save_to_stream(
-    chart: Any, stream: Any, format: str | None, *more: Any, **options: Any
-) -> None:
-    # Altair runs vl-convert in this process, and so would die with it.
-    if format in ("pdf", "png", "svg") and rendered(SMALLEST).result() is None:
-        raise InputError(f"{CANNOT_DRAW} Save the chart as .json, and draw it elsewhere.")
-    type(chart).save(chart, stream, format, *more, **options)

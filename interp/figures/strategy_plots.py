@@ -6,17 +6,10 @@ import altair as alt
 import pandas as pd
 
 from interp.analysis import Comparison
+from interp.figures.marks import KL_TITLE, band_and_line, bars_with_intervals
 from interp.figures.style import INK, legend_above, strategy_scale
 from probes.behaviour import ClosedForm, StrategyResult
-
-_KL = "KL(strategy || model), nats"
-
-
-def bars_with_intervals(value: str, title: str, category: alt.Y, colour: alt.Color) -> list[Any]:
-    """Horizontal bars, for a layer that supplies the data."""
-    bars = alt.Chart().mark_bar().encode(alt.X(f"{value}:Q", title=title), category, colour)
-    intervals = alt.Chart().mark_rule(color=INK, strokeWidth=1.5)
-    return [bars, intervals.encode(alt.X(f"{value}_low:Q"), category, x2=f"{value}_high:Q")]
+from probes.core import columns
 
 
 def _by_strategy(frame: pd.DataFrame, value: str, title: str, width: int) -> Any:
@@ -27,47 +20,41 @@ def _by_strategy(frame: pd.DataFrame, value: str, title: str, width: int) -> Any
 
 
 def strategy_plot(result: StrategyResult, width: int) -> Any:
+    """Each strategy's distance from the model: as bars, or by position if that was measured."""
     if result.by_position is None:
-        return _by_strategy(result.to_frame(), "kl", _KL, width)
+        return _by_strategy(result.to_frame(), "kl", KL_TITLE, width)
     frame = result.by_position[result.by_position["measure"].isin(result.kl)]
     colour = alt.Color("measure:N", scale=strategy_scale(result.kl), legend=legend_above(width))
     curves = alt.Chart().encode(alt.X("position:Q", title="position, tokens"), colour)
-    band = curves.mark_area(opacity=0.25).encode(alt.Y("low:Q", title=_KL), y2="high:Q")
-    line = curves.mark_line().encode(alt.Y("value:Q", title=_KL))
-    return alt.layer(band, line, data=frame).properties(width=width)
+    layers = band_and_line(curves, "value", "", title=KL_TITLE)
+    return alt.layer(*layers, data=frame).properties(width=width)
 
 
 def comparison_plot(result: Comparison, width: int) -> Any:
+    """Each strategy's distance, with a row for each model."""
     row = alt.Row("model:N", sort=list(result.results), title=None)
-    return _by_strategy(result.to_frame(), "kl", _KL, width).facet(row=row)
+    return _by_strategy(result.to_frame(), "kl", KL_TITLE, width).facet(row=row)
 
 
 def weights_plot(result: ClosedForm, width: int) -> Any:
+    """The strategies' weights in a closed form."""
     frame = pd.DataFrame(
-        {"strategy": name, "weight": w.value, "weight_low": w.low, "weight_high": w.high}
-        for name, w in result.weights.items()
+        {"strategy": name, **columns(weight, "weight")} for name, weight in result.weights.items()
     )
     return _by_strategy(frame, "weight", "weight in the mixture, of 1", width)
 
 
 def position_plot(losses: pd.DataFrame, width: int) -> Any:
-    """`losses` is from `losses_by_position`."""
+    """Each predictor's loss by position, from `losses_by_position`."""
     names = list(dict.fromkeys(losses["predictor"]))
     x = alt.X("position:Q", title="position in the context, tokens", scale=alt.Scale(nice=False))
-    scale, title = alt.Scale(zero=False), "loss, nats"
+    y: dict[str, Any] = {"scale": alt.Scale(zero=False), "title": "loss, nats"}
     dashes = alt.Scale(domain=names, range=[[4, 4] if n == "Bayes" else [1, 0] for n in names])
     legend = legend_above(width, symbolType="stroke")
-    lines = (
-        alt.Chart()
-        .mark_line()
-        .encode(
-            x,
-            alt.Y("loss:Q", scale=scale, title=title),
-            alt.Color("predictor:N", scale=strategy_scale(names), legend=legend),
-            alt.StrokeDash("predictor:N", scale=dashes, legend=legend),
-        )
-    )
-    of_model = "datum.predictor == 'model'"
-    band = alt.Chart().transform_filter(of_model).mark_area(opacity=0.12, color=INK)
-    band = band.encode(x, alt.Y("loss_low:Q", scale=scale, title=title), y2="loss_high:Q")
+    colour = alt.Color("predictor:N", scale=strategy_scale(names), legend=legend)
+    dash = alt.StrokeDash("predictor:N", scale=dashes, legend=legend)
+    lines = alt.Chart().mark_line().encode(x, alt.Y("loss:Q", **y), colour, dash)
+    of_model = alt.Chart().transform_filter("datum.predictor == 'model'")
+    band = of_model.mark_area(opacity=0.12, color=INK)
+    band = band.encode(x, alt.Y("loss_low:Q", **y), y2="loss_high:Q")
     return alt.layer(band, lines, data=losses).properties(width=width, height=190)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import altair as alt
-import pandas as pd
 
 from probes.core import FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, counter_order
 
@@ -38,12 +37,13 @@ SIGNED = ["#A6611A", "#FFFFFF", PATHS["attention"]]
 
 
 def strategy_scale(names: Iterable[str]) -> alt.Scale:
+    """A colour scale in which each strategy has its own fixed colour."""
     domain = list(dict.fromkeys(names))
     return alt.Scale(domain=domain, range=[colour_of(name) for name in domain])
 
 
 def series_scale(names: Iterable[str]) -> alt.Scale:
-    """Strategies keep their colours; anything else gets colours that differ."""
+    """A colour scale for any series: strategies keep their colours, and others get their own."""
     domain = list(dict.fromkeys(names))
     if len({*map(colour_of, domain)}) == len(domain):
         return strategy_scale(domain)
@@ -53,21 +53,26 @@ def series_scale(names: Iterable[str]) -> alt.Scale:
 
 
 def colour_of(strategy: str) -> str:
+    """A strategy's colour, in every figure."""
     order = counter_order(strategy)
-    return _OTHERS.get(strategy, "#661100") if order is None else _COUNTERS[order % len(_COUNTERS)]
+    if order is None:
+        return _OTHERS.get(strategy, "#661100")
+    return _COUNTERS[order % len(_COUNTERS)]
 
 
 def legend_above(width: int, **options: Any) -> alt.Legend:
-    return alt.Legend(orient="top", columns=width // 80, title=None, symbolOpacity=1, **options)
+    """A legend with no title above the figure, by default in as many columns as fit."""
+    options.setdefault("columns", width // 80)
+    return alt.Legend(orient="top", title=None, symbolOpacity=1, **options)
 
 
-def signed_scale(values: pd.Series) -> alt.Scale:
-    """In logits, of which less than 1 must look faint."""
-    reach = max(float(values.abs().max()), 1.0)
-    return alt.Scale(domain=[-reach, 0, reach], range=SIGNED, interpolate="lab")
+def panel_columns(width: int) -> int:
+    """How many panels go side by side: one on a phone, and otherwise two."""
+    return 1 if width <= NARROW else 2
 
 
 def styled(chart: Any) -> Any:
+    """A copy of the chart, with our fonts and grid."""
     sizes = {"labelFontSize": 12, "titleFontSize": 12}
     chart = chart.copy(deep=False)
     chart.config = {
@@ -79,25 +84,3 @@ def styled(chart: Any) -> Any:
         "view": {"stroke": None},
     }
     return chart
-
-
-def note(text: str, width: int) -> Any:
-    """What stands in for a figure that has nothing to show."""
-    chart = alt.Chart(pd.DataFrame({"text": [text]})).mark_text(fontSize=13).encode(text="text:N")
-    return chart.properties(width=width, height=30)
-
-
-def rule_at(**position: float) -> Any:
-    """A dashed reference line, as in `rule_at(x=0.5)`."""
-    rule = alt.Chart().mark_rule(color=INK, strokeDash=[4, 4])
-    return rule.encode(**{axis: alt.datum(value) for axis, value in position.items()})
-
-
-def step_axis(first: int, last: int, ticks: int = 7, field: str = "step") -> alt.X:
-    """A square-root scale: checkpoints are dense early on, and so are phases."""
-    rounded = {int(float(f"{last * (index / ticks) ** 2:.1g}")) for index in range(ticks + 1)}
-    shown = sorted(tick for tick in rounded if first <= tick <= last)
-    values = shown if len(shown) > 1 else [int(first), int(last)]
-    axis = alt.Axis(values=values, format="d" if last < 100_000 or values != shown else "~s")
-    scale = alt.Scale(type="sqrt", domain=[int(first), int(last)], nice=False)
-    return alt.X(f"{field}:Q", scale=scale, axis=axis, title="training step (square-root scale)")

@@ -7,9 +7,10 @@ import altair as alt
 import pandas as pd
 
 from interp.figures.caps import SWEEP_PANELS
-from interp.figures.grid_keys import setting, varying_keys
+from interp.figures.grid_keys import has_row_label, setting, varying_keys
+from interp.figures.marks import KL_TITLE, STEP_TITLE
 from interp.figures.panels import curve_panels, in_panels, over_seeds, seeds_note
-from interp.figures.style import INK, NARROW, WIDTH, series_scale, strategy_scale, styled
+from interp.figures.style import INK, WIDTH, panel_columns, series_scale, strategy_scale, styled
 from probes import InputError
 
 # A line for each key, since settings that are cut short all look alike.
@@ -20,43 +21,44 @@ _SETTINGS = alt.Axis(
 )
 
 
-def _rows(settings: pd.Series) -> alt.Step:
+def _row_height(settings: pd.Series) -> alt.Step:
     return alt.Step(24 + 14 * int(settings.str.count(", ").max()))
 
 
 def bands(
     frame: pd.DataFrame, title: str, scale: alt.Scale, width: int = WIDTH, is_log: bool = False
 ) -> Any:
-    """Columns setting, series, step and value: the mean over seeds, and their range."""
+    """Curves of the mean and range over seeds, from columns setting, series, step and value."""
     summary = over_seeds(frame.assign(panel=frame["setting"]), ["panel", "series", "step"])
     return styled(curve_panels(summary, title, scale, width, seeds_note(summary), is_log))
 
 
 def distance_rows(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """Each strategy's distance from the model, in the columns that `bands` takes."""
     rows = table[table["measure"].str.startswith("kl ")]
     named = rows.assign(setting=setting(rows, keys), series=rows["measure"].str[3:])
     return named[["setting", "series", "seed", "step", "value"]]
 
 
 def curves(table: pd.DataFrame, keys: Sequence[str] = (), width: int = WIDTH) -> Any:
-    """A panel for each setting of `keys`, by default those that vary in the table."""
-    frame, title = distance_rows(table, keys or varying_keys(table)), "KL(strategy || model), nats"
-    return bands(frame, title, strategy_scale(frame["series"]), width, is_log=True)
+    """The distances over training, with a panel for each setting of `keys` or of all that vary."""
+    frame = distance_rows(table, keys or varying_keys(table))
+    return bands(frame, KL_TITLE, strategy_scale(frame["series"]), width, is_log=True)
 
 
 def table_plot(table: pd.DataFrame, width: int) -> Any:
-    """A whole table gives the distances from the strategies; some of its rows give those rows."""
-    has_several_sources = "probed_on" in table and table["probed_on"].nunique() > 1
-    keys = varying_keys(table) + (["probed_on"] if has_several_sources else [])
+    """Draw a sweep's table: the distances from the strategies if it has them, or else its rows."""
+    keys = varying_keys(table)
+    if "probed_on" in table and table["probed_on"].nunique() > 1:
+        keys.append("probed_on")
     rows = table.dropna(subset="value")
     if rows.empty:
         raise InputError("There is no figure for these rows of a sweep: none has a value.")
     if rows["measure"].str.startswith("kl ").any():
         return curves(rows, keys, width)
-    # These have several rows at one step, which must not be averaged as if they were seeds.
-    is_labelled = rows["measure"].isin(["transition", "source weight", "fresh weight"])
     names = rows["measure"].replace("transition", "step")
-    names = names.mask(is_labelled, names + " of " + rows["label"].astype(str))
+    # Several rows at one step must not be averaged as if they were seeds.
+    names = names.mask(has_row_label(rows), names + " of " + rows["label"].astype(str))
     rows = rows.assign(panel=names, series=setting(rows, keys))
     if rows.groupby(["run", "panel"])["step"].nunique().max() == 1:
         return in_panels(rows, _final_values, width, "A circle is a seed, and a bar their mean.")
@@ -73,7 +75,7 @@ def _final_values(name: str, rows: pd.DataFrame) -> Any:
         base.mark_point(color=INK, size=25).encode(alt.X("value:Q", **x)),
         base.mark_tick(color=INK, thickness=2).encode(alt.X("mean(value):Q", **x)),
     ]
-    return alt.layer(*layers, data=rows[["series", "value"]], height=_rows(rows["series"]))
+    return alt.layer(*layers, data=rows[["series", "value"]], height=_row_height(rows["series"]))
 
 
 def heat_map(
@@ -85,32 +87,25 @@ def heat_map(
         {"x": runs[x], "y": runs[y], "value": runs[value], "setting": setting(runs, panels)}
     )
     shown = list(dict.fromkeys(frame["setting"]))[:SWEEP_PANELS]
-    means = (
-        frame[frame["setting"].isin(shown)]
-        .groupby(["setting", "x", "y"], sort=False)
-        .mean()
-        .reset_index()
-    )
+    frame = frame[frame["setting"].isin(shown)]
+    means = frame.groupby(["setting", "x", "y"], sort=False).mean().reset_index()
     means["text"] = means["value"].map("{:z.3f}".format)
     base = alt.Chart().encode(
         alt.X("x:O", title=x, axis=alt.Axis(labelAngle=0)), alt.Y("y:O", title=y, sort="descending")
     )
-    cells = base.mark_rect().encode(
-        alt.Color(
-            "value:Q",
-            scale=alt.Scale(range=["#FFFFFF", "#9C86C4"]),
-            legend=alt.Legend(title=value, orient="top", tickCount=3),
-        )
-    )
+    scale = alt.Scale(range=["#FFFFFF", "#9C86C4"])
+    legend = alt.Legend(title=value, orient="top", tickCount=3)
+    cells = base.mark_rect().encode(alt.Color("value:Q", scale=scale, legend=legend))
     chart = alt.layer(cells, base.mark_text(color=INK).encode(text="text:N"), data=means)
     sized = chart.properties(width=alt.Step(56), height=alt.Step(34))
     if not panels:
         return styled(sized)
     facet = alt.Facet("setting:N", sort=shown, title=None)
-    return styled(sized.facet(facet, columns=1 if width <= NARROW else 2))
+    return styled(sized.facet(facet, columns=panel_columns(width)))
 
 
 def transition_rows(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """A row for each transition of each run."""
     rows = table[table["measure"] == "transition"]
     return pd.DataFrame(
         {
@@ -124,18 +119,13 @@ def transition_rows(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 
 
 def transition_steps(frame: pd.DataFrame, width: int) -> Any:
-    """Draws `transition_rows`."""
+    """The step of each transition, by setting, from `transition_rows`."""
+    legend = alt.Legend(title="transition to", orient="top", columns=width // 100)
     base = alt.Chart(frame).encode(
         alt.Y("setting:N", title=None, sort=None, axis=_SETTINGS),
-        alt.Color(
-            "to:N",
-            scale=strategy_scale(frame["to"]),
-            legend=alt.Legend(title="transition to", orient="top", columns=width // 100),
-        ),
+        alt.Color("to:N", scale=strategy_scale(frame["to"]), legend=legend),
     )
-    scale, title = alt.Scale(type="sqrt"), "training step (square-root scale)"
-    spread = base.mark_rule().encode(
-        alt.X("min(step):Q", scale=scale, title=title), x2="max(step):Q"
-    )
-    points = base.mark_point(filled=True, size=50).encode(alt.X("step:Q", scale=scale, title=title))
-    return (spread + points).properties(width=width - 90, height=_rows(frame["setting"]))
+    x: dict[str, Any] = {"scale": alt.Scale(type="sqrt"), "title": STEP_TITLE}
+    ranges = base.mark_rule().encode(alt.X("min(step):Q", **x), x2="max(step):Q")
+    points = base.mark_point(filled=True, size=50).encode(alt.X("step:Q", **x))
+    return (ranges + points).properties(width=width - 90, height=_row_height(frame["setting"]))

@@ -18,15 +18,18 @@ from interp.sweeps.grid import Grid, Job, flat
 from interp.sweeps.measuring import OWN_SOURCE
 from interp.sweeps.tables import by_run
 from interp.training.recipes import Recipe
+from probes.core import hedged
 
 
 def sections_of(table: pd.DataFrame, grid: Grid, jobs: Sequence[Job]) -> Iterator[Section]:
-    keys, errors = varying_keys(table), table[table["measure"] == "error"]
+    """The page's sections: failures, results on each source, settings and runs."""
+    keys = varying_keys(table)
+    errors = table[table["measure"] == "error"]
     if len(errors):
         rows = zip(setting(errors, keys), errors["seed"], errors["label"], strict=True)
         yield Section("failures", "Failed runs", [Table(["setting", "seed", "error"], list(rows))])
     for index, (source, own) in enumerate(table.groupby("probed_on", sort=False)):
-        title = "On the training source" if source == OWN_SOURCE else f"On {source}"
+        name = "the training source" if source == OWN_SOURCE else source
         runs = by_run(own, source)
         items = [
             *_verdicts(runs, keys),
@@ -36,12 +39,13 @@ def sections_of(table: pd.DataFrame, grid: Grid, jobs: Sequence[Job]) -> Iterato
             _curves(own, keys),
             *_transitions(own, keys),
         ]
-        yield Section(f"source-{index}", title, items)
+        yield Section(f"source-{index}", f"On {name}", items)
     yield Section("settings", "Settings", [_settings(grid, jobs)])
     yield Section("runs", "Runs", _runs(table.dropna(subset="probed_on"), keys))
 
 
 def sources_of(jobs: Sequence[Job]) -> list[str]:
+    """The names of the sources that the jobs train on, each once."""
     recipes = [job.recipe for job in jobs if job.recipe is not None]
     names = (_source_of(each, stage) for each in recipes for stage in each.stages or [{}])
     return [*dict.fromkeys(names)]
@@ -53,18 +57,18 @@ def _settings(grid: Grid, jobs: Sequence[Job]) -> Table:
     rows += [["seeds", ", ".join(map(str, grid.seeds))]]
     first, *others = [_parts(job.recipe) for job in jobs if job.recipe is not None]
     for name, part in first.items():
-        shared = {
-            key: value
-            for key, value in part.items()
-            if all(each.get(name, {}).get(key) == value for each in others)
-        }
-        is_given = name == "model" and jobs[0].model is not None
-        rows.append([name, "given in memory" if is_given else _written(shared)])
+        if name == "model" and jobs[0].model is not None:
+            rows.append([name, "given in memory"])
+            continue
+        for other in others:
+            theirs = other.get(name, {})
+            part = {key: value for key, value in part.items() if theirs.get(key) == value}
+        rows.append([name, _written(part)])
     return Table(["key", "value"], rows, "What varies, and then what every run's recipe has.")
 
 
 def _parts(recipe: Recipe) -> dict[str, dict[str, Any]]:
-    """With stages, what each one really uses: the recipe's own values are only their defaults."""
+    """The model's settings, and those of training or, if it has stages, of each stage."""
     stored = recipe.model_dump()
     training = {"length": stored["length"], **stored["training"]}
     stages = {
@@ -79,7 +83,7 @@ def _source_of(recipe: Recipe, stage: Mapping[str, Any]) -> str:
 
 
 def _written(value: Any) -> str:
-    """As a recipe would have it."""
+    """A value as a recipe would write it."""
     if not isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     pairs = [f"{key} = {_written(each)}" for key, each in flat(value) if each is not None]
@@ -106,9 +110,11 @@ def _tally(labels: pd.Series) -> str:
     return "; ".join(f"{label} ({count})" for label, count in counts) or NONE
 
 
-def _spread(values: pd.Series, spec: str) -> str:
-    if values.count() < 2:
-        return f"{values.mean():{spec}}" if values.count() else "unknown"
+def _mean_and_range(values: pd.Series, spec: str) -> str:
+    if values.count() == 0:
+        return "unknown"
+    if values.count() == 1:
+        return f"{values.mean():{spec}}"
     return f"{values.mean():{spec}} [{values.min():{spec}}, {values.max():{spec}}]"
 
 
@@ -119,19 +125,22 @@ def _verdicts(runs: pd.DataFrame, keys: list[str]) -> list[Table]:
         suffix = order.map(", order {:.0f}".format).where(order.notna(), "")
         columns["algorithm"] = runs["algorithm label"] + suffix
     for name in runs.filter(regex=r"^layer \d+ verdict$"):
-        doubt = runs[name].map({0: ", uncertain", 1: ""})
-        columns[name.replace("verdict", "needs")] = runs[f"{name} label"] + doubt
+        measured = runs.dropna(subset=name)
+        verdicts = measured[f"{name} label"].combine(measured[name] == 1, hedged)
+        columns[name.replace("verdict", "needs")] = verdicts
+    if not columns:
+        return []
     rows = [
         [name, *(_tally(own[column]) for column in columns)]
         for name, own in pd.DataFrame(columns, runs.index).groupby(setting(runs, keys), sort=False)
     ]
     caption = "The verdicts on each run's last checkpoint."
-    if len(columns) > ("algorithm" in columns):
+    if columns.keys() - {"algorithm"}:
         caption += (
             " A layer needs attention, the skip path, both, or either one; neither means that the "
             "model is no better than a constant."
         )
-    return [Table(["setting", *columns], rows, caption)] if columns else []
+    return [Table(["setting", *columns], rows, caption)]
 
 
 def _endings(runs: pd.DataFrame, keys: list[str]) -> Table:
@@ -140,8 +149,8 @@ def _endings(runs: pd.DataFrame, keys: list[str]) -> Table:
         [
             name,
             _tally(own["closest label"]),
-            _spread(own["loss"], ".3f"),
-            _spread(own["bayes gap"], "z.4f"),
+            _mean_and_range(own["loss"], ".3f"),
+            _mean_and_range(own["bayes gap"], "z.4f"),
             _tally(own["induction order"].dropna().map("{:.0f}".format).replace("0", "none")),
         ]
         for name, own in runs.groupby(setting(runs, keys), sort=False)
@@ -167,7 +176,8 @@ def _heat_map(runs: pd.DataFrame, keys: list[str]) -> list[Item]:
     if len(keys) < 2:
         return []
     x, y, *others = sorted(keys, key=lambda key: key == "variant")
-    value, name = ("bayes gap", "Bayes gap") if "bayes gap" in runs else ("loss", "loss")
+    value = "bayes gap" if "bayes gap" in runs else "loss"
+    name = value.replace("bayes", "Bayes")
     draw = partial(sweep_plots.heat_map, runs, x, y, value, others)
     caption = f"The {name} in nats, averaged over the seeds; lower is better."
     return [chart(f"Final {name}", draw, runs[[*keys, "seed", value]], caption, is_half=False)]
@@ -186,7 +196,7 @@ def _transitions(table: pd.DataFrame, keys: list[str]) -> list[Item]:
     if found.empty:
         return ["No run has a transition."]
     rows = [
-        [name, change.replace(">", "→"), _spread(own["step"], ".0f"), own["seed"].nunique()]
+        [name, change.replace(">", "→"), _mean_and_range(own["step"], ".0f"), own["seed"].nunique()]
         for (name, change), own in found.groupby(["setting", "transition"], sort=False)
     ]
     draw = partial(sweep_plots.transition_steps, found)

@@ -4,7 +4,7 @@ from io import BytesIO
 
 import pandas as pd
 
-from interp.figures.grid_keys import grid_keys
+from interp.figures.grid_keys import grid_keys, has_row_label
 from interp.support.outputs import Kind
 from interp.sweeps.grid import RUN_NAME
 from interp.sweeps.measuring import OWN_SOURCE
@@ -26,25 +26,27 @@ TIDY_TABLE = Kind("table of a sweep", (b"run,",), _is_tidy_table)
 TABLE_BY_RUN = Kind("table of runs", (b"run,",), _is_table_of_runs)
 
 
-def final_rows(table: pd.DataFrame) -> pd.DataFrame:
-    """Each run's rows at its last step."""
-    last = table.groupby("run")["step"].transform("max")
-    return table[(table["step"] == last).fillna(False)]
-
-
 def by_run(table: pd.DataFrame, probed_on: str = OWN_SOURCE) -> pd.DataFrame:
-    """One row a run: its keys, each measure's final value, and labels as "MEASURE label"."""
-    keys, rows = ["run", *grid_keys(table), "seed"], []
-    final = final_rows(table[table["probed_on"] == probed_on])
+    """One row a run: its keys, each measure's final value, and labels as "MEASURE label".
+
+    A measure with several rows at a step has a column for each, "MEASURE LABEL".
+    """
+    keys = ["run", *grid_keys(table), "seed"]
+    table = table[table["probed_on"] == probed_on]
+    is_final = table["step"] == table.groupby("run")["step"].transform("max")
+    final = table.assign(has_row_label=has_row_label(table))[is_final.fillna(False)]
+    rows = []
     for place, own in final.groupby(keys, sort=False, dropna=False):
         row = dict(zip(keys, place, strict=True))
         for each in own.itertuples():
-            name = each.measure
-            if name == "transition":
+            if each.measure == "transition":
                 row[f"step to {each.label.rpartition(' > ')[2]}"] = each.value
-            elif name in ("source weight", "fresh weight"):
-                row[f"{name} {each.label}"] = each.value
+            elif each.has_row_label:
+                row[f"{each.measure} {each.label}"] = each.value
+            elif each.measure in keys:
+                # A user's probe may share its name with a key.
+                row[f"{each.measure} value"] = each.value
             else:
-                row |= {name: each.value, f"{name} label": each.label}
+                row |= {each.measure: each.value, f"{each.measure} label": each.label}
         rows.append(row)
     return pd.DataFrame(rows).dropna(axis="columns", how="all")

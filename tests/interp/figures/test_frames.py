@@ -8,6 +8,10 @@ import pytest
 import interp
 import probes
 from interp.figures.images import to_svg
+from interp.sweeps.grid import read_grid, read_jobs
+from interp.sweeps.sections import sections_of
+from interp.sweeps.tables import by_run
+from tests.known import TINY
 
 TABLE = pd.DataFrame(
     [
@@ -72,3 +76,42 @@ def test_the_weights_of_different_strategies_are_not_taken_for_seeds():
     both = pd.concat([rows.assign(label="pool", value=0.9), rows.assign(label="bigram", value=0.1)])
     pool, bigram = panels(both)
     assert [pool["low"].min(), bigram["high"].max(), pool["seeds"].max()] == [0.9, 0.1, 3]
+
+
+def own_rows(measure, **cells):
+    return TABLE.query("measure == 'loss'").assign(measure=measure, **cells)
+
+
+def sections(table):
+    grid = {"recipe": TINY, "seeds": [0, 1, 2], "grid": {"width": [4, 8]}}
+    return {each.id: each for each in sections_of(table, read_grid(grid)[0], read_jobs(grid))}
+
+
+@pytest.mark.parametrize("name", ["confidence", "width", "seed", "it's a.b [c]"])
+def test_a_users_measure_is_tabled_and_drawn_under_any_name(name):
+    own = own_rows(name, value=0.5)
+    table = pd.concat([TABLE, own])
+    runs, plain = by_run(table), by_run(TABLE)
+    assert runs[plain.columns].equals(plain)
+    assert runs.drop(columns=plain.columns).to_numpy().tolist() == [[0.5]] * 6
+    assert sections(table)["source-0"].items[0] == sections(TABLE)["source-0"].items[0]
+    assert len(panels(table)) == 2
+    (drawn,) = panels(own)
+    assert drawn["value"].tolist() == [0.5] * 4
+
+
+def test_the_labelled_rows_of_a_users_measure_are_kept_apart():
+    values = {"early": 0.1, "late": 0.9, None: 0.5}
+    own = pd.concat(own_rows("mine", label=label, value=value) for label, value in values.items())
+    table = pd.concat([TABLE, own])
+    assert by_run(table).loc[0, ["mine early", "mine late", "mine"]].tolist() == [0.1, 0.9, 0.5]
+    assert "source-0" in sections(table)
+    drawn = [[each["low"].min(), each["high"].max(), each["seeds"].max()] for each in panels(own)]
+    assert drawn == [[value, value, 3] for value in values.values()]
+
+
+def test_a_sweeps_page_hedges_a_verdict_in_doubt():
+    verdicts = own_rows("layer 0 verdict", label="skip").query("width == 4")
+    verdicts["value"] = (verdicts["seed"] > 0).astype(float)
+    shown = sections(pd.concat([TABLE, verdicts]))["source-0"].items[0]
+    assert shown.rows == [["width=4", "skip (2); skip (uncertain) (1)"], ["width=8", "—"]]
