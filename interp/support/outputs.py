@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import combinations
+from os import W_OK, PathLike
 from pathlib import Path
 
 from interp.support.files import write_atomically
@@ -61,11 +62,11 @@ def check_output(path: Path, kind: Kind) -> None:
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     folder = next(each for each in target.parents if each.exists())
-    if not os.access(folder, os.W_OK):
+    if not os.access(folder, W_OK):
         raise InputError(f"Cannot write {path}: the folder {folder} is read-only.")
 
 
-def write_output(path: str | os.PathLike[str], kind: Kind, content: bytes) -> Path:
+def write_output(path: str | PathLike[str], kind: Kind, content: bytes) -> Path:
     """Write the file whole or not at all. A link stays, and the file that it names is written."""
     given = Path(path).expanduser()
     check_output(given, kind)
