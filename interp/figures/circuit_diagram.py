@@ -131,7 +131,8 @@ def _boxes(frame: pd.DataFrame) -> list[Any]:
     fill = alt.condition("datum.is_head", alt.value(PATHS["attention"]), alt.value(PATHS["MLP"]))
     ink = alt.condition("datum.is_head", alt.value("white"), alt.value(INK))
     boxes = _at(frame, "left", "top").mark_rect(cornerRadius=6)
-    words = _at(frame.eval("y = y + 2 * lift")).mark_text(fontSize=12, lineBreak="\n")
+    lifted = frame.assign(y=frame["y"] + 2 * frame["lift"])
+    words = _at(lifted).mark_text(fontSize=12, lineBreak="\n")
     return [
         boxes.encode(x2="right:Q", y2="foot:Q", color=fill),
         words.encode(text="label:N", color=ink),

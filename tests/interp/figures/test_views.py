@@ -85,6 +85,12 @@ def test_compare_shares_one_batch(bundled, tiny_run):
         interp.compare({"a": bundled, "b": tiny_run})
 
 
+def test_an_empty_circuit_is_drawn_as_the_residual_stream_alone(bundled, batch):
+    found = probes.circuit(bundled.model(0), batch[:16, :16])
+    assert not (found.heads or found.mlps)
+    assert ">residual stream<" in to_svg(interp.plot(found))
+
+
 def test_no_two_strategies_share_a_colour_up_to_order_12():
     names = ["uniform", "stationary", "kernel", *map(counter_name, range(13))]
     assert len(set(map(colour_of, names))) == len(names)
