@@ -50,8 +50,9 @@ def _series_keys(frame: pd.DataFrame) -> list[str]:
     for name in frame.columns.drop(place):
         if is_float_dtype(frame[name]):
             break
-        grouped = frame.astype({name: str}).groupby([*place, *keys])
-        if grouped[name].nunique().max() > 1:
+        # Cells may be lists, which cannot be grouped by.
+        frame = frame.assign(**{name: frame[name].map(str)})
+        if frame.groupby([*place, *keys])[name].nunique().max() > 1:
             keys.append(name)
     if frame.duplicated([*place, *keys]).any():
         raise InputError(
