@@ -4,15 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from interp.support.limits import (
-    MAX_LAYERS,
-    MAX_LENGTH,
-    MAX_PARAMETERS,
-    MAX_VOCABULARY,
-    check_limit,
-)
-from interp.support.settings import Settings, optional
+from interp.support import limits
+from interp.support.settings import Settings
 from probes import InputError
+from probes.core import Head
 
 Positive = Annotated[int, Field(ge=1)]
 PositionKind = Literal[
@@ -32,15 +27,14 @@ class Clamp(Settings):
     lags: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1)
 
     @property
-    def place(self) -> tuple[int, int]:
-        layer, head = self.head.split(".")
-        return int(layer), int(head)
+    def place(self) -> Head:
+        return Head(*map(int, self.head.split(".")))
 
 
 class Architecture(Settings):
-    """See docs/recipes.md for each key."""
+    """The [model] table of a recipe. docs/recipes.md describes each key."""
 
-    layers: int = Field(default=2, ge=1, le=MAX_LAYERS)
+    layers: int = Field(default=2, ge=1, le=limits.MAX_LAYERS)
     heads: tuple[Annotated[int, Field(ge=0)], ...] = (1,)
     width: Positive = 16
     head_width: Positive | None = None
@@ -56,9 +50,9 @@ class Architecture(Settings):
     dtype: Literal["float32", "float64"] = "float32"
     init_std: float = Field(default=0.02, ge=0)
     init_constants: dict[str, float] = Field(default_factory=dict)
-    init_scaled: bool = optional(False)
-    plant: tuple[Clamp, ...] = optional(())
-    forbid: tuple[Clamp, ...] = optional(())
+    init_scaled: bool = False
+    plant: tuple[Clamp, ...] = ()
+    forbid: tuple[Clamp, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -80,10 +74,6 @@ class Architecture(Settings):
                 )
             if self.positions == "rotary" and self.d_head(heads) % 2:
                 raise InputError(f"Rotary heads need an even width, not {self.d_head(heads)}.")
-        return self
-
-    @model_validator(mode="after")
-    def _clamps_fit(self) -> Self:
         places = [clamp.place for clamp in self.clamps]
         for clamp, (layer, head) in zip(self.clamps, places, strict=True):
             if layer >= self.layers or head >= self.heads_by_layer[layer]:
@@ -101,6 +91,7 @@ class Architecture(Settings):
         return self.heads * self.layers if len(self.heads) == 1 else self.heads
 
     def d_head(self, heads: int) -> int:
+        """The width of each head in a layer with that many heads."""
         return self.head_width or self.width // max(heads, 1)
 
     @property
@@ -121,8 +112,8 @@ class ModelSpec(Settings):
 
     kind: Literal["markov"] = "markov"
     architecture: Architecture
-    states: int = Field(ge=2, le=MAX_VOCABULARY)
-    length: int = Field(ge=2, le=MAX_LENGTH)
+    states: int = Field(ge=2, le=limits.MAX_VOCABULARY)
+    length: int = Field(ge=2, le=limits.MAX_LENGTH)
 
     @model_validator(mode="after")
     def _buildable(self) -> Self:
@@ -137,7 +128,8 @@ class ModelSpec(Settings):
                 )
             if clamp in shape.forbid and len(set(clamp.lags)) == reach:
                 raise InputError(f"Every lag of head {clamp.head} is forbidden. Leave it one.")
-        check_limit(self.size, MAX_PARAMETERS, "The model's weights", "Use a smaller model.")
+        fix = "Use a smaller model."
+        limits.check_limit(self.size, limits.MAX_PARAMETERS, "The model's weights", fix)
         return self
 
     @property
@@ -146,7 +138,9 @@ class ModelSpec(Settings):
         shape = self.architecture
         inner = sum(heads * shape.d_head(heads) for heads in shape.heads_by_layer)
         count = shape.width * (4 * inner + 2 * shape.layers * shape.d_mlp + 2 * self.states)
-        return count + self.length * (shape.width + 2 * inner * shape.relative)
+        if shape.relative:
+            count += 2 * inner * self.length
+        return count + shape.width * self.length
 
 
 def short_name(weight: str) -> str:

@@ -2,7 +2,15 @@
 
 from interp.importers import PREFIX
 from interp.runs.factories import CPU, FromWeights, InMemory, ModelFactory
-from interp.runs.folder import METRICS, RESUME, Writer, locked, writing
+from interp.runs.folder import (
+    METRICS,
+    RESUME,
+    Writer,
+    locked,
+    read_manifest,
+    stored_sample,
+    writing,
+)
 from interp.runs.imported import DEFAULT_LENGTH
 from interp.runs.lineage import EarlierSource
 from interp.runs.manifest import Manifest, Parent, StageRecord, installed_versions
@@ -12,5 +20,5 @@ from interp.runs.run import Run, as_frame
 from interp.runs.sameness import same_source
 from interp.runs.samples import StoredSample, describe_source, sample_to_keep, source_name
 from interp.runs.storing import check_rebuilds, storable
-from interp.runs.tensor_files import read_tensors, write_tensors
+from interp.runs.tensor_files import digest_of, read_tensors, write_tensors
 from interp.runs.trained_length import length_from_predictions

@@ -27,14 +27,18 @@ RESUME = "resume.safetensors"
 SAMPLE = "sample.safetensors"
 SOURCES = "earlier-sources.json"
 CHECKPOINTS = "checkpoints"
-_LOCK = ".lock"
 _LEFTOVER = re.compile(rf"\..+\.(safetensors|json|csv)\.\d+{PARTIAL}")
 """What a killed writer leaves of a run's file."""
-_NO_FLOCK = "This file system has no flock, so if that process was killed, remove"
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """Read a run folder's run.json."""
     return Manifest.from_json((folder / MANIFEST).read_bytes(), folder / MANIFEST)
+
+
+def stored_sample(folder: Path) -> Batch | None:
+    """The sample that a run folder keeps of a user's own source, if it has one."""
+    return read_sample(snapshot(folder / SAMPLE)) if (folder / SAMPLE).exists() else None
 
 
 def checkpoint_files(folder: Path) -> dict[int, Path]:
@@ -49,7 +53,7 @@ def checkpoint_files(folder: Path) -> dict[int, Path]:
 
 @dataclass(frozen=True)
 class Writer:
-    """The right to write into a run folder."""
+    """Writes into a run folder that `writing` has locked."""
 
     folder: Path
     manifest: Manifest
@@ -57,11 +61,9 @@ class Writer:
     def checkpoint_path(self, step: int) -> Path:
         return self.folder / CHECKPOINTS / f"step-{step:08d}.safetensors"
 
-    def header(self, step: int) -> str:
-        return self.manifest.model_copy(update={"step": step}).model_dump_json()
-
     def save_checkpoint(self, step: int, weights: Weights) -> None:
-        write_tensors(self.checkpoint_path(step), weights, self.header(step))
+        header = self.manifest.model_copy(update={"step": step}).model_dump_json(exclude_unset=True)
+        write_tensors(self.checkpoint_path(step), weights, header)
 
     def save_earlier_sources(self, earlier: tuple[EarlierSource, ...]) -> None:
         write_atomically(self.folder / SOURCES, EARLIER_SOURCES.dump_json(earlier, indent=2))
@@ -69,17 +71,19 @@ class Writer:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Create a folder, and keep other writers out of it."""
+    file = folder / ".lock"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # The system releases a flock when its process dies. Without flock, the file is the lock.
         has_flock = _has_flock(folder)
-        lock = FileLock(folder / _LOCK) if has_flock else SoftFileLock(folder / _LOCK)
+        lock = FileLock(file) if has_flock else SoftFileLock(file)
         lock.acquire(blocking=False)
     except Timeout:
-        raise InputError(
-            f"Another process is writing to {folder}. Wait for it, or use another folder."
-            + ("" if has_flock else f" {_NO_FLOCK} {folder / _LOCK}.")
-        ) from None
+        text = f"Another process is writing to {folder}. Wait for it, or use another folder."
+        if not has_flock:
+            text += f" This file system has no flock, so if that process was killed, remove {file}."
+        raise InputError(text) from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
     try:
@@ -108,18 +112,18 @@ def writing(folder: Path, manifest: Manifest, sample: Batch | None = None) -> It
     _refuse_other_files(folder)
     with locked(folder):
         if (folder / MANIFEST).exists():
-            manifest = _with_stored_remarks(manifest, stored := read_manifest(folder))
-            _refuse_other_run(folder, stored, manifest, sample)
+            _refuse_other_run(folder, manifest, sample)
         else:
-            description = manifest.model_dump_json(indent=2, exclude={"step"}) + "\n"
-            write_atomically(folder / MANIFEST, description.encode())
+            write_atomically(folder / MANIFEST, manifest.to_json().encode())
         if sample is not None and not (folder / SAMPLE).exists():
             write_sample(folder / SAMPLE, sample)
         for place in (folder, folder / CHECKPOINTS):
             for leftover in place.glob(f".*{PARTIAL}"):
                 if _LEFTOVER.fullmatch(leftover.name):
                     leftover.unlink(missing_ok=True)
-        yield Writer(folder, manifest)
+        # Checkpoints repeat run.json as it is, so a run stays in the format that it began in.
+        stored = read_manifest(folder)
+        yield Writer(folder, stored.model_copy(update={"versions": manifest.versions}))
 
 
 def _refuse_other_files(folder: Path) -> None:
@@ -133,20 +137,9 @@ def _refuse_other_files(folder: Path) -> None:
         )
 
 
-def _with_stored_remarks(manifest: Manifest, stored: Manifest) -> Manifest:
-    """Another release may read the same chain from a file, and only word its notes otherwise."""
-    new, old = manifest.model_dump(), stored.model_dump()
-    for own, other in zip(
-        [new, *new.get("stages", ())], [old, *old.get("stages", ())], strict=False
-    ):
-        if "remarks" in (own["source"] or {}) and "remarks" in (other["source"] or {}):
-            own["source"]["remarks"] = other["source"]["remarks"]
-    return Manifest.model_validate(new)
-
-
-def _refuse_other_run(folder: Path, old: Manifest, new: Manifest, sample: Batch | None) -> None:
-    changes = differences(old.identity(), new.identity())
-    stored = read_sample(snapshot(folder / SAMPLE)) if (folder / SAMPLE).exists() else None
+def _refuse_other_run(folder: Path, manifest: Manifest, sample: Batch | None) -> None:
+    changes = differences(read_manifest(folder).identity(), manifest.identity())
+    stored = stored_sample(folder)
     if sample is not None and stored is not None and not torch.equal(stored.tokens, sample.tokens):
         changes.append("the source (the same seed now gives other sequences)")
     if changes:

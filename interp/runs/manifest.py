@@ -2,22 +2,24 @@
 
 import json
 import platform
+from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import Field
 
-from interp.models import AnyModelSpec, ModelSpec
+from interp.models import AnyModelSpec
 from interp.support.limits import MAX_LENGTH
-from interp.support.settings import Settings, optional
+from interp.support.settings import Settings
 from probes import InputError
 
-FORMAT = 3
-"""The newest. A run is written in the oldest that can hold it, so that more releases open it."""
+FORMAT = 4
+"""The newest that is read. It is format 3 with more keys in a source, and only those need it."""
 
 
 def installed_versions() -> dict[str, str]:
+    """The versions of Python and of the packages that decide a result."""
     found = {"python": platform.python_version()}
     for name in ("markov-interp", "torch", "transformer-lens", "numpy"):
         try:
@@ -35,7 +37,7 @@ class Parent(Settings):
 
 
 class TokenMap(Settings):
-    """The arguments of the `Adapter` that a model was recorded in. It needs format 2."""
+    """The arguments of the `Adapter` that a model was recorded in."""
 
     ids: tuple[int, ...] | None
     bos: int | None
@@ -46,20 +48,21 @@ class StageRecord(Settings):
 
     source: dict[str, Any] | None
     source_name: str
-    sample_sha256: str | None = optional(None)
+    sample_sha256: str | None = None
     length: int = Field(ge=2, le=MAX_LENGTH)
     steps: int = Field(ge=1)
     training: dict[str, Any]
 
 
 class Manifest(Settings):
-    """`source` is None for a user's own, of which the run keeps a sample instead.
+    """A run's description of itself: run.json, and the header of each checkpoint.
 
+    `source` is None for a user's own, of which the run keeps a sample instead.
     `length` is that of the training sequences. With `stages`, both are the last stage's.
     `step` is set only in a checkpoint's copy.
     """
 
-    format: int = 1
+    format: int = 3
     model: AnyModelSpec
     source: dict[str, Any] | None
     source_name: str
@@ -70,28 +73,30 @@ class Manifest(Settings):
     parent: Parent | None = None
     versions: dict[str, str] = Field(default_factory=installed_versions)
     step: int | None = Field(default=None, ge=0)
-    tokens: TokenMap | None = optional(None)
-    stages: tuple[StageRecord, ...] = optional(())
-    prepared_sha256: str | None = optional(None)
-
-    @classmethod
-    def of(cls, **values: Any) -> Self:
-        """In the oldest format that can hold it."""
-        manifest = cls(**values)
-        shape = manifest.model.architecture if isinstance(manifest.model, ModelSpec) else None
-        has_new_model = shape is not None and (shape.clamps or shape.init_scaled)
-        if manifest.stages or manifest.prepared_sha256 or has_new_model:
-            return manifest.model_copy(update={"format": 3})
-        return manifest.model_copy(update={"format": 2 if manifest.tokens else 1})
+    tokens: TokenMap | None = None
+    stages: tuple[StageRecord, ...] = ()
+    prepared_sha256: str | None = None
 
     def identity(self) -> dict[str, Any]:
-        """What must agree for two checkpoints to belong to one run."""
-        ignored: Any = {"versions": True, "step": True, "source": {"path"}}
-        ignored["stages"] = {"__all__": {"source": {"path"}}}
-        return self.model_dump(mode="json", exclude=ignored)
+        """What must agree for two manifests to describe one run, whichever release wrote them."""
+        described = self.model_dump(mode="json", exclude={"format", "versions", "step"})
+        for source in _sources_in(described):
+            # The chain itself is stored. Where it was read from, and the notes on that, may change.
+            source.pop("path", None)
+            source.pop("remarks", None)
+        return described
+
+    def to_json(self) -> str:
+        """The text of a new run's run.json."""
+        unused = {key for key in ("tokens", "stages", "prepared_sha256") if not getattr(self, key)}
+        manifest = self
+        if any(map(_needs_format_4, _sources_in(self.model_dump()))):
+            manifest = self.model_copy(update={"format": 4})
+        return manifest.model_dump_json(indent=2, exclude={"step", *unused}) + "\n"
 
     @classmethod
     def from_json(cls, text: str | bytes, path: Path) -> "Manifest":
+        """Parse a manifest of any format so far. `path` names the file in an error."""
         try:
             values = json.loads(text)
         except (RecursionError, ValueError) as error:
@@ -105,3 +110,19 @@ class Manifest(Settings):
                 "Upgrade markov-interp."
             )
         return cls.parse(values, f"{path} is damaged")
+
+
+def _sources_in(described: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The tables of a run's built-in sources, with those of its stages and of mixtures' parts."""
+    pending = [each["source"] for each in (described, *described.get("stages", ()))]
+    while pending:
+        if isinstance(source := pending.pop(), dict):
+            yield source
+            if isinstance(source.get("parts"), list):
+                pending += source["parts"]
+
+
+def _needs_format_4(source: dict[str, Any]) -> bool:
+    has_new_start = "start" in source and source["kind"] != "dirichlet"
+    has_new_key = not source.keys().isdisjoint({"encoding", "time", "dates"})
+    return has_new_start or has_new_key or source.get("group") is False

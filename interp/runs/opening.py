@@ -146,7 +146,7 @@ def _stored_run(
     readers = {step: partial(_read, file, manifest, step) for step, file in files.items()}
     factory = FromWeights(str(location), manifest.model, readers, ids, bos)
     states = manifest.model.states if ids is None else len(ids)
-    described = manifest.model_dump(mode="json", exclude={"step"})
+    described = manifest.model_dump(mode="json", exclude={"step"}, exclude_unset=True)
     earlier = read_earlier_sources(beside(SOURCES)) if manifest.parent else ()
     notes = lineage_notes(manifest, max(files), earlier)
     stored_files = beside(SAMPLE), beside(METRICS)

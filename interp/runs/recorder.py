@@ -63,7 +63,7 @@ class Recorder:
         if adapter.token_ids is not None or adapter.bos is not None:
             described["tokens"] = TokenMap(ids=adapter.token_ids, bos=adapter.bos)
         described["training"] = self._known_of_training(context)
-        with writing(self._folder, Manifest.of(**described), self._sample) as writer:
+        with writing(self._folder, Manifest(**described), self._sample) as writer:
             return self._store(writer, int(step), weights)
 
     def _known_of_training(self, context: int) -> dict[str, int] | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import torch
@@ -14,10 +14,12 @@ from interp.support.files import parse_json, write_atomically
 from interp.support.snapshots import Snapshot, snapshot
 from probes import InputError
 
-_KEY, _CHECKSUM = "markov-interp", "markov-interp-sha256"
+_KEY = "markov-interp"
+_CHECKSUM = "markov-interp-sha256"
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: str) -> None:
+    """Write a safetensors file with a header and a checksum, atomically."""
     # safetensors writes two keys of metadata in a random order, and a resumed run must have the
     # same bytes. So they are put here into its index, which is the JSON after the first 8 bytes.
     bare = save(dict(tensors))
@@ -26,6 +28,14 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: str) -> Non
     index = json.dumps({"__metadata__": metadata, **json.loads(bare[8:end])}).encode()
     index += b" " * (-len(index) % 8)
     write_atomically(path, len(index).to_bytes(8, "little") + index + memoryview(bare)[end:])
+
+
+def digest_of(tensors: Iterable[Tensor]) -> str:
+    """The SHA-256 of the tensors' bytes, in order."""
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(tensor.numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _checksum(tensors: Mapping[str, Tensor], header: str) -> str:
@@ -37,6 +47,7 @@ def _checksum(tensors: Mapping[str, Tensor], header: str) -> str:
 
 
 def is_ours(path: Path) -> bool:
+    """Whether `write_tensors` wrote the file."""
     try:
         with safe_open(path, framework="pt") as file:
             return not {_KEY, _CHECKSUM}.isdisjoint(file.metadata() or {})
@@ -45,6 +56,7 @@ def is_ours(path: Path) -> bool:
 
 
 def read_header(file: Snapshot) -> str:
+    """The header of a file of ours, without its tensors."""
     return _metadata(file)[_KEY]
 
 
@@ -53,7 +65,8 @@ def _metadata(file: Snapshot) -> dict[str, str]:
         raise InputError(f"{file.path} is empty. Restore it, or use another checkpoint.")
     # safetensors gives metadata only from a path.
     with file.open() as stream:
-        index = stream.read(min(int.from_bytes(stream.read(8), "little"), file.size))
+        size = int.from_bytes(stream.read(8), "little")
+        index = stream.read(min(size, file.size))
     try:
         metadata = dict(parse_json(index).get("__metadata__", {}))
     except (AttributeError, TypeError, ValueError):
@@ -70,14 +83,15 @@ def _metadata(file: Snapshot) -> dict[str, str]:
 
 def read_tensors(file: Path | Snapshot) -> tuple[dict[str, Tensor], str]:
     """The tensors in a file of ours, all finite, and its header."""
-    file = file if isinstance(file, Snapshot) else snapshot(file)
+    if not isinstance(file, Snapshot):
+        file = snapshot(file)
     metadata = _metadata(file)
     try:
         tensors = load(file.read())
     except SafetensorError as error:
         raise _damaged(file.path, str(error)) from None
-    # Runs from the first release have no checksum.
     header = metadata[_KEY]
+    # Runs from the first release have no checksum.
     if _CHECKSUM in metadata and metadata[_CHECKSUM] != _checksum(tensors, header):
         raise _damaged(file.path, "its weights do not match their checksum")
     for name, tensor in tensors.items():

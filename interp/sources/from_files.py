@@ -3,11 +3,12 @@
 import zlib
 from abc import abstractmethod
 from base64 import b64decode, b64encode
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, model_serializer, model_validator
 
 from interp.chain_files.cells import content_of
 from interp.chain_files.fitting import count_transitions, fitted_kernel
@@ -26,6 +27,8 @@ from probes.core import Note
 
 _FAR_FROM_TEXT = 0.1
 _STRAY_SHARE = 0.01
+_ALWAYS_STORED = {"path", "transpose", "normalise", "order", "split", "alphabet", "smoothing"}
+"""Any other option is stored only if it is set, so a new one leaves stored runs as they are."""
 
 
 class FromFile(GivenChain):
@@ -62,6 +65,15 @@ class FromFile(GivenChain):
             "table": b64encode(packed).decode(),
         }
 
+    @model_serializer(mode="wrap")
+    def _stored(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        unused = self._Options.model_fields.keys() - {*self._set_options(), *_ALWAYS_STORED}
+        return {key: value for key, value in dump(self).items() if key not in unused}
+
+    def _set_options(self) -> list[str]:
+        fields = self._Options.model_fields
+        return [key for key in fields if getattr(self, key) != fields[key].default]
+
     def _unpacked(self) -> Kernel:
         cells = self.states ** (self.order + 1)
         try:
@@ -80,9 +92,7 @@ class FromFile(GivenChain):
     def __str__(self) -> str:
         """The spec that reads the file again."""
         options = self._spec_options()
-        fields = self._Options.model_fields
-        used = [key for key in fields if getattr(self, key) != fields[key].default]
-        keys = [key for key in (*used, "start") if key in options and key != "path"]
+        keys = [key for key in (*self._set_options(), "start") if key in options and key != "path"]
         written = [options["path"], *(f"{key}={write_value(options[key])}" for key in keys)]
         return f"{self.kind}:{','.join(written)}"
 

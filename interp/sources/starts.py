@@ -5,16 +5,21 @@ from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from interp.sources.base import MarkovSource
 from interp.support.fields import ROUNDING, Probability
-from interp.support.settings import first_few, optional
+from interp.support.settings import first_few
 from probes import InputError
 
 
 class WithStart(MarkovSource):
-    start: tuple[Probability, ...] | Literal["stationary", "uniform"] = optional("stationary")
+    """A source whose sequences start from its stationary law, uniformly, or from a given law."""
+
+    # Format 3 has no such key, so it is stored only if it is set.
+    start: tuple[Probability, ...] | Literal["stationary", "uniform"] = Field(
+        default="stationary", exclude_if=lambda start: start == "stationary"
+    )
 
     @field_validator("start", mode="before")
     @classmethod

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from interp.support.files import read_text
 from interp.support.limits import MAX_CONFIG_BYTES
@@ -16,15 +16,18 @@ from probes import InputError
 
 
 class Settings(BaseModel):
+    """A frozen pydantic model that refuses unknown keys, NaN, and booleans for numbers."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="wrap")
     @classmethod
     def _true_is_no_number(cls, values: Any, validate: Callable[[Any], Self]) -> Self:
         parsed = validate(values)
-        for key, value in values.items() if isinstance(values, Mapping) else ():
-            if _became_a_number(value, vars(parsed).get(key)):
-                raise InputError(f"{key} takes numbers, not true or false.")
+        if isinstance(values, Mapping):
+            for key, value in values.items():
+                if _became_a_number(value, vars(parsed).get(key)):
+                    raise InputError(f"{key} takes numbers, not true or false.")
         return parsed
 
     @classmethod
@@ -64,12 +67,8 @@ def _became_a_number(given: Any, parsed: Any) -> bool:
     return isinstance(given, bool) and type(parsed) in (int, float)
 
 
-def optional(default: Any, **limits: Any) -> Any:
-    """A field that is stored only if it is used, so that runs without it keep their identity."""
-    return Field(default=default, exclude_if=lambda value: value == default, **limits)
-
-
 def read_toml(path: Path) -> dict[str, Any]:
+    """The table in a TOML file."""
     try:
         return tomllib.loads(read_text(path, MAX_CONFIG_BYTES))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -77,6 +76,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest of the known names, or else lists them all."""
     names = list(known)
     if close := get_close_matches(name, names, n=1):
         return f"Did you mean {close[0]!r}?"
@@ -84,23 +84,21 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def first_few(names: Iterable[str], most: int = 8) -> str:
+    """The first names, joined by commas, and "..." if there are more."""
     shown = list(islice(names, most + 1))
-    return ", ".join(shown[:most]) + ", ..." * (len(shown) > most)
+    if len(shown) > most:
+        shown[most] = "..."
+    return ", ".join(shown)
 
 
 def differences(old: Any, new: Any, key: str = "") -> list[str]:
     """Where two nested tables differ, as "key (old, not new)"."""
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
-        return [
-            line
-            for name in {**old, **new}
-            for line in differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-        ]
-    if (
-        isinstance(old, list)
-        and isinstance(new, list)
-        and len(old) == len(new)
-        and all(isinstance(each, Mapping) for each in old)
-    ):
+    are_tables = isinstance(old, list) and all(isinstance(each, Mapping) for each in old)
+    if are_tables and isinstance(new, list) and len(old) == len(new):
         return differences(dict(enumerate(old)), dict(enumerate(new)), key)
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        lines = []
+        for name in {**old, **new}:
+            lines += differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+        return lines
     return [] if old == new else [f"{key} ({str(old)[:60]}, not {str(new)[:60]})"]

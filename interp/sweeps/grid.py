@@ -13,7 +13,8 @@ from typing import Any
 from pydantic import Field
 
 from interp import sources
-from interp.sources import MarkovSource
+from interp.runs import Manifest, digest_of
+from interp.sources import MarkovSource, SourceLike
 from interp.support.fields import Seed
 from interp.support.limits import MAX_SWEEP_RUNS, check_limit
 from interp.support.settings import Settings, read_toml
@@ -27,7 +28,7 @@ RUN_NAME = "run-[0-9a-f]{12}"
 
 
 class Grid(Settings):
-    """See docs/sweeps.md for each key."""
+    """A sweep file. docs/sweeps.md describes each key."""
 
     recipe: str | dict[str, Any]
     seeds: tuple[Seed, ...] = Field(default=(0, 1, 2), min_length=1)
@@ -43,7 +44,6 @@ class Job:
     """One run. `keys` are its place in the grid. With a `refusal`, it cannot be trained.
 
     Its sources hold what they read from files, which a worker may be unable to see.
-    `former_name` is the one that a stored sweep may have for it.
     """
 
     name: str
@@ -55,7 +55,6 @@ class Job:
     insides: bool = True
     model: Prepared | None = None
     callback: Callback | None = None
-    former_name: str | None = None
 
 
 def read_grid(sweep: str | PathLike[str] | Mapping[str, Any]) -> tuple[Grid, Path]:
@@ -71,10 +70,33 @@ def read_jobs(
     model: Any = None,
     callback: Callback | None = None,
 ) -> list[Job]:
+    """The runs that a sweep asks for: every seed, variant and point of its grid."""
     grid, home = read_grid(sweep)
-    is_file = isinstance(grid.recipe, str) and grid.recipe not in built_in_recipes()
-    recipe = home / str(grid.recipe) if is_file else grid.recipe
+    recipe: Any = grid.recipe
+    if isinstance(recipe, str) and recipe not in built_in_recipes():
+        recipe = home / recipe
     axes = dict(flat(grid.grid))
+    _check_grid(grid, axes)
+    probe_on = {str(source): source for source in map(sources.source, grid.probe_on)}
+    prepared = None if model is None else prepare(model)
+    points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    jobs = []
+    for seed, variant, point in product(grid.seeds, grid.variants or [None], points):
+        overrides = dict(flat(grid.set))
+        keys = {}
+        if variant is not None:
+            overrides.update(flat(grid.variants[variant]))
+            keys["variant"] = variant
+        for key, value in point.items():
+            keys[key] = str(value) if isinstance(value, list | dict) else value
+        job = _job(recipe, overrides | point | {"seed": seed}, keys, prepared)
+        jobs.append(replace(job, probe_on=probe_on, insides=grid.insides, callback=callback))
+    if all(job.refusal for job in jobs):
+        raise InputError(str(jobs[0].refusal))
+    return jobs
+
+
+def _check_grid(grid: Grid, axes: dict[str, Any]) -> None:
     for key, values in {**axes, "seeds": list(grid.seeds)}.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"In [grid], {key} must be a list of values. Put one value in [set].")
@@ -84,34 +106,9 @@ def read_jobs(
         raise InputError("A sweep's seeds go at its top, as in seeds = [0, 1, 2].")
     count = len(grid.seeds) * max(len(grid.variants), 1) * prod(map(len, axes.values()))
     check_limit(count, MAX_SWEEP_RUNS, "The runs in this sweep", "Split it, or thin the grid.")
-    probe_on = {str(source): source for source in map(sources.source, grid.probe_on)}
-    jobs, prepared = [], None if model is None else prepare(model)
-    for seed, variant, values in product(
-        grid.seeds, grid.variants or [None], product(*axes.values())
-    ):
-        point = dict(zip(axes, values, strict=True))
-        changes = dict(flat(grid.variants[variant])) if variant is not None else {}
-        overrides = dict(flat(grid.set)) | changes | point | {"seed": seed}
-        keys = {} if variant is None else {"variant": variant}
-        keys |= {
-            key: str(value) if isinstance(value, list | dict) else value
-            for key, value in point.items()
-        }
-        job = _job(recipe, overrides, keys, probe_on, prepared)
-        jobs.append(replace(job, insides=grid.insides, callback=callback))
-    if all(job.refusal for job in jobs):
-        raise InputError(str(jobs[0].refusal))
-    return jobs
 
 
-def _job(
-    base: Any,
-    overrides: dict[str, Any],
-    keys: dict[str, Any],
-    probe_on: Mapping[str, MarkovSource],
-    model: Prepared | None,
-) -> Job:
-    """A run is named after all that decides it, so a changed sweep never reuses a wrong one."""
+def _job(base: Any, overrides: dict[str, Any], keys: dict[str, Any], model: Prepared | None) -> Job:
     try:
         if model is not None:
             refuse_model_keys(overrides)
@@ -119,43 +116,41 @@ def _job(
         plan = make_plan(recipe, None, prepared=model)
     except InputError as error:
         # One impossible corner of a grid is no reason to lose the rest.
-        return Job(_digest(overrides), keys, overrides["seed"], None, refusal=str(error))
-    identity, sample = plan.manifest.identity(), plan.stages[-1].sample
-    job = Job(_digest(identity), keys, recipe.seed, recipe, probe_on, model=model)
-    if sample is None or recipe.stages:
-        return job
+        return Job(_hashed_name(overrides), keys, overrides["seed"], None, refusal=str(error))
+    name = run_name(plan.manifest, plan.stages[-1].sample)
+    return Job(name, keys, recipe.seed, recipe, model=model)
+
+
+def run_name(manifest: Manifest, sample: Batch | None) -> str:
+    """A hash of all that decides a run, so that a changed sweep never reuses a wrong one."""
+    identity = manifest.identity()
     # Without stages, the manifest knows a user's own source only by its class.
-    name = _digest(identity | {"sample": _sample_digest(sample)})
-    return replace(job, name=name, former_name=job.name)
+    if sample is not None and not manifest.stages:
+        tensors = (sample.tokens, sample.true_law, sample.bayes_law, *sample.strategies.values())
+        # In float32, so that another machine's rounding gives the same name.
+        identity["sample"] = digest_of(each.float() for each in tensors if each is not None)
+    return _hashed_name(identity)
 
 
-def _sample_digest(sample: Batch) -> str:
-    digest = hashlib.sha256()
-    for each in (sample.tokens, sample.true_law, sample.bayes_law, *sample.strategies.values()):
-        if each is not None:
-            # In float32, so that another machine's rounding gives the same name.
-            digest.update(each.float().numpy().tobytes())
-    return digest.hexdigest()
+def _hashed_name(values: Mapping[str, Any]) -> str:
+    text = json.dumps(values, sort_keys=True, default=str)
+    return "run-" + hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _with_sources_read(recipe: Recipe) -> Recipe:
-    def read(spec: Any) -> Any:
+    def read(spec: SourceLike | None) -> SourceLike | None:
         source = sources.as_source(spec)
         return source.model_dump() if isinstance(source, MarkovSource) else source
 
-    stages = [s | {"source": read(s["source"])} if "source" in s else s for s in recipe.stages]
-    return recipe.model_copy(update={"source": read(recipe.source), "stages": tuple(stages)})
-
-
-def _digest(values: Mapping[str, Any]) -> str:
-    return (
-        "run-"
-        + hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:12]
-    )
+    stages = tuple(map(dict, recipe.stages))
+    for stage in stages:
+        if "source" in stage:
+            stage["source"] = read(stage["source"])
+    return recipe.model_copy(update={"source": read(recipe.source), "stages": stages})
 
 
 def flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads an unquoted `model.width` as a nested table."""
+    """The dotted keys of nested tables, and their values. A source's table stays whole."""
     for key, value in table.items():
         if isinstance(value, Mapping) and "kind" not in value:
             yield from flat(value, f"{prefix}{key}.")

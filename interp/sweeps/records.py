@@ -1,15 +1,21 @@
 """A run's stored rows, kept with all that they were measured from."""
 
 import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from interp.runs import read_manifest, stored_sample
 from interp.sources import MarkovSource
 from interp.support.files import parse_json
 from interp.support.outputs import Kind, write_output
-from interp.sweeps.grid import Job
+from interp.sweeps.grid import RUN_NAME, Job, run_name
 from interp.sweeps.measuring import OWN_SOURCE, Row
+from probes import InputError
 
 RECORD = Kind("record of a run", (b'{"measured": ',), lambda content: True)
 
@@ -17,15 +23,35 @@ _MEASURED = 2
 """Raise this when measures change, so that stored rows are measured again."""
 
 
+def with_stored_names(jobs: Sequence[Job], runs: Path) -> list[Job]:
+    """The jobs, each named after the folder that already holds its run, if one does.
+
+    Another release may hash the same run to another name, so folders are known by their contents.
+    """
+    wanted = {job.name for job in jobs}
+    stored: dict[str, str] = {}
+    for folder in sorted(runs.iterdir()):
+        if folder.name in wanted:
+            stored[folder.name] = folder.name
+        elif re.fullmatch(RUN_NAME, folder.name):
+            with suppress(InputError, OSError):
+                name = run_name(read_manifest(folder), stored_sample(folder))
+                stored.setdefault(name, folder.name)
+    return [replace(job, name=stored.get(job.name, job.name)) for job in jobs]
+
+
 def record_path(runs: Path, job: Job) -> Path:
+    """The file of a job's rows, beside its run."""
     return runs / f"{job.name}.json"
 
 
 def error_in(rows: list[Row]) -> str | None:
+    """The message with which a job failed, if it did."""
     return rows[-1]["label"] if rows[-1]["measure"] == "error" else None
 
 
 def store_rows(runs: Path, job: Job, rows: list[Row]) -> None:
+    """Write a job's rows, with digests of the sources and checkpoints behind them."""
     record = {
         "measured": _MEASURED,
         "probe_on": [*job.probe_on],
@@ -38,7 +64,7 @@ def store_rows(runs: Path, job: Job, rows: list[Row]) -> None:
 
 
 def stored_rows(runs: Path, job: Job) -> list[Row] | None:
-    """None if there are none, the run failed, or anything that they came from has changed."""
+    """A job's stored rows; None if it failed, or anything that they came from has changed."""
     try:
         record = parse_json(record_path(runs, job).read_bytes())
         is_current = (

@@ -2,20 +2,25 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
 import pandas as pd
 
 from interp.models import checked_device
-from interp.runs import load, locked, same_source
+from interp.runs import locked
 from interp.support.outputs import check_output
 from interp.sweeps import workers as pools
 from interp.sweeps.grid import Job
 from interp.sweeps.measuring import failure, perform
-from interp.sweeps.records import RECORD, error_in, record_path, store_rows, stored_rows
+from interp.sweeps.records import (
+    RECORD,
+    error_in,
+    record_path,
+    store_rows,
+    stored_rows,
+    with_stored_names,
+)
 from interp.sweeps.tables import COLUMNS
 from interp.training.planning import TRAINING_DEVICES
 from probes import InputError
@@ -36,7 +41,7 @@ def run_jobs(
         checked_device(device, TRAINING_DEVICES)
     runs = folder.resolve() / "runs"
     with locked(runs):
-        jobs = [_under_stored_name(job, runs) for job in jobs]
+        jobs = with_stored_names(jobs, runs)
         rows = {job.name: found for job in jobs if (found := stored_rows(runs, job)) is not None}
         todo = list({job.name: job for job in jobs if job.name not in rows}.values())
         for job in todo:
@@ -71,14 +76,3 @@ def run_jobs(
         columns=["run", *keys, "seed", *COLUMNS],
     )
     return table.astype({"step": "Int64", "value": float, "low": float, "high": float})
-
-
-def _under_stored_name(job: Job, runs: Path) -> Job:
-    """Release 0.1.0 named a run on a user's own source after that source's class alone."""
-    if job.former_name is None or job.recipe is None:
-        return job
-    with suppress(InputError):
-        stored = load(runs / job.former_name)
-        if same_source(stored.source, job.recipe.source, stored.states):
-            return replace(job, name=job.former_name)
-    return job

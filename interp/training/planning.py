@@ -1,15 +1,14 @@
 """Checking a request to train, before anything is written."""
 
-import hashlib
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 
-from interp import models
+from interp import models, runs
 from interp.models import AnyModelSpec, ModelSpec, Weights, checked_device
-from interp.runs import Manifest, Parent, Run, StageRecord, describe_source, sample_to_keep
+from interp.runs import Manifest, Parent, Run, StageRecord
 from interp.sources import MarkovSource, as_source
 from interp.support.limits import MAX_TRAINING_CELLS, check_limit
 from interp.support.settings import differences
@@ -17,17 +16,17 @@ from interp.training.backends import Backend, choose_backend
 from interp.training.prepared import Prepared
 from interp.training.recipes import Recipe, Stage, Training
 from interp.training.selection import frozen
-from probes import Batch, InputError
+from probes import Batch, InputError, Source
 
 TRAINING_DEVICES = ("cuda",)
 
 
 @dataclass(frozen=True)
 class StagePlan:
-    """It takes the model from step `start` to `end`. `sample` is kept of a user's own source."""
+    """A checked stage, from step `start` to `end`. `sample` is kept of a user's own source."""
 
     start: int
-    source: Any
+    source: Source
     sample: Batch | None
     states: int
     length: int
@@ -41,7 +40,7 @@ class StagePlan:
 
 @dataclass(frozen=True)
 class Plan:
-    """Training starts from the `parent`'s weights or the `prepared` ones, or else from `seed`."""
+    """A checked request to train. It starts from `parent`, from `prepared`, or from `seed`."""
 
     manifest: Manifest
     model_spec: AnyModelSpec
@@ -63,29 +62,32 @@ class Plan:
 def make_plan(
     recipe: Recipe, parent: Run | None, device_name: str = "cpu", prepared: Prepared | None = None
 ) -> Plan:
-    device, stages = checked_device(device_name, TRAINING_DEVICES), list[StagePlan]()
+    """Check that a recipe can be trained, and describe the run that it makes."""
+    device = checked_device(device_name, TRAINING_DEVICES)
+    stages: list[StagePlan] = []
+    start = parent.steps[-1] if parent else 0
     for stage in recipe.whole_stages():
-        start = stages[-1].end if stages else parent.steps[-1] if parent else 0
         stages.append(_plan_stage(stage, start, recipe, prepared, device))
+        start += stage.steps
     model_spec = _model_spec(recipe, stages, prepared)
     for each in stages:
         _check_memory(model_spec, each)
     if freezes := {each.training.freeze for each in stages} - {()}:
         model = models.build(model_spec)
         for names in sorted(freezes):
-            frozen(model, names)
+            frozen(model, names)  # Refuses a name that matches no weight.
     last = stages[-1]
-    total = {"steps": last.end - stages[0].start}
-    manifest = Manifest.of(
-        model=model_spec,
-        length=last.length,
-        seed=recipe.seed,
-        training=total if recipe.stages else last.training.model_dump(mode="json"),
-        stages=tuple(map(_record, stages)) if recipe.stages else (),
-        parent=None if parent is None else _describe_parent(parent, model_spec),
-        prepared_sha256=None if prepared is None else _digest(prepared.weights),
-        **describe_source(last.source),
-    )
+    described = runs.describe_source(last.source)
+    if recipe.stages:
+        described["training"] = {"steps": last.end - stages[0].start}
+        described["stages"] = tuple(map(_record, stages))
+    else:
+        described["training"] = _stored_keys(last.training)
+    if parent is not None:
+        described["parent"] = _describe_parent(parent, model_spec)
+    if prepared is not None:
+        described["prepared_sha256"] = _weights_digest(prepared.weights)
+    manifest = Manifest(model=model_spec, length=last.length, seed=recipe.seed, **described)
     return Plan(manifest, model_spec, tuple(stages), recipe.seed, parent, prepared, device)
 
 
@@ -95,19 +97,20 @@ def _plan_stage(
     source = as_source(stage.source)
     if isinstance(source, MarkovSource):
         source.check_size(stage.batch, stage.length + 1)
-    sample = sample_to_keep(source, stage.length)
+    sample = runs.sample_to_keep(source, stage.length)
     settings = {key: getattr(stage, key) for key in Training.model_fields}
     shape: Any = recipe.model
     if prepared is not None:
         settings["freeze"] += prepared.frozen
         shape = getattr(prepared.model_spec, "architecture", None)
     backend = choose_backend(shape, device.type, stage.tuned, stage.dropout)
-    states = (sample or source).states
+    states = (sample or cast(MarkovSource, source)).states
     return StagePlan(start, source, sample, states, stage.length, Training(**settings), backend)
 
 
 def _model_spec(recipe: Recipe, stages: list[StagePlan], prepared: Prepared | None) -> AnyModelSpec:
-    states, longest = [stage.states for stage in stages], max(stage.length for stage in stages)
+    states = [stage.states for stage in stages]
+    longest = max(stage.length for stage in stages)
     if len(set(states)) > 1:
         raise InputError(f"The stages' sources must have the same states, but have {states}.")
     if prepared is None:
@@ -128,39 +131,51 @@ def _model_spec(recipe: Recipe, stages: list[StagePlan], prepared: Prepared | No
 
 
 def _check_memory(model_spec: AnyModelSpec, stage: StagePlan) -> None:
-    backend, batch = stage.backend.name, stage.training.batch
+    backend = stage.backend.name
     holds_scores = backend == "autograd"
     if isinstance(model_spec, ModelSpec):
         shape = model_spec.architecture
-        layers, width, d_mlp = shape.layers, shape.width, shape.d_mlp
+        per_token = shape.layers * (8 * shape.width + 2 * shape.d_mlp)
         heads = sum(shape.heads_by_layer)
         holds_scores |= backend == "fused" and bool(shape.relative or shape.window or shape.clamps)
     else:
         config = model_spec.config
-        layers, width, d_mlp = config["n_layers"], config["d_model"], config.get("d_mlp") or 0
-        heads = layers * config["n_heads"]
-    per_token = layers * (8 * width + 2 * d_mlp) + holds_scores * 3 * heads * stage.length
-    what, fix = "The activations of one training step", "Lower training.batch or the length."
-    # The CPU backend holds one sequence for each thread, not the batch.
-    held = min(batch, 8) if backend == "cpu" else batch
-    check_limit(held * stage.length * per_token, MAX_TRAINING_CELLS, what, fix)
+        per_token = config["n_layers"] * (8 * config["d_model"] + 2 * (config.get("d_mlp") or 0))
+        heads = config["n_layers"] * config["n_heads"]
+    if holds_scores:
+        per_token += 3 * heads * stage.length
+    sequences = stage.training.batch
+    if backend == "cpu":
+        sequences = min(sequences, 8)  # It holds one for each thread, not the batch.
+    cells = sequences * stage.length * per_token
+    fix = "Lower training.batch or the length."
+    check_limit(cells, MAX_TRAINING_CELLS, "The activations of one training step", fix)
+
+
+def _stored_keys(training: Training) -> dict[str, Any]:
+    """The `training` of a manifest, where the format has four of the keys only if they are set."""
+    changed = training.model_dump(exclude_defaults=True)
+    unused = {"learning_rate_floor", "weight_decay_on", "dropout", "freeze"} - changed.keys()
+    return training.model_dump(mode="json", exclude=unused)
 
 
 def _record(stage: StagePlan) -> StageRecord:
-    return StageRecord(
-        **describe_source(stage.source),
-        sample_sha256=None if stage.sample is None else _digest({"": stage.sample.tokens}),
-        length=stage.length,
-        steps=stage.training.steps,
-        training=stage.training.model_dump(mode="json", exclude={"steps"}),
-    )
+    described = runs.describe_source(stage.source)
+    if stage.sample is not None:
+        described["sample_sha256"] = runs.digest_of([stage.sample.tokens])
+    training = _stored_keys(stage.training)
+    steps = training.pop("steps")
+    return StageRecord(length=stage.length, steps=steps, training=training, **described)
 
 
 def _describe_parent(parent: Run, model_spec: AnyModelSpec) -> Parent:
-    stored, wanted = parent.config["model"], model_spec.model_dump(mode="json")
+    stored = parent.config["model"]
+    if isinstance(parent.factory, runs.FromWeights):
+        # With the defaults of the keys that its run.json lacks.
+        stored = parent.factory.model_spec.model_dump(mode="json")
     changes = [
         re.sub("^length ", "context ", line)  # A model spec's length is a recipe's context.
-        for line in differences(stored, wanted)
+        for line in differences(stored, model_spec.model_dump(mode="json"))
         if ".init_" not in line  # How the weights would have started no longer matters.
     ]
     if "tokens" in parent.config:
@@ -172,11 +187,8 @@ def _describe_parent(parent: Run, model_spec: AnyModelSpec) -> Parent:
             "pass model=run.model()."
         )
     step = parent.steps[-1]
-    return Parent(step=step, sha256=_digest(parent.factory.weights(step)))
+    return Parent(step=step, sha256=_weights_digest(parent.factory.weights(step)))
 
 
-def _digest(weights: Weights) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(weights):
-        digest.update(weights[name].numpy().tobytes())
-    return digest.hexdigest()
+def _weights_digest(weights: Weights) -> str:
+    return runs.digest_of(weights[name] for name in sorted(weights))

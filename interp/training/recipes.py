@@ -7,21 +7,23 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, GetPydanticSchema, field_validator, model_validator
 
 from interp.models import Architecture
-from interp.sources.specs import as_table, with_files_beside
+from interp.sources.specs import SourceLike, as_table, with_files_beside
 from interp.support import bundled
 from interp.support.fields import Seed
 from interp.support.limits import MAX_LENGTH
-from interp.support.settings import Settings, optional, read_toml, suggestion
+from interp.support.settings import Settings, read_toml, suggestion
 from probes import InputError
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
+_UNCHECKED = GetPydanticSchema(lambda _, schema_of: schema_of(Any))
+"""A source is checked when it is made, where its errors are plainer."""
 
 
 class Training(Settings):
-    """See docs/recipes.md for each key."""
+    """The [training] table of a recipe. docs/recipes.md describes each key."""
 
     steps: int = Field(default=1000, ge=1, le=10**8 - 1)
     batch: int = Field(default=64, ge=1)
@@ -34,35 +36,35 @@ class Training(Settings):
     clip: float = Field(default=0.0, ge=0)
     checkpoints: int = Field(default=50, ge=2, le=10_000)
     tuned: bool = True
-    learning_rate_floor: float = optional(0.0, ge=0, le=1)
-    weight_decay_on: Literal["all", "matrices"] = optional("all")
-    dropout: float = optional(0.0, ge=0, lt=1)
-    freeze: tuple[str, ...] = optional(())
+    learning_rate_floor: float = Field(default=0.0, ge=0, le=1)
+    weight_decay_on: Literal["all", "matrices"] = "all"
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    freeze: tuple[str, ...] = ()
 
-    @model_validator(mode="before")
+    @field_validator("freeze", mode="before")
     @classmethod
-    def _one_name_is_a_list(cls, values: Any) -> Any:
-        if isinstance(values, dict) and isinstance(values.get("freeze"), str):
-            return {**values, "freeze": (values["freeze"],)}
-        return values
+    def _one_name_is_a_list(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str) else value
 
 
 class Stage(Training):
     """A part of training, with a new optimiser. It has every key of [training], and these."""
 
-    source: Any
+    source: Annotated[SourceLike, _UNCHECKED]
     length: int = Field(ge=2, le=MAX_LENGTH)
 
 
 class Recipe(Settings):
+    """All that decides a run: the source, the model and how it is trained."""
+
     description: str = ""
-    source: Any = None
+    source: Annotated[SourceLike | None, _UNCHECKED] = None
     length: int = Field(default=100, ge=2, le=MAX_LENGTH)
-    context: int | None = optional(None, ge=2, le=MAX_LENGTH)
+    context: int | None = Field(default=None, ge=2, le=MAX_LENGTH)
     seed: Seed = 0
     model: Architecture = Architecture()
     training: Training = Training()
-    stages: tuple[dict[str, Any], ...] = optional(())
+    stages: tuple[dict[str, Any], ...] = ()
 
     @model_validator(mode="after")
     def _stages_are_sound(self) -> Self:
@@ -74,7 +76,7 @@ class Recipe(Settings):
         return self
 
     def whole_stages(self) -> list[Stage]:
-        """With the recipe's values for the keys that they leave out. There is at least one."""
+        """The stages, at least one, with the recipe's values for the keys that they leave out."""
         shared = self.training.model_dump() | {"length": self.length}
         if self.source is not None:
             shared["source"] = self.source
@@ -88,6 +90,7 @@ _SECTIONS: dict[str, type[Settings]] = {"model": Architecture, "training": Train
 
 
 def built_in_recipes() -> list[str]:
+    """The names of the recipes that ship with the package."""
     return sorted(path.stem for path in bundled.RECIPES.glob("*.toml"))
 
 
@@ -95,37 +98,42 @@ def read_recipe(
     recipe: str | PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
 ) -> Recipe:
     """A built-in recipe, a TOML file or a table, with keys such as `model.layers` overridden."""
-    is_table = isinstance(recipe, Mapping)
-    table = deepcopy(dict(recipe)) if isinstance(recipe, Mapping) else _read_named(recipe)
+    if isinstance(recipe, Mapping):
+        table = deepcopy(dict(recipe))
+        name = "Recipe"
+    else:
+        table = _read_named(recipe)
+        name = f"Recipe {recipe}"
     for key, value in (overrides or {}).items():
         _override(table, key, value)
-    _stage_tables(table)  # Its message is plainer than the schema's.
+    _check_stages(table)
     for key in table:
         if section := _section_of(key):
             raise InputError(f"In a recipe, {key} belongs under [{section}].")
-    return Recipe.parse(table, "Recipe" if is_table else f"Recipe {recipe}")
+    return Recipe.parse(table, name)
 
 
 def _read_named(name: str | PathLike[str]) -> dict[str, Any]:
-    is_built_in = name in built_in_recipes()
-    path = bundled.RECIPES / f"{name}.toml" if is_built_in else Path(name).expanduser()
+    if name in built_in_recipes():
+        name = bundled.RECIPES / f"{name}.toml"
+    path = Path(name).expanduser()
     if not path.is_file():
         raise InputError(
             f"{name} is neither a built-in recipe nor a file. "
             f"{suggestion(str(name), built_in_recipes())}"
         )
     table = read_toml(path)
-    for part in (table, *_stage_tables(table)):
+    _check_stages(table)
+    for part in (table, *table.get("stages", ())):
         if "source" in part:
             part["source"] = with_files_beside(part["source"], path.parent)
     return table
 
 
-def _stage_tables(table: dict[str, Any]) -> list[dict[str, Any]]:
+def _check_stages(table: dict[str, Any]) -> None:
     stages = table.get("stages", [])
     if not isinstance(stages, list | tuple) or not all(isinstance(each, dict) for each in stages):
         raise InputError("stages must be a list of tables: in TOML, put [[stages]] above each.")
-    return list(stages)
 
 
 def _section_of(key: str) -> str | None:
@@ -133,6 +141,7 @@ def _section_of(key: str) -> str | None:
 
 
 def refuse_model_keys(overrides: Mapping[str, Any]) -> None:
+    """Refuse overrides that describe the model, when the model itself is given."""
     for key in overrides:
         if _full_key(key)[0] in ("model", "context"):
             raise InputError(f"{key} cannot be set, since model= decides the whole model.")
@@ -153,8 +162,10 @@ def _full_key(key: str) -> list[str]:
 
 
 def _override(table: dict[str, Any], key: str, value: Any) -> None:
-    """A key holds for every stage, or a stage's own value would silently outweigh it."""
-    path, stages = _full_key(key), _stage_tables(table)
+    """Set a key, in the stages too: a stage's own value would silently outweigh it."""
+    path = _full_key(key)
+    _check_stages(table)
+    stages = table.get("stages", ())
     if path[0] == "stages" and len(path) > 1:
         places = [str(index) for index in range(-len(stages), len(stages))]
         if len(path) == 2 or path[1] not in places:
@@ -167,14 +178,18 @@ def _override(table: dict[str, Any], key: str, value: Any) -> None:
             stage.setdefault("source", deepcopy(table["source"]))
         _set(stage, path[2:], value, key)
         return
-    in_stage = path[1:] if path[0] == "training" and len(path) > 1 else path
+    in_stage = path
+    if path[0] == "training" and len(path) > 1:
+        in_stage = path[1:]
     for stage in stages:
         if in_stage[0] in stage:
             _set(stage, in_stage, value, key)
     is_source_setting = path[0] == "source" and len(path) > 1
     only_stages_have_sources = bool(stages) and "source" not in table
-    if not (is_source_setting and only_stages_have_sources):
-        _set(table, path, deepcopy(value) if path == ["stages"] else value, key)
+    if path == ["stages"]:
+        table["stages"] = deepcopy(value)
+    elif not (is_source_setting and only_stages_have_sources):
+        _set(table, path, value, key)
 
 
 def _set(table: dict[str, Any], path: list[str], value: Any, key: str) -> None:
@@ -188,7 +203,7 @@ def _set(table: dict[str, Any], path: list[str], value: Any, key: str) -> None:
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
-    """KEY=VALUE, where the value is TOML or else plain text."""
+    """Split KEY=VALUE, where the value is TOML or else plain text."""
     key, equals, value = (piece.strip() for piece in text.partition("="))
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, such as model.layers=1, not {text!r}.")
