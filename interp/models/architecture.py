@@ -96,7 +96,9 @@ class Architecture(Settings):
 
     @property
     def d_mlp(self) -> int:
-        return (self.mlp_width or 4 * self.width) if self.mlp else 0
+        if not self.mlp:
+            return 0
+        return self.mlp_width or 4 * self.width
 
     @property
     def relative(self) -> bool:

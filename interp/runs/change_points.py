@@ -12,7 +12,7 @@ _NEGLIGIBLE = 1e-3
 """In nats. Errors are compared as ratios, and those well under this count as equal."""
 
 _CHANCE = 1e-5
-_UNSETTLED = 2
+_BURN_IN = 2
 """The first positions have too little context to be like the others."""
 
 _SHORTEST = 6
@@ -22,28 +22,34 @@ def step_in(errors: Curve) -> int | None:
     """The best split into a low and a high level, if it is far beyond their scatter."""
     logs = np.log(errors + _NEGLIGIBLE)
     scores = {
-        split: _t_statistic(logs[_UNSETTLED:split], logs[split:])
+        split: _t_statistic(logs[_BURN_IN:split], logs[split:])
         for split in range(_SHORTEST, len(logs))
     }
     if not scores:
         return None
     best = max(scores, key=scores.__getitem__)
-    chance = stdtr(len(logs) - _UNSETTLED - 2, -scores[best])
-    return best if chance < _CHANCE and doubles_at(errors, best) else None
+    chance = stdtr(len(logs) - _BURN_IN - 2, -scores[best])
+    if chance < _CHANCE and doubles_at(errors, best):
+        return best
+    return None
 
 
 def jump_in(errors: Curve) -> int | None:
     """The sharpest rise over the errors just before. It may be at the last position alone."""
-    errors, rises = errors + _NEGLIGIBLE, {}
-    for split in range(max(min(_SHORTEST, len(errors) - 1), 3), len(errors)):
-        before, level = errors[split // 2 : split], np.median(errors[split:])
+    errors = errors + _NEGLIGIBLE
+    rises = {}
+    first = max(min(_SHORTEST, len(errors) - 1), 3)
+    for split in range(first, len(errors)):
+        before = errors[split // 2 : split]
+        level = np.median(errors[split:])
         if level > 2 * np.median(before) and errors[split] > before.max():
             rises[split] = np.sqrt(errors[split] * level) / before.max()
-    best = max(rises, key=rises.__getitem__, default=None)
-    return best if best is not None and rises[best] > 2 else None
+    sharp = [split for split, rise in rises.items() if rise > 2]
+    return max(sharp, key=rises.__getitem__, default=None)
 
 
 def doubles_at(errors: Curve, split: int) -> bool:
+    """Whether the errors from `split` on are over twice those before it, by geometric mean."""
     logs = np.log(errors + _NEGLIGIBLE)
     return bool(logs[split:].mean() - logs[split // 2 : split].mean() > np.log(2))
 

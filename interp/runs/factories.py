@@ -27,7 +27,7 @@ class ModelFactory(ABC):
 
     @abstractmethod
     def model(self, step: int, device: torch.device = CPU, length: int | None = None) -> Any:
-        """`length` is that of the sequences that it will be probed on, if that is known."""
+        """The model at a step. `length` is the one that it will be probed at, if that is known."""
 
     def one_at_a_time(self, device: torch.device, length: int) -> Callable[[int], Any]:
         """`model` by step, for a caller that is done with each before it asks for the next."""
@@ -66,7 +66,7 @@ class FromWeights(ModelFactory):
         return self._adapted(self._network(step, device))
 
     def one_at_a_time(self, device: torch.device, length: int) -> Callable[[int], Any]:
-        """Building a model for each checkpoint would take as long as probing it."""
+        """Reuse one network: building one for each checkpoint takes as long as probing it."""
         network = self._network(self.steps[0], device).eval()
 
         def at(step: int) -> Any:
@@ -81,8 +81,9 @@ class FromWeights(ModelFactory):
         return network if device == CPU else models.moved(network, device)
 
     def _adapted(self, network: Any) -> Any:
-        is_plain = self.token_ids is None and self.bos is None
-        return network if is_plain else Adapter(network, self.token_ids, self.bos)
+        if self.token_ids is None and self.bos is None:
+            return network
+        return Adapter(network, self.token_ids, self.bos)
 
     def _describe(self, step: int) -> str:
         return f"{self.name}, at step {step}," if self.has_steps else self.name
@@ -98,7 +99,9 @@ class InMemory(ModelFactory):
     @classmethod
     def of(cls, given: Any) -> "InMemory":
         """From one model, or from `{step: model}`."""
-        return cls(dict(by_step(given))) if isinstance(given, Mapping) else cls({0: given}, False)
+        if isinstance(given, Mapping):
+            return cls(dict(by_step(given)))
+        return cls({0: given}, has_steps=False)
 
     @property
     def steps(self) -> list[int]:

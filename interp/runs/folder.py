@@ -36,9 +36,11 @@ def read_manifest(folder: Path) -> Manifest:
     return Manifest.from_json((folder / MANIFEST).read_bytes(), folder / MANIFEST)
 
 
-def stored_sample(folder: Path) -> Batch | None:
-    """The sample that a run folder keeps of a user's own source, if it has one."""
-    return read_sample(snapshot(folder / SAMPLE)) if (folder / SAMPLE).exists() else None
+def read_folder(folder: Path) -> tuple[Manifest, Batch | None]:
+    """A run folder's manifest, and the sample that it keeps if its source is a user's own."""
+    if (folder / SAMPLE).exists():
+        return read_manifest(folder), read_sample(snapshot(folder / SAMPLE))
+    return read_manifest(folder), None
 
 
 def checkpoint_files(folder: Path) -> dict[int, Path]:
@@ -138,9 +140,9 @@ def _refuse_other_files(folder: Path) -> None:
 
 
 def _refuse_other_run(folder: Path, manifest: Manifest, sample: Batch | None) -> None:
-    changes = differences(read_manifest(folder).identity(), manifest.identity())
-    stored = stored_sample(folder)
-    if sample is not None and stored is not None and not torch.equal(stored.tokens, sample.tokens):
+    stored, kept = read_folder(folder)
+    changes = differences(stored.identity(), manifest.identity())
+    if sample is not None and kept is not None and not torch.equal(kept.tokens, sample.tokens):
         changes.append("the source (the same seed now gives other sequences)")
     if changes:
         raise InputError(

@@ -7,28 +7,14 @@ from typing import Any
 
 import torch
 
-from interp import models, sources
-from interp.importers import (
-    PREFIX,
-    Pretrained,
-    Series,
-    SourceHint,
-    converted,
-    open_pretrained,
-    open_series,
-)
+from interp import importers, models, sources
+from interp.importers import PREFIX, Pretrained, SourceHint
+from interp.runs import state_tokens
 from interp.runs.factories import CPU, FromWeights, ModelFactory
 from interp.runs.run import Origin, Run
-from interp.runs.samples import describe_source
-from interp.runs.settling import Choice, settle
-from interp.runs.tokens import (
-    checkpoint_bos,
-    chosen_ids,
-    pretrained_bos,
-    pretrained_ids,
-    room_after,
-    tokens_note,
-)
+from interp.runs.samples import KnownSource, describe_source
+from interp.runs.state_tokens import usable_length
+from interp.runs.unknown_settings import Choice, choose_settings
 from probes import Adapter, InputError
 from probes.core import Note, iid_tokens
 from probes.models import Model, Predictor
@@ -41,57 +27,65 @@ DEFAULT_LENGTH = 100
 
 
 def imported_run(location: Path, paths: list[Path], origin: Origin) -> Run:
-    unsettled = open_series(paths, origin.config)
-    context, vocabulary = unsettled.model_spec.length, unsettled.model_spec.states
-    ids = chosen_ids(location, vocabulary, origin)
-    source, source_notes = _settled_source(origin, unsettled.source)
-    start = checkpoint_bos(vocabulary, ids, origin)
+    """Open another code base's checkpoint files as a run."""
+    stored = importers.open_series(paths, origin.config)
+    context = stored.model_spec.length
+    vocabulary = stored.model_spec.states
+    ids = state_tokens.chosen_ids(location, vocabulary, origin)
+    source, source_notes = _known_source(origin, stored.source)
+    bos = state_tokens.checkpoint_bos(vocabulary, ids, origin)
 
-    def factory(series: Series, bos: int | None) -> FromWeights:
+    def factory_for(choice: Choice) -> FromWeights:
+        series = stored.with_settings(choice)
         return FromWeights(
-            str(location), series.model_spec, series.readers, ids, bos, series.has_steps
+            str(location), series.model_spec, series.readers, ids, choice[bos.key], series.has_steps
         )
 
     def build(choice: Choice) -> Model:
-        series = unsettled.with_settings(choice)
-        return factory(series, choice[start.key]).model(max(series.readers))
+        return factory_for(choice).model(max(stored.readers))
 
     # The user's source may be one that the model has not seen.
-    hint = unsettled.source
-    trained_on = source if hint is None or hint.spec is None else sources.source(hint.spec)
-    unknowns = [*unsettled.unknowns, start]
-    settled = settle(str(location), unknowns, build, trained_on, room_after(context, start))
-    series, bos = unsettled.with_settings(settled.choice), settled.choice[start.key]
-    length = min(context - (bos is not None), _LONGEST)
+    trained_on = source
+    if stored.source is not None and stored.source.spec is not None:
+        trained_on = sources.source(stored.source.spec)
+    unknowns = [*stored.unknowns, bos]
+    longest = usable_length(context, *bos.candidates)
+    choice, notes = choose_settings(str(location), unknowns, build, trained_on, longest)
+    factory = factory_for(choice)
+    length = min(usable_length(context, factory.bos), _LONGEST)
     return Run(
         location,
         vocabulary if ids is None else len(ids),
-        factory(series, bos),
+        factory,
         origin,
-        (*settled.notes, *unsettled.notes, *source_notes),
-        _described(series.model_spec.model_dump(mode="json"), source, length),
+        (*notes, *stored.notes, *source_notes),
+        _described(factory.model_spec.model_dump(mode="json"), source, length),
         infers_source=source is None,
     ).with_found_length()
 
 
 def pretrained_run(name: str, origin: Origin) -> Run:
-    found = open_pretrained(name)
-    if found.tokenizer is None:
-        source, notes = _settled_source(origin)
-    else:
-        source, notes = _source_for_text_model(origin)
-    ids = pretrained_ids(found, source, origin)
-    start = pretrained_bos(found, ids, origin)
+    """Open a transformers model, by its folder or its name on the hub, as a run."""
+    found = importers.open_pretrained(name)
+    source, notes = _known_source(origin)
+    if source is None and found.tokenizer is not None:
+        # A model of text was trained on no chain, so there is none to infer.
+        states = len(origin.tokens or range(_LANGUAGE_MODEL_STATES))
+        source = sources.source("dirichlet", states=states)
+        notes = [Note(f"The model is probed on {source} (or set --source).", "source")]
+    ids = state_tokens.pretrained_ids(found, source, origin)
+    unknown = state_tokens.pretrained_bos(found, ids, origin)
 
     # Read from disk once, and only if there is a BOS token to try.
     original = cache(lambda: found.original(max(found.places)))
 
     def build(choice: Choice) -> Model:
-        return Adapter(original(), ids, choice[start.key])
+        return Adapter(original(), ids, choice[unknown.key])
 
-    settled = settle(name, [start], build, origin.source, room_after(found.context, start))
-    bos = settled.choice[start.key]
-    length = min(found.context - (bos is not None), DEFAULT_LENGTH)
+    longest = usable_length(found.context, *unknown.candidates)
+    choice, _ = choose_settings(name, [unknown], build, origin.source, longest)
+    bos = choice[unknown.key]
+    length = min(usable_length(found.context, bos), DEFAULT_LENGTH)
     model = {"kind": "transformers", "config": found.config.to_diff_dict()}
     if found.model_spec is not None:
         model = found.model_spec.model_dump(mode="json")
@@ -102,15 +96,15 @@ def pretrained_run(name: str, origin: Origin) -> Run:
         len(ids),
         _FromPretrained(found, ids, bos, origin.length or length, found.has_steps),
         origin,
-        (*found.notes, *notes, tokens_note(found, ids, bos)),
+        (*found.notes, *notes, state_tokens.tokens_note(found, ids, bos)),
         _described(model, source, length) | {"commit": found.commit},
         infers_source=source is None,
     )
     return run if found.is_published_on_text else run.with_found_length()
 
 
-def _settled_source(origin: Origin, hint: SourceHint | None = None) -> tuple[Any, list[Note]]:
-    """None for a source that is to be inferred from the model."""
+def _known_source(origin: Origin, hint: SourceHint | None = None) -> tuple[KnownSource, list[Note]]:
+    """The user's source, or else the config's; None if it is to be inferred from the model."""
     if origin.source is not None:
         return origin.source, []
     if hint is not None and hint.spec is not None:
@@ -124,17 +118,8 @@ def _settled_source(origin: Origin, hint: SourceHint | None = None) -> tuple[Any
     return None, [Note(text, "source")]
 
 
-def _source_for_text_model(origin: Origin) -> tuple[Any, list[Note]]:
-    """A model of text was trained on no chain, so there is none to infer."""
-    if origin.source is not None:
-        return origin.source, []
-    states = len(origin.tokens or range(_LANGUAGE_MODEL_STATES))
-    source = sources.source("dirichlet", states=states)
-    return source, [Note(f"The model is probed on {source} (or set --source).", "source")]
-
-
-def _described(model: dict[str, Any], source: Any, length: int) -> dict[str, Any]:
-    """With the keys of a stored run's description."""
+def _described(model: dict[str, Any], source: KnownSource, length: int) -> dict[str, Any]:
+    """The run's `config`, with the keys that a stored run has."""
     if length < 2:
         raise InputError(f"The model's context leaves room for {length} token(s); probes need 2.")
     unknown = dict.fromkeys(("seed", "training", "construction", "parent"))
@@ -159,25 +144,30 @@ class _FromPretrained(ModelFactory):
     @torch.inference_mode(False)
     def model(self, step: int, device: torch.device = CPU, length: int | None = None) -> Adapter:
         self.check_step(step)
-        length, original = length or self.length, self.found.original(step)
-        if (network := self.converted(original, length)) is None:
+        length = length or self.length
+        original = self.found.original(step)
+        network = self.converted(original, length)
+        if network is None:
             return Adapter(models.moved(original, device), self.ids, self.bos)
         return _Converted(models.moved(network, device), self, step, length)
 
     def converted(self, original: Any, length: int) -> Any | None:
-        model_spec, start = self.found.model_spec, [] if self.bos is None else [self.bos]
+        model_spec = self.found.model_spec
+        start = [] if self.bos is None else [self.bos]
         if model_spec is None or model_spec.length < min(length + len(start), self.found.context):
             return None
         states = iid_tokens(len(self.ids), 1, length, 0)[0].tolist()
         ids = [*start, *(self.ids[state] for state in states)][: model_spec.length]
-        return converted(original, model_spec, torch.tensor([ids]), self.ids)
+        return importers.converted(original, model_spec, torch.tensor([ids]), self.ids)
 
 
 class _Converted(Adapter):
-    """A conversion is known to be right only up to the length at which it was checked."""
+    """A converted model, which is checked again before it runs on longer sequences."""
 
     def __init__(self, network: Any, factory: _FromPretrained, step: int, checked: int) -> None:
-        self._factory, self._step, self._checked = factory, step, checked
+        self._factory = factory
+        self._step = step
+        self._checked = checked
         super().__init__(network, factory.ids, factory.bos)
 
     def predictor(self, length: int | None = None) -> Predictor:

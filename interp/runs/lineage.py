@@ -37,18 +37,20 @@ class StageSpan:
 
 
 def stage_spans(description: Mapping[str, Any]) -> tuple[StageSpan, ...]:
-    """From a run's description of itself. A run without stages has none."""
-    spans, step = [], (description.get("parent") or {}).get("step", 0)
+    """The stages in a run's description of itself. A run without stages has none."""
+    spans = []
+    step = (description.get("parent") or {}).get("step", 0)
     for stage in description.get("stages", ()):
-        is_own = stage["source"] is None
-        name = stage["source_name"] if is_own else source_name(sources.source(stage["source"]))
+        name = stage["source_name"]
+        if stage["source"] is not None:
+            name = source_name(sources.source(stage["source"]))
         spans.append(StageSpan(step, step + stage["steps"], name, stage["length"]))
         step += stage["steps"]
     return tuple(spans)
 
 
 def read_earlier_sources(file: Snapshot | None) -> tuple[EarlierSource, ...] | None:
-    """None if they were not recorded."""
+    """The sources that came before a run's own; None if they were not recorded."""
     if file is None:
         return None
     try:
@@ -60,13 +62,14 @@ def read_earlier_sources(file: Snapshot | None) -> tuple[EarlierSource, ...] | N
 def lineage_notes(
     manifest: Manifest, last_step: int, earlier: tuple[EarlierSource, ...] | None
 ) -> tuple[Note, ...]:
+    """Notes on changes of source, on stages, on interventions and on unfinished training."""
     texts = [
         f"The source changed at step {each.until}: until then it was {each.source}. Every "
         "checkpoint is probed on one source, so a transition after that step may be its effect."
         for each in earlier or ()
     ]
-    first = 0 if manifest.parent is None else manifest.parent.step
-    if manifest.parent is not None and earlier is None:
+    first = manifest.parent.step if manifest.parent else 0
+    if manifest.parent and earlier is None:
         texts.append(f"Up to step {first} this was another run, whose source is not recorded.")
     if len(manifest.stages) > 1:
         texts.append(
@@ -88,10 +91,11 @@ def _interventions(manifest: Manifest) -> Iterator[str]:
     if isinstance(manifest.model, ModelSpec):
         shape = manifest.model.architecture
         for clamp in shape.clamps:
-            lags = f"lag{'s' * (len(clamp.lags) > 1)} {', '.join(map(str, clamp.lags))}"
-            what = f"planted at {lags}" if clamp in shape.plant else f"forbidden at {lags}"
+            verb = "planted" if clamp in shape.plant else "forbidden"
+            noun = "lags" if len(clamp.lags) > 1 else "lag"
+            what = f"{verb} at {noun} {', '.join(map(str, clamp.lags))}"
             yield f"The attention of head {clamp.head} is {what}. That was imposed, not learnt."
     settings = {f" in stage {index}": each.training for index, each in enumerate(manifest.stages)}
     for when, training in (settings or {"": manifest.training or {}}).items():
-        if isinstance(frozen := training.get("freeze"), list):
-            yield f"Frozen during training{when}: {', '.join(map(str, frozen))}."
+        if isinstance(training.get("freeze"), list):
+            yield f"Frozen during training{when}: {', '.join(map(str, training['freeze']))}."

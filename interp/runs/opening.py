@@ -4,40 +4,32 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from interp.importers import PREFIX, GivenConfig, checkpoints_in, is_transformers_folder
 from interp.models import Weights
+from interp.runs import folder as layout
 from interp.runs.factories import FromWeights
-from interp.runs.folder import (
-    MANIFEST,
-    METRICS,
-    RESUME,
-    SAMPLE,
-    SOURCES,
-    checkpoint_files,
-    read_manifest,
-)
+from interp.runs.folder import MANIFEST, read_manifest
 from interp.runs.imported import imported_run, pretrained_run
 from interp.runs.lineage import lineage_notes, read_earlier_sources
 from interp.runs.manifest import Manifest, TokenMap
 from interp.runs.run import Origin, Run
+from interp.runs.state_tokens import token_ids, usable_length
 from interp.runs.tensor_files import is_ours, read_header, read_tensors
-from interp.runs.tokens import token_ids
-from interp.sources import as_source
+from interp.sources import SourceLike, as_source
 from interp.support import bundled
 from interp.support.console import say
 from interp.support.limits import MAX_LENGTH
 from interp.support.settings import suggestion
 from interp.support.snapshots import Snapshot, snapshot, snapshots
-from probes import InputError
+from probes import Batch, InputError
 from probes.core import working
 
 
 def load(
     path: str | PathLike[str] | None = None,
     *,
-    source: Any = None,
+    source: SourceLike | Batch | None = None,
     config: GivenConfig = None,
     tokens: Sequence[str | int] | None = None,
     bos: int | None = None,
@@ -67,13 +59,14 @@ def load(
 
 
 def as_run(given: Run | str | PathLike[str]) -> Run:
+    """A run as it is, or the run at a path."""
     return given if isinstance(given, Run) else load(given)
 
 
 @working("opening")
 def open_run(
     path: str | PathLike[str] | None,
-    source: Any = None,
+    source: SourceLike | Batch | None = None,
     config: GivenConfig = None,
     tokens: Sequence[str | int] | None = None,
     bos: int | None = None,
@@ -87,7 +80,7 @@ def open_run(
         )
     if length is not None and not 2 <= length <= MAX_LENGTH:
         raise InputError(f"The length must be from 2 to {MAX_LENGTH:,}, not {length}.")
-    name = str("bundled:bigram" if path is None else path)
+    name = "bundled:bigram" if path is None else str(path)
     origin = Origin(name, as_source(source), config, tokens, bos, length)
     if name.startswith(PREFIX):
         _refuse_config(config, name)
@@ -102,9 +95,11 @@ def _refuse_config(config: GivenConfig, name: object) -> None:
 
 def _locate(name: str) -> Path:
     # A prefix, so that a mistyped folder can never open someone else's model.
-    if (short := name.removeprefix("bundled:")) == name:
+    if not name.startswith("bundled:"):
         return Path(name).expanduser()
-    if short not in (names := sorted(run.name for run in bundled.RUNS.iterdir())):
+    short = name.removeprefix("bundled:")
+    names = sorted(run.name for run in bundled.RUNS.iterdir())
+    if short not in names:
         raise InputError(f"There is no bundled run {short!r}. {suggestion(short, names)}")
     return bundled.RUNS / short
 
@@ -115,7 +110,8 @@ def _open_path(location: Path, origin: Origin) -> Run:
     if location.name == MANIFEST:
         location = location.parent
     if (location / MANIFEST).is_file():
-        if not (paths := checkpoint_files(location)):
+        paths = layout.checkpoint_files(location)
+        if not paths:
             raise InputError(f"{location} has no checkpoints yet. Run its training command again.")
         files = dict(zip(paths, snapshots(paths.values()), strict=True))
         return _stored_run(location, origin, read_manifest(location), files, location)
@@ -137,7 +133,9 @@ def _stored_run(
     folder: Path | None,
 ) -> Run:
     def beside(name: str) -> Snapshot | None:
-        return snapshot(folder / name) if folder and (folder / name).exists() else None
+        if folder and (folder / name).exists():
+            return snapshot(folder / name)
+        return None
 
     _refuse_config(origin.config, location)
     stored = manifest.tokens or TokenMap(ids=None, bos=None)
@@ -147,13 +145,15 @@ def _stored_run(
     factory = FromWeights(str(location), manifest.model, readers, ids, bos)
     states = manifest.model.states if ids is None else len(ids)
     described = manifest.model_dump(mode="json", exclude={"step"}, exclude_unset=True)
-    earlier = read_earlier_sources(beside(SOURCES)) if manifest.parent else ()
+    earlier = read_earlier_sources(beside(layout.SOURCES)) if manifest.parent else ()
     notes = lineage_notes(manifest, max(files), earlier)
-    stored_files = beside(SAMPLE), beside(METRICS)
-    run = Run(location, states, factory, origin, notes, described, *stored_files, earlier)
+    sample = beside(layout.SAMPLE)
+    metrics = beside(layout.METRICS)
+    run = Run(location, states, factory, origin, notes, described, sample, metrics, earlier)
     is_recorded = manifest.training is None and manifest.construction is None
-    is_whole_context = manifest.length == manifest.model.length - (stored.bos is not None)
-    return run.with_found_length() if is_recorded and is_whole_context else run
+    if is_recorded and manifest.length == usable_length(manifest.model.length, stored.bos):
+        return run.with_found_length()
+    return run
 
 
 def _read(file: Snapshot, manifest: Manifest, step: int) -> Weights:
@@ -168,7 +168,7 @@ def _loose_checkpoints(paths: list[Path]) -> tuple[Manifest, dict[int, Snapshot]
     """Checkpoints of ours, and their run's folder if they are still in it."""
     files: dict[int, Snapshot] = {}
     for path, file in zip(paths, snapshots(paths), strict=True):
-        if path.name in (RESUME, SAMPLE):
+        if path.name in (layout.RESUME, layout.SAMPLE):
             raise InputError(f"{path} is no checkpoint. Give a file in its run's checkpoints/.")
         manifest = Manifest.from_json(read_header(file), path)
         step = manifest.step or 0

@@ -9,9 +9,10 @@ from interp import models
 from interp.runs.folder import MANIFEST, Writer, checkpoint_files, read_manifest, writing
 from interp.runs.manifest import Manifest, TokenMap
 from interp.runs.samples import describe_source, sample_to_keep
+from interp.runs.state_tokens import usable_length
 from interp.runs.storing import check_rebuilds, storable
 from interp.runs.tensor_files import read_tensors
-from interp.sources import as_source
+from interp.sources import SourceLike, as_source
 from probes import Adapter, Batch, InputError
 from probes.core import draw
 from probes.models import unwrapped
@@ -27,7 +28,9 @@ class Recorder:
             opened.
     """
 
-    def __init__(self, out: str | PathLike[str], source: Any, *, length: int | None = None) -> None:
+    def __init__(
+        self, out: str | PathLike[str], source: SourceLike, *, length: int | None = None
+    ) -> None:
         self._length = length
         self._folder = Path(out).expanduser()
         self._source = as_source(source)
@@ -51,7 +54,7 @@ class Recorder:
             raise InputError(f"The step must be a whole number from 0, not {step!r}.")
         adapter = Adapter(model)
         model_spec, weights = storable(unwrapped(adapter.model))
-        context = model_spec.length - (adapter.bos is not None)
+        context = usable_length(model_spec.length, adapter.bos)
         length = context if self._length is None else self._length
         if not 2 <= length <= context:
             raise InputError(f"length must be from 2 to the model's context, {context}.")
@@ -67,7 +70,7 @@ class Recorder:
             return self._store(writer, int(step), weights)
 
     def _known_of_training(self, context: int) -> dict[str, int] | None:
-        """A length that is the whole context would otherwise look like none given."""
+        """The manifest's `training`: it tells a given length of the whole context from none."""
         given = {"length": context}
         if (self._folder / MANIFEST).exists():
             is_given = read_manifest(self._folder).training == given

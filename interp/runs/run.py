@@ -19,7 +19,7 @@ from interp.models import checked_device
 from interp.runs.factories import ModelFactory
 from interp.runs.folder import SAMPLE
 from interp.runs.lineage import EarlierSource, StageSpan, stage_spans
-from interp.runs.samples import StoredSample, describe_source, read_sample
+from interp.runs.samples import KnownSource, StoredSample, describe_source, read_sample
 from interp.runs.trained_length import trained_length
 from interp.support.snapshots import Snapshot
 from probes import Batch, Estimate, InputError
@@ -32,7 +32,7 @@ class Origin:
     """The arguments with which a run was opened."""
 
     name: str
-    source: Any = None
+    source: KnownSource = None
     config: GivenConfig = None
     tokens: Sequence[str | int] | None = None
     bos: int | None = None
@@ -87,8 +87,10 @@ class Run:
     @property
     def config(self) -> dict[str, Any]:
         """The run's description of itself, as in run.json."""
-        inferred = describe_source(self.source) if self.infers_source else {}
-        return deepcopy({**self._description, **inferred})
+        config = deepcopy(dict(self._description))
+        if self.infers_source:
+            config |= describe_source(self.source)
+        return config
 
     @cached_property
     def source(self) -> Any:
@@ -115,8 +117,8 @@ class Run:
         return sources.infer_source(as_predictor(self.model(), self.length), self.length)
 
     @cached_property
-    def training_source(self) -> Any:
-        """None if it is unknown."""
+    def training_source(self) -> sources.MarkovSource | StoredSample | None:
+        """The source that the files name; None if they name none."""
         if self._description["source"] is not None:
             return sources.source(self._description["source"])
         if self._sample is None:
@@ -145,7 +147,8 @@ class Run:
             A `HookedTransformer`. If the states are not its token ids, and for every transformers
             model, it comes inside a `probes.Adapter`, as `.model`.
         """
-        step = self.steps[-1] if step is None else step
+        if step is None:
+            step = self.steps[-1]
         return self.factory.model(step, checked_device(device), self.length)
 
     def checkpoints(self, device: str | torch.device = "cpu") -> Iterator[tuple[int, Any]]:
@@ -176,11 +179,12 @@ class Run:
         return pd.concat(frames, names=["step"]).reset_index("step").reset_index(drop=True)
 
     def with_found_length(self) -> "Run":
-        """Internal: for a run whose length is only the most that its model can take."""
+        """Internal: the run at its trained length, where only the model's context is known."""
         if self.origin.length is not None:
             return self
         source = self.training_source or self.origin.source
-        if (found := trained_length(self.factory, source, self.length)) is None:
+        found = trained_length(self.factory, source, self.length)
+        if found is None:
             return self
         return replace(self, found_length=found.length, notes=(*self.notes, found.note))
 
@@ -198,10 +202,14 @@ def as_frame(result: Any) -> pd.DataFrame:
         return result.to_frame()
     if is_dataclass(result) and not isinstance(result, Estimate):
         result = {field.name: getattr(result, field.name) for field in fields(result)}
+    if not isinstance(result, Mapping):
+        result = {"value": result}
     row: dict[str, Any] = {}
-    for name, cell in (result if isinstance(result, Mapping) else {"value": result}).items():
+    for name, cell in result.items():
         if isinstance(cell, Estimate):
             row |= columns(cell, name)
+        elif isinstance(cell, Tensor | np.ndarray):
+            row[name] = cell.tolist()
         else:
-            row[name] = cell.tolist() if isinstance(cell, Tensor | np.ndarray) else cell
+            row[name] = cell
     return pd.DataFrame([row])

@@ -12,11 +12,13 @@ from interp.runs.tensor_files import read_tensors, write_tensors
 from interp.sources import MarkovSource, OwnSamples
 from interp.support.files import parse_json
 from interp.support.snapshots import Snapshot
-from probes import Batch, InputError
+from probes import Batch, InputError, Source
 from probes.core import draw
 
-STORED_SEQUENCES = 512
+KnownSource = Source | Batch | None
+"""What is known of a model's source: it, some of its sequences, or nothing."""
 
+_STORED_SEQUENCES = 512
 _FIELDS = ("states", "labels", "bayes_exact", "order", "alpha")
 _STRATEGY = "strategy."
 _LONGEST_NAME = 400
@@ -47,6 +49,7 @@ class StoredSample:
 
 
 def write_sample(path: Path, batch: Batch) -> None:
+    """Store a batch with its laws."""
     tensors = {"tokens": batch.tokens, "true_law": batch.true_law, "bayes_law": batch.bayes_law}
     tensors |= {_STRATEGY + name: law for name, law in batch.strategies.items()}
     stored = {name: getattr(batch, name) for name in _FIELDS} | {"strategies": [*batch.strategies]}
@@ -55,6 +58,7 @@ def write_sample(path: Path, batch: Batch) -> None:
 
 
 def read_sample(file: Snapshot) -> Batch:
+    """Read a batch that `write_sample` stored."""
     tensors, header = read_tensors(file)
     try:
         stored = parse_json(header)
@@ -69,22 +73,24 @@ def read_sample(file: Snapshot) -> Batch:
         raise InputError(f"{file.path} is damaged: {error}") from None
 
 
-def describe_source(source: Any) -> dict[str, Any]:
+def describe_source(source: KnownSource) -> dict[str, Any]:
     """A manifest's entries for a source."""
     if isinstance(source, MarkovSource):
         return {"source": source.model_dump(mode="json"), "source_name": source.kind}
     return {"source": None, "source_name": type(source).__name__}
 
 
-def source_name(source: Any) -> str:
-    """For a reader: a spec where there is one, cut short if it holds a large table."""
+def source_name(source: Source | Batch) -> str:
+    """A source's name for a reader: its spec if it has one, cut short if that is long."""
     is_named = isinstance(source, MarkovSource | StoredSample | OwnSamples | Batch)
     name = str(source) if is_named else type(source).__name__
-    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]} ..."
+    if len(name) > _LONGEST_NAME:
+        return f"{name[:_LONGEST_NAME]} ..."
+    return name
 
 
-def sample_to_keep(source: Any, length: int, states: int | None = None) -> Batch | None:
-    """None for a built-in source, which the manifest describes in full."""
+def sample_to_keep(source: Source, length: int, states: int | None = None) -> Batch | None:
+    """The sample that a run stores of a user's own source; None for a built-in one."""
     if isinstance(source, MarkovSource):
         return None
-    return draw(source, STORED_SEQUENCES, length, 0, states)
+    return draw(source, _STORED_SEQUENCES, length, 0, states)

@@ -13,6 +13,7 @@ _IN_MEMORY = "Probe it directly, or pass {step: model} to interp.report.build."
 
 
 def storable(network: Any) -> tuple[models.AnyModelSpec, models.Weights]:
+    """A network's spec and weights, or an error if it needs code to be built again."""
     if is_native_bridge(network):
         found = from_bridge(network)
         return found.model_spec, found.weights
@@ -28,7 +29,7 @@ def storable(network: Any) -> tuple[models.AnyModelSpec, models.Weights]:
 def check_rebuilds(
     adapter: Adapter, model_spec: models.AnyModelSpec, weights: models.Weights, trial: Batch
 ) -> None:
-    """A model that reopened as something else would get someone else's verdicts."""
+    """Refuse a model that predicts something else when it is built from its spec and weights."""
     original = predictor_for(adapter, trial)
     if models.has_hooked_transformer():
         rebuilt = models.build(model_spec)

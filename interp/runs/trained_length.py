@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
 from interp.runs.change_points import Curve, doubles_at, jump_in, step_in
 from interp.runs.factories import CPU, FromWeights, ModelFactory
-from interp.runs.trials import fitting, own_batch, sharpest_targets, trial_batch
+from interp.runs.samples import KnownSource
+from interp.runs.trial_batches import if_same_states, own_samples, sharpest_targets, trial_batch
 from probes import Batch, InputError
 from probes.core import MIN_LOSS_GAIN, LogProbs, Note, Tokens, divergence, mean, one_thread
 from probes.models import Predictor, as_predictor
@@ -21,7 +21,7 @@ _LOWEST_LOG_PROB = -50.0
 
 @dataclass(frozen=True)
 class TrainedLength:
-    """`evidence` says what sets the later positions apart. It is empty if there are none."""
+    """How many positions were trained, and the `evidence` that any later ones were not."""
 
     length: int
     evidence: str = ""
@@ -34,27 +34,32 @@ class TrainedLength:
         return Note(f"{text} (or set --length).", "length")
 
 
-def trained_length(factory: ModelFactory, source: Any, longest: int) -> TrainedLength | None:
-    """None for a model that cannot be run. It must still open, and a probe says what is wrong."""
+def trained_length(
+    factory: ModelFactory, source: KnownSource, longest: int
+) -> TrainedLength | None:
+    """The trained length, from the weights or else the predictions; None if the model fails."""
     try:
-        found = _length_from_weights(factory) if isinstance(factory, FromWeights) else None
+        found = _length_from_weights(factory)
         if found is not None and found.length <= longest:
             return found
         model = as_predictor(factory.model(factory.steps[-1], CPU, longest), longest)
         return length_from_predictions(model, source, longest)
-    except InputError:
+    except InputError:  # It must still open, and a probe says what is wrong.
         return None
 
 
-def _length_from_weights(factory: FromWeights) -> TrainedLength | None:
+def _length_from_weights(factory: ModelFactory) -> TrainedLength | None:
     """A position that got no gradient keeps its direction: weight decay only shrinks it."""
-    if len(factory.steps) < 2:
+    if not isinstance(factory, FromWeights) or len(factory.steps) < 2:
         return None
-    first, last = (factory.weights(factory.steps[end]).get(_POSITION_TABLE) for end in (0, -1))
+    first = factory.weights(factory.steps[0]).get(_POSITION_TABLE)
+    last = factory.weights(factory.steps[-1]).get(_POSITION_TABLE)
     if first is None or last is None:
         return None
-    before, after = (each[int(factory.bos is not None) :].double() for each in (first, last))
-    turns = (1 - torch.cosine_similarity(before, after, dim=1)) * after.any(1)
+    turns = 1 - torch.cosine_similarity(first.double(), last.double(), dim=1)
+    turns[~last.any(1)] = 0
+    if factory.bos is not None:
+        turns = turns[1:]
     length = int((turns > _ROUNDING_TURN).sum())
     if 2 <= length < len(turns) and turns[:length].min() > 100 * _ROUNDING_TURN:
         return TrainedLength(length, "the others' embeddings got no gradient")
@@ -62,28 +67,31 @@ def _length_from_weights(factory: FromWeights) -> TrainedLength | None:
 
 
 @one_thread()
-def length_from_predictions(model: Predictor, source: Any, longest: int) -> TrainedLength:
-    """`source` is None if it is unknown. Then only large faults show."""
-    source = fitting(source, model.count_states(longest))
-    batch = own_batch(model, longest) if source is None else trial_batch(model, source, longest)
+def length_from_predictions(model: Predictor, source: KnownSource, longest: int) -> TrainedLength:
+    """The trained length, from where the predictions get worse. With no source, less shows."""
+    source = if_same_states(source, model.count_states(longest))
+    batch = trial_batch(model, source, longest)
+    if source is None:
+        batch = own_samples(model, batch)
     found = TrainedLength(longest)
     # The first untrained position may be the least harmed, and show only once the rest are gone.
     while shorter := _shortened(model, batch, source is not None):
-        batch, found = batch[:, : shorter.length], shorter
+        found = shorter
+        batch = batch[:, : found.length]
     return found
 
 
 def _shortened(model: Predictor, batch: Batch, has_source: bool) -> TrainedLength | None:
     log_probs = model.log_probs(batch.tokens)
-    for found in _suspects(model, batch, has_source):
+    for found in _candidates(model, batch, has_source):
         is_last = found.length == batch.length - 1
-        if is_last or not _does_more_after(batch, log_probs, found.length, has_source):
+        if is_last or not _predicts_more_after(batch, log_probs, found.length, has_source):
             return found
     return None
 
 
-def _suspects(model: Predictor, batch: Batch, has_source: bool) -> Iterator[TrainedLength]:
-    """The surest signs first."""
+def _candidates(model: Predictor, batch: Batch, has_source: bool) -> Iterator[TrainedLength]:
+    """The lengths after which something is wrong, the surest signs first."""
     log_probs = model.log_probs(batch.tokens)
     if has_source:
         miscalibration = _miscalibration(batch, log_probs)
@@ -121,14 +129,15 @@ def _shift_divergence(model: Predictor, tokens: Tokens) -> Curve:
     return np.pad(moved.mean(0).numpy(), (1, 0))
 
 
-def _does_more_after(batch: Batch, log_probs: LogProbs, length: int, has_source: bool) -> bool:
+def _predicts_more_after(batch: Batch, log_probs: LogProbs, length: int, has_source: bool) -> bool:
     """A model of a long lag only starts to predict there, and so only then makes errors."""
-    before, after = slice(length // 2, length), slice(length, None)
+    before = slice(length // 2, length)
+    after = slice(length, None)
     if has_source:
         scored, target = sharpest_targets(batch)
         losses = -(target * log_probs[:, scored].clamp(min=_LOWEST_LOG_PROB)).sum(-1)
         change = losses[:, after].mean(1) - losses[:, before].mean(1)
         return mean(change.numpy()).high < -MIN_LOSS_GAIN
     law = log_probs.exp()
-    spread = divergence(law, law.mean(0, keepdim=True).log()).mean(0)
-    return bool(spread[after].mean() > 4 * spread[before].mean())
+    variation = divergence(law, law.mean(0, keepdim=True).log()).mean(0)
+    return bool(variation[after].mean() > 4 * variation[before].mean())

@@ -9,13 +9,9 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
-from interp.support.limits import (
-    MAX_LENGTH,
-    MAX_SAMPLE_CELLS,
-    check_limit,
-)
+from interp.support.limits import MAX_LENGTH, MAX_SAMPLE_CELLS, check_limit
 from interp.support.settings import Settings
-from probes import Batch, InputError
+from probes import Batch, InputError, Source
 from probes.core import BAYES, Beliefs, Law, Note, Strategy, Tokens, as_tokens, working
 
 TokenArray: TypeAlias = Int[np.ndarray, "sequence position"]
@@ -25,10 +21,7 @@ SlotLaw: TypeAlias = Float[np.ndarray, "sequence slot state"]
 SlotBeliefs: TypeAlias = Float[np.ndarray, "sequence slot hidden"]
 """The posterior over what is hidden, at the same slots."""
 
-
-def pick(law: SlotLaw, tokens: TokenArray) -> Float[np.ndarray, "sequence position"]:
-    """The probability that `law` gave each token."""
-    return np.take_along_axis(law[:, :-1], tokens[..., None], axis=-1)[..., 0]
+LawsByName: TypeAlias = dict[str, Callable[[TokenArray], SlotLaw]]
 
 
 class MarkovSource(Settings):
@@ -73,7 +66,7 @@ class MarkovSource(Settings):
         """What its Bayes law is called among the strategies; None if it is a plain counter."""
         return BAYES
 
-    def _simpler_laws(self) -> dict[str, Callable[[TokenArray], SlotLaw]]:
+    def _simpler_laws(self) -> LawsByName:
         return {}
 
     @property
@@ -96,7 +89,8 @@ class MarkovSource(Settings):
         Returns:
             Probabilities as [sequence, position, state], aligned with a model's logits.
         """
-        if (law := self._bayes(self._own(tokens))) is None:
+        law = self._bayes(self._checked_tokens(tokens))
+        if law is None:
             raise InputError(f"The Bayes law of this {self.kind} source is unknown.")
         return _aligned(law)
 
@@ -109,14 +103,15 @@ class MarkovSource(Settings):
         Returns:
             Probabilities as [sequence, position, hidden], after the token at each position.
         """
-        if (beliefs := self._beliefs(self._own(tokens))) is None:
+        beliefs = self._beliefs(self._checked_tokens(tokens))
+        if beliefs is None:
             raise InputError(
                 f"This {self.kind} source has no beliefs. Hidden chains and pools have, and so do "
                 "mixtures whose parts' Bayes laws are known."
             )
         return _aligned(beliefs)
 
-    def _own(self, tokens: Any) -> TokenArray:
+    def _checked_tokens(self, tokens: Any) -> TokenArray:
         return Batch.from_tokens(tokens, self.states).tokens.numpy()
 
     def _kernel_cells(self, length: int) -> int:
@@ -128,6 +123,7 @@ class MarkovSource(Settings):
         return MAX_SAMPLE_CELLS // max(length * self.states, self._kernel_cells(length))
 
     def check_size(self, count: int, length: int) -> None:
+        """Refuse a sample that is empty or too large."""
         if count < 1 or length < 1:
             raise InputError(f"count and length must be at least 1, not {count} and {length}.")
         # Training draws one token more than the context, as the last target.
@@ -161,7 +157,7 @@ class MarkovSource(Settings):
         return self.batch_of(tokens, true_law)
 
     def batch_of(self, tokens: TokenArray, true_law: SlotLaw | None = None) -> Batch:
-        """Any tokens, with what this source can say of them."""
+        """A batch of any tokens, with this source's laws for them."""
         bayes_law = self._bayes(tokens)
         laws = {name: law(tokens) for name, law in self._simpler_laws().items()}
         if bayes_law is not None and self._bayes_name and self._bayes_name != BAYES:
@@ -181,8 +177,7 @@ class MarkovSource(Settings):
         )
 
     def _spec_options(self) -> dict[str, Any]:
-        options = {key: getattr(self, key) for key in type(self).model_fields if key != "kind"}
-        return {key: value for key, value in options.items() if value is not None}
+        return {key: value for key, value in self if key != "kind" and value is not None}
 
     def __str__(self) -> str:
         """The spec that `interp.source` turns back into this source."""
@@ -198,13 +193,26 @@ def _aligned(law: SlotLaw) -> Law:
     return torch.from_numpy(np.array(law[:, 1:]))
 
 
+def as_numbers(value: Any) -> Float[np.ndarray, "..."]:
+    """A user's value as an array, which has no axes if the value is ragged or not numbers."""
+    try:
+        return np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        return np.zeros(())
+
+
 def write_value(value: Any) -> str:
+    """A value as a spec has it."""
     if isinstance(value, tuple):
         separator = ";" if isinstance(value[0], MarkovSource) else ","
         return f"[{separator.join(map(write_value, value))}]"
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    return str(value)
 
 
-def within_limit(count: int, source: Any, length: int) -> int:
-    """A count that the user did not choose must never be refused."""
-    return min(count, source.most_sequences(length)) if isinstance(source, MarkovSource) else count
+def within_limit(count: int, source: Source | Batch | None, length: int) -> int:
+    """`count`, or the most that the source may sample: a default must never be refused."""
+    if isinstance(source, MarkovSource):
+        return min(count, source.most_sequences(length))
+    return count

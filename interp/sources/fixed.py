@@ -1,7 +1,6 @@
 """Sources with one kernel for all sequences. By default they start from its stationary law."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from functools import lru_cache
 from math import gcd
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -10,23 +9,24 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import model_validator
 
-from interp.sources.base import SlotLaw, TokenArray
-from interp.sources.starts import WithStart
-from interp.sources.stationary import transient_states, unique_stationary
-from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
+from interp.sources.base import SlotLaw, TokenArray, as_numbers
+from interp.sources.starts import ASK_FOR_START, SingleChain, WithStart
+from interp.sources.stationary import Kernel, transient_states, unique_stationary
+from interp.sources.walk import Tables, TableSource, dirichlet_kernels
 from interp.support.fields import ROUNDING, Alpha, Order, Probability, Seed, States
 from interp.support.limits import MAX_SOLVED_CONTEXTS, check_table
 from interp.support.settings import first_few
 from probes import InputError
+from probes.behaviour import first_lags
 from probes.core import Note
 
-Kernel = Float[np.ndarray, "context state"]
 
+class FixedSource(SingleChain, TableSource):
+    """A chain with one kernel. Its Bayes law is its true law, and the strategy `kernel`."""
 
-class FixedSource(TableSource):
-    """Its Bayes law is its true law, and it adds the strategies `stationary` and `kernel`."""
-
-    _JOIN: ClassVar[str] = "Give the moves between them a small probability."
+    _bayes_name: ClassVar[str] = "kernel"
+    _HINT: ClassVar[str] = "Give the moves between them a small probability."
+    """What to tell the user if the chain is reducible."""
 
     if TYPE_CHECKING:
 
@@ -37,19 +37,12 @@ class FixedSource(TableSource):
     def _kernel(self) -> Kernel: ...
 
     def _long_run(self, kernel: Kernel) -> Float[np.ndarray, " context"]:
-        return unique_stationary(kernel, self._labels, self._JOIN)
-
-    def _start(self, kernel: Kernel) -> Float[np.ndarray, " context"]:
-        return self._long_run(kernel)
-
-    @property
-    def _is_stationary(self) -> bool:
-        return True
+        return unique_stationary(kernel, self._labels, self._HINT)
 
     @model_validator(mode="after")
     def _has_a_start(self) -> Self:
         check_table(self.states, self.order)
-        _solved(self)
+        _solved(self)  # Refuses a chain with no single stationary law.
         return self
 
     def _shared_tables(self, count: int) -> Tables:
@@ -64,24 +57,14 @@ class FixedSource(TableSource):
         return self._shared_tables(len(tokens)).law(tokens)
 
     @property
-    def _bayes_name(self) -> str:
-        return "kernel"
-
-    def _simpler_laws(self) -> dict[str, Callable[[TokenArray], SlotLaw]]:
-        # From another start, that law may rule out tokens that do occur.
-        return {"stationary": self._stationary_law} if self._is_stationary else {}
-
-    def _stationary_law(self, tokens: TokenArray) -> SlotLaw:
-        return np.broadcast_to(self.stationary, (len(tokens), tokens.shape[1] + 1, self.states))
-
-    @property
     def _labels(self) -> list[str]:
         return [*getattr(self, "labels", map(str, range(self.states)))]
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        if not self._is_stationary or not len(left := np.flatnonzero(self.stationary == 0)):
+        if not self._is_stationary or self.stationary.all():
             return ()
+        left = np.flatnonzero(self.stationary == 0)
         names = first_few(repr(self._labels[state]) for state in left)
         start = "Sequences start from its stationary law, so they never hold that."
         return (Note(f"The chain leaves {names} for good. {start}"),)
@@ -94,24 +77,18 @@ class FixedSource(TableSource):
     @property
     def stationary(self) -> Float[np.ndarray, " state"]:
         """The long-run frequency of each state."""
-        kernel, start = _solved(self)
-        law = start if self._is_stationary else self._long_run(kernel)
+        kernel, law = _solved(self)
+        if not self._is_stationary:
+            law = self._long_run(kernel)
         return law.reshape(-1, self.states).sum(0)
 
 
 class GivenChain(WithStart, FixedSource):
     """A fixed chain whose kernel may be the user's, and so may need a `start`."""
 
-    _JOIN: ClassVar[str] = "Say where sequences start, as in start=[1,0,...] or start=uniform."
+    _HINT: ClassVar[str] = ASK_FOR_START
 
-    @property
-    def _is_stationary(self) -> bool:
-        return self.start == "stationary"
-
-    def _start(self, kernel: Kernel) -> Float[np.ndarray, " context"]:
-        return self._long_run(kernel) if self._is_stationary else self._given_start(len(kernel))
-
-    def _dropped(self) -> list[str]:
+    def _lost_states(self) -> list[str]:
         labels = self._labels
         return [repr(labels[state]) for state in transient_states(self.matrix)]
 
@@ -123,39 +100,33 @@ class GivenChain(WithStart, FixedSource):
 
 @lru_cache(maxsize=16)
 def _solved(source: FixedSource) -> tuple[Kernel, Float[np.ndarray, " context"]]:
+    """The kernel, and the law of the first context."""
     kernel = source._kernel()
-    return kernel, source._start(kernel)
+    if isinstance(source, GivenChain) and not source._is_stationary:
+        return kernel, source._given_start(len(kernel))
+    return kernel, source._long_run(kernel)
 
 
 class Binary(FixedSource):
-    """P = [[1 - p, p], [q, 1 - q]]."""
+    """The two-state chain P = [[1 - p, p], [q, 1 - q]]."""
 
     kind: Literal["binary"] = "binary"
     p: Probability
     q: Probability
-
-    @property
-    def states(self) -> int:
-        return 2
-
-    @property
-    def order(self) -> int:
-        return 1
+    states: ClassVar[int] = 2
+    order: ClassVar[int] = 1
 
     def _kernel(self) -> Kernel:
         return np.array([[1 - self.p, self.p], [self.q, 1 - self.q]])
 
 
 class Symmetric(FixedSource):
-    """Leaves its state with probability p, for any of the others alike."""
+    """A chain that leaves its state with probability p, for any of the others alike."""
 
     kind: Literal["symmetric"] = "symmetric"
     states: States = 2
     p: Probability
-
-    @property
-    def order(self) -> int:
-        return 1
+    order: ClassVar[int] = 1
 
     def _kernel(self) -> Kernel:
         return np.where(np.eye(self.states), 1 - self.p, self.p / (self.states - 1))
@@ -182,10 +153,7 @@ class Chain(GivenChain):
         rows = values.get("kernel")
         if rows is None:
             return values
-        try:
-            shape = np.array(rows, dtype=float).shape
-        except (TypeError, ValueError):
-            shape = ()
+        shape = as_numbers(rows).shape
         if len(shape) != 2 or shape[1] < 2:
             raise InputError("kernel must be rows of equal length, each of 2 or more numbers.")
         order = max(1, round(np.log(shape[0]) / np.log(shape[1])))
@@ -203,22 +171,23 @@ class Chain(GivenChain):
         full = np.broadcast_to(rows.reshape(*shape, -1), (self.states,) * (self.order + 1))
         return full.reshape(-1, self.states).copy()
 
-    def _dropped(self) -> list[str]:
-        return [] if self.kernel is None else super()._dropped()
+    def _lost_states(self) -> list[str]:
+        return [] if self.kernel is None else super()._lost_states()
 
     def _long_run(self, kernel: Kernel) -> Float[np.ndarray, " context"]:
         """Lags with a common factor interleave independent chains, which are quicker to solve."""
-        strands = gcd(*self.lags or [1])
+        lags = self.lags or (1,)
+        strands = gcd(*lags)
         if strands == 1 or len(kernel) <= MAX_SOLVED_CONTEXTS:
             return super()._long_run(kernel)
-        lags = tuple(lag // strands for lag in self.lags or ())
+        lags = tuple(lag // strands for lag in lags)
         one_strand = {"lags": lags, "order": lags[-1], "start": "stationary"}
         one = _solved(self.model_copy(update=one_strand))[1]
         law = np.ones((self.states,) * self.order)
         for strand in range(strands):
-            law *= one.reshape(
-                [self.states if i % strands == strand else 1 for i in range(self.order)]
-            )
+            shape = np.ones(self.order, dtype=int)
+            shape[strand::strands] = self.states
+            law *= one.reshape(shape)
         return law.ravel()
 
 
@@ -229,7 +198,8 @@ def _checked(rows: Kernel, states: int, order: int) -> Kernel:
             f"need {states**order} by {states}."
         )
     totals = rows.sum(-1)
-    if len(wrong := np.flatnonzero(np.abs(totals - 1) > ROUNDING)):
+    wrong = np.flatnonzero(np.abs(totals - 1) > ROUNDING)
+    if len(wrong):
         raise InputError(f"Row {wrong[0] + 1} of kernel sums to {totals[wrong[0]]:g}, not 1.")
     return rows / totals[:, None]
 

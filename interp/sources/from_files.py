@@ -16,8 +16,8 @@ from interp.chain_files.matrices import Reading, read_matrix
 from interp.chain_files.options import MatrixOptions, TextOptions
 from interp.chain_files.sequences import split_text
 from interp.sources.base import write_value
-from interp.sources.fixed import GivenChain, Kernel
-from interp.sources.stationary import transient_states
+from interp.sources.fixed import GivenChain
+from interp.sources.stationary import Kernel, transient_states
 from interp.support.fields import Order, States
 from interp.support.files import check_decoded, naming
 from interp.support.limits import MAX_TEXT_BYTES, check_table
@@ -32,7 +32,7 @@ _ALWAYS_STORED = {"path", "transpose", "normalise", "order", "split", "alphabet"
 
 
 class FromFile(GivenChain):
-    """`table` is a matrix of float64, compressed and in base 64."""
+    """A chain that was read from a file. `table` is its float64 matrix, compressed, in base 64."""
 
     _Options: ClassVar[type[Settings]]
 
@@ -116,15 +116,15 @@ class TextFile(FromFile, TextOptions):
     """The chain of one order that fits the sequences in a file best."""
 
     _Options: ClassVar[type[Settings]] = TextOptions
-    _JOIN: ClassVar[str] = "Add start=uniform, or smoothing=1 to give every move a small chance."
+    _HINT: ClassVar[str] = "Add start=uniform, or smoothing=1 to give every move a small chance."
 
     kind: Literal["text"] = "text"
 
     @classmethod
     def _read(cls, options: TextOptions) -> Reading:
-        path, notes = Path(options.path).expanduser(), list[str]()
+        notes: list[str] = []
         text = content_of(options, MAX_TEXT_BYTES, notes)
-        with naming(path):
+        with naming(Path(options.path).expanduser()):
             sequences = split_text(text, options, notes)
             check_decoded(sequences.labels.values(), notes)
             check_table(len(sequences.labels), options.order)
@@ -134,18 +134,17 @@ class TextFile(FromFile, TextOptions):
     def _kernel(self) -> Kernel:
         return fitted_kernel(self._unpacked(), self.smoothing)
 
-    def _dropped(self) -> list[str]:
+    def _lost_states(self) -> list[str]:
         """A stray symbol at the start of a long text is not worth a question."""
         uses = self._unpacked().reshape(self.states, -1).sum(1)
         share = uses[transient_states(self.matrix)].sum() / uses.sum()
-        return super()._dropped() if share > _STRAY_SHARE else []
+        return super()._lost_states() if share > _STRAY_SHARE else []
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        if not self._is_stationary:
-            return super().notes
         counts = self._unpacked().sum(0)
-        if np.abs(counts / counts.sum() - self.stationary).sum() / 2 <= _FAR_FROM_TEXT:
+        shares = counts / counts.sum()
+        if not self._is_stationary or np.abs(shares - self.stationary).sum() / 2 <= _FAR_FROM_TEXT:
             return super().notes
         unlike = "The fitted chain's long-run frequencies are far from the text's."
         return (*super().notes, Note(f"{unlike} More text, or more smoothing, brings them closer."))

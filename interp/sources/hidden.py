@@ -1,18 +1,17 @@
 """Hidden Markov sources: an unseen state moves, and emits one token at each move."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, Int
 from pydantic import Field, model_validator
 
 from interp.chain_files.hidden_matrices import with_files_read
-from interp.sources.base import MarkovSource, SlotBeliefs, SlotLaw, TokenArray
-from interp.sources.starts import WithStart
+from interp.sources.base import SlotBeliefs, SlotLaw, TokenArray, as_numbers
+from interp.sources.starts import ASK_FOR_START, SingleChain, WithStart
 from interp.sources.stationary import transient_states, unique_stationary
 from interp.support.fields import ROUNDING, Probability
 from interp.support.limits import MAX_HIDDEN_CELLS, MAX_HIDDEN_STATES, MAX_STATES, check_limit
@@ -32,8 +31,10 @@ class _Process:
     matrices: SymbolMatrices
 
 
-class HiddenSource(MarkovSource):
-    """By default it starts from its stationary law. Its true law is its Bayes law."""
+class HiddenSource(SingleChain):
+    """A hidden Markov chain. Its true law is its Bayes law."""
+
+    order: ClassVar[None] = None
 
     @abstractmethod
     def _symbol_matrices(self) -> SymbolMatrices: ...
@@ -44,7 +45,7 @@ class HiddenSource(MarkovSource):
 
     @model_validator(mode="after")
     def _has_a_start(self) -> Self:
-        _solved(self)
+        _solved(self)  # Refuses faulty matrices, and a chain with no single stationary law.
         return self
 
     @property
@@ -55,10 +56,6 @@ class HiddenSource(MarkovSource):
     @property
     def states(self) -> int:
         return len(_solved(self).matrices)
-
-    @property
-    def order(self) -> None:
-        return None
 
     @property
     def hidden_states(self) -> int:
@@ -80,7 +77,9 @@ class HiddenSource(MarkovSource):
         starts = rng.choice(self.hidden_states, size=count, p=process.start)
         uniforms = rng.random((count, length))
         tokens = _emit(_cumulative(process.first), _cumulative(process.matrices), starts, uniforms)
-        return tokens, self._bayes(tokens) if with_law else None
+        if with_law:
+            return tokens, self._bayes(tokens)
+        return tokens, None
 
     def _beliefs(self, tokens: TokenArray) -> SlotBeliefs:
         """A token that cannot follow those before it is taken as the start of a new sequence."""
@@ -89,12 +88,13 @@ class HiddenSource(MarkovSource):
         afresh = _normalised(start @ process.first, start)
         beliefs = np.empty((len(tokens), tokens.shape[1] + 1, len(start)))
         beliefs[:, 0] = start
+        matrices = process.first
         for slot, column in enumerate(tokens.T):
-            matrices = process.matrices if slot else process.first
             for token in np.unique(column):
                 rows = column == token
                 moved = beliefs[rows, slot] @ matrices[token]
                 beliefs[rows, slot + 1] = _normalised(moved, afresh[token])
+            matrices = process.matrices
         return beliefs
 
     def _bayes(self, tokens: TokenArray) -> SlotLaw:
@@ -102,12 +102,6 @@ class HiddenSource(MarkovSource):
         law = self._beliefs(tokens) @ process.matrices.sum(-1).T
         law[:, 0] = process.first.sum(-1) @ process.start
         return law
-
-    def _simpler_laws(self) -> dict[str, Callable[[TokenArray], SlotLaw]]:
-        return {"stationary": self._stationary_law}
-
-    def _stationary_law(self, tokens: TokenArray) -> SlotLaw:
-        return np.broadcast_to(self.stationary, (len(tokens), tokens.shape[1] + 1, self.states))
 
 
 @lru_cache(maxsize=16)
@@ -117,8 +111,7 @@ def _solved(source: HiddenSource) -> _Process:
 
 def _long_run(matrices: SymbolMatrices) -> Float[np.ndarray, " hidden"]:
     names = [f"hidden state {index}" for index in range(matrices.shape[1])]
-    fix = "Say where sequences start, as in start=[1,0,...] or start=uniform."
-    return unique_stationary(matrices.sum(0), names, fix)
+    return unique_stationary(matrices.sum(0), names, ASK_FOR_START)
 
 
 def _cumulative(matrices: SymbolMatrices) -> Float[np.ndarray, "hidden move"]:
@@ -142,11 +135,11 @@ def _emit(
 ) -> TokenArray:
     tokens = np.empty(uniforms.shape, dtype=np.int64)
     for row in range(len(tokens)):
-        hidden = starts[row]
+        law = first_moves[starts[row]]
         for slot in range(uniforms.shape[1]):
-            law = moves[hidden] if slot else first_moves[hidden]
             move = np.searchsorted(law, uniforms[row, slot] * law[-1], side="right")
             tokens[row, slot], hidden = divmod(move, len(moves))
+            law = moves[hidden]
     return tokens
 
 
@@ -233,7 +226,7 @@ class HMM(WithStart, HiddenSource):
         return matrices / matrices.sum((0, 2), keepdims=True)
 
     def _process(self) -> _Process:
-        if self.start == "stationary":
+        if self._is_stationary:
             return super()._process()
         matrices = self._symbol_matrices()
         start = self._given_start(matrices.shape[1])
@@ -243,22 +236,15 @@ class HMM(WithStart, HiddenSource):
         first = _move_then_emit(np.eye(len(start)), np.array(self.emission))
         return _Process(start, first / first.sum((0, 2), keepdims=True), matrices)
 
-    def _dropped(self) -> list[str]:
+    def _lost_states(self) -> list[str]:
         return [f"hidden state {each}" for each in transient_states(self.symbol_matrices.sum(0))]
 
     def _start_entries(self) -> str:
         return "hidden state"
 
-    def _simpler_laws(self) -> dict[str, Callable[[TokenArray], SlotLaw]]:
-        # From another start, the stationary law may rule out tokens that do occur.
-        return super()._simpler_laws() if self.start == "stationary" else {}
-
 
 def _array(key: str, value: Any, axes: int) -> Float[np.ndarray, "..."]:
-    try:
-        array = np.array(value, dtype=float)
-    except (TypeError, ValueError):
-        array = np.empty(0)
+    array = as_numbers(value)
     if array.ndim != axes or not array.size:
         what = "rows of numbers" if axes == 2 else "a matrix of numbers for each symbol"
         raise InputError(f"{key} must be {what}, all of one size; or the name of a file.")
@@ -275,8 +261,8 @@ def _from_pair(
             "hidden states, with a column for each symbol."
         )
     for key, rows in (("transition", transition), ("emission", emission)):
-        by_columns = np.allclose(rows.sum(0), 1)
-        _check_sums(key, rows.sum(1), " Its columns do: transpose it." if by_columns else "")
+        hint = " Its columns do: transpose it." if np.allclose(rows.sum(0), 1) else ""
+        _check_sums(key, rows.sum(1), hint)
     return _move_then_emit(transition, emission)
 
 
@@ -300,6 +286,6 @@ def _check_shape(what: str, shape: tuple[int, ...], symbols: int) -> None:
 
 
 def _check_sums(what: str, totals: Float[np.ndarray, " hidden"], hint: str) -> None:
-    if len(wrong := np.flatnonzero(np.abs(totals - 1) > ROUNDING)):
-        row = wrong[0]
-        raise InputError(f"Row {row + 1} of {what} sums to {totals[row]:.7g}, not 1.{hint}")
+    for row, total in enumerate(totals, start=1):
+        if abs(total - 1) > ROUNDING:
+            raise InputError(f"Row {row} of {what} sums to {total:.7g}, not 1.{hint}")

@@ -1,23 +1,54 @@
 """Sources that draw a new kernel for each sequence, so that it must be learnt in context."""
 
-from typing import Any, Literal, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
-from jaxtyping import Float
 from pydantic import model_validator
 
 from interp.sources.base import SlotLaw, TokenArray
 from interp.sources.fixed import with_order_of_lags
-from interp.sources.stationary import solve_stationary
-from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags, own_kernel
+from interp.sources.stationary import Kernels, solve_stationary
+from interp.sources.walk import Tables, TableSource, dirichlet_kernels, own_kernel
 from interp.support.fields import Alpha, Order, States
 from interp.support.limits import MAX_SOLVED_CONTEXTS, check_limit, check_table
+from probes.behaviour import first_lags
 from probes.core import add_alpha
 
 _MAX_REJECTION_STATES = 4
 
 
-class Dirichlet(TableSource):
+class _DirichletRows(TableSource):
+    """Every row of each sequence's kernel is Dirichlet(alpha), so add-alpha counting is Bayes."""
+
+    if TYPE_CHECKING:
+        alpha: float
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        check_table(self.states, len(self._lags))
+        return self
+
+    @property
+    def _lags(self) -> tuple[int, ...]:
+        return first_lags(self.order or 0)
+
+    @property
+    def _bayes_name(self) -> str | None:
+        return None if self._lags == first_lags(len(self._lags)) else "sparse"
+
+    def _kernel_cells(self, length: int) -> int:
+        return self.states ** (len(self._lags) + 1)
+
+    def _tables(self, rng: np.random.Generator, count: int, length: int) -> Tables:
+        kernels = dirichlet_kernels(rng, count, self.states, len(self._lags), self.alpha)
+        return Tables(kernels, self._lags, own_kernel(count))
+
+    def _bayes(self, tokens: TokenArray) -> SlotLaw:
+        return add_alpha(tokens, self.states, self._lags, self.alpha)
+
+
+class Dirichlet(_DirichletRows):
     """Every row is Dirichlet(alpha). Add-alpha counting is exactly Bayes for a uniform start."""
 
     kind: Literal["dirichlet"] = "dirichlet"
@@ -27,35 +58,30 @@ class Dirichlet(TableSource):
     start: Literal["uniform", "stationary"] = "uniform"
 
     @model_validator(mode="after")
-    def _fits(self) -> Self:
-        check_table(self.states, self.order)
+    def _start_can_be_solved(self) -> Self:
         if self.start == "stationary":
             what = "The contexts of a stationary start"
             check_limit(self.states**self.order, MAX_SOLVED_CONTEXTS, what, "Use start=uniform.")
         return self
 
     def _kernel_cells(self, length: int) -> int:
-        return self.states ** (2 * self.order if self.start == "stationary" else self.order + 1)
+        if self.start == "stationary":
+            return self.states ** (2 * self.order)
+        return super()._kernel_cells(length)
 
     def _tables(self, rng: np.random.Generator, count: int, length: int) -> Tables:
-        kernels = dirichlet_kernels(rng, count, self.states, self.order, self.alpha)
+        tables = super()._tables(rng, count, length)
+        if self.start == "uniform":
+            return tables
         # A small alpha gives exact zeros; the floor keeps such a chain in one piece.
-        start = solve_stationary(kernels + 1e-14) if self.start == "stationary" else None
-        return Tables(kernels, first_lags(self.order), own_kernel(count), start)
-
-    def _bayes(self, tokens: TokenArray) -> SlotLaw:
-        return add_alpha(tokens, self.states, first_lags(self.order), self.alpha)
+        return replace(tables, start=solve_stationary(tables.kernels + 1e-14))
 
     @property
     def _bayes_exact(self) -> bool:
         return self.start == "uniform"
 
-    @property
-    def _bayes_name(self) -> None:
-        return None
 
-
-class Sparse(TableSource):
+class Sparse(_DirichletRows):
     """Like `Dirichlet`, but the next token depends on the tokens at `lags` only."""
 
     kind: Literal["sparse"] = "sparse"
@@ -69,47 +95,18 @@ class Sparse(TableSource):
     def _infer_order(cls, values: Any) -> Any:
         return with_order_of_lags(values)
 
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        check_table(self.states, len(self.lags))
-        return self
-
-    def _kernel_cells(self, length: int) -> int:
-        return self.states ** (len(self.lags) + 1)
-
-    def _tables(self, rng: np.random.Generator, count: int, length: int) -> Tables:
-        kernels = dirichlet_kernels(rng, count, self.states, len(self.lags), self.alpha)
-        return Tables(kernels, self.lags, own_kernel(count))
-
-    def _bayes(self, tokens: TokenArray) -> SlotLaw:
-        return add_alpha(tokens, self.states, self.lags, self.alpha)
-
     @property
-    def _bayes_name(self) -> str | None:
-        return None if self.lags == first_lags(self.order) else "sparse"
+    def _lags(self) -> tuple[int, ...]:
+        return self.lags
 
 
-class IID(TableSource):
+class IID(_DirichletRows):
     """One Dirichlet(alpha) law for all the tokens of a sequence: unigram counts are optimal."""
 
     kind: Literal["iid"] = "iid"
     states: States = 2
     alpha: Alpha = 1.0
-
-    @property
-    def order(self) -> int:
-        return 0
-
-    def _tables(self, rng: np.random.Generator, count: int, length: int) -> Tables:
-        kernels = dirichlet_kernels(rng, count, self.states, 0, self.alpha)
-        return Tables(kernels, (), own_kernel(count))
-
-    def _bayes(self, tokens: TokenArray) -> SlotLaw:
-        return add_alpha(tokens, self.states, (), self.alpha)
-
-    @property
-    def _bayes_name(self) -> None:
-        return None
+    order: ClassVar[int] = 0
 
 
 class DoublyStochastic(TableSource):
@@ -120,10 +117,7 @@ class DoublyStochastic(TableSource):
 
     kind: Literal["doubly-stochastic"] = "doubly-stochastic"
     states: States = 2
-
-    @property
-    def order(self) -> int:
-        return 1
+    order: ClassVar[int] = 1
 
     def _kernel_cells(self, length: int) -> int:
         return self.states**2
@@ -141,20 +135,17 @@ class DoublyStochastic(TableSource):
         return np.concatenate([np.full((len(tokens), 1, 2), 0.5), after_tokens], axis=1)
 
 
-def _by_rejection(
-    rng: np.random.Generator, count: int, states: int
-) -> Float[np.ndarray, "kernel state state"]:
+def _by_rejection(rng: np.random.Generator, count: int, states: int) -> Kernels:
     kept = np.empty((0, states, states))
     while len(kept) < count:
         rows = rng.dirichlet(np.ones(states), size=(4 * count, states - 1))
         last = 1 - rows.sum(1, keepdims=True)
-        kept = np.concatenate([kept, np.concatenate([rows, last], 1)[(last >= 0).all((1, 2))]])
+        drawn = np.concatenate([rows, last], 1)
+        kept = np.concatenate([kept, drawn[(last >= 0).all((1, 2))]])
     return kept[:count]
 
 
-def _by_sinkhorn(
-    rng: np.random.Generator, count: int, states: int
-) -> Float[np.ndarray, "kernel state state"]:
+def _by_sinkhorn(rng: np.random.Generator, count: int, states: int) -> Kernels:
     kernels = dirichlet_kernels(rng, count, states, 1, 1.0)
     while np.abs(kernels.sum(1) - 1).max() > 1e-10:
         kernels /= kernels.sum(1, keepdims=True)

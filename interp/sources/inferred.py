@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from interp.sources.specs import source
-from probes import Batch, algorithm
+from interp.sources.stationary import Kernel
+from probes import Batch, Source, algorithm
 from probes.behaviour import AlgorithmResult, first_lags
 from probes.core import Note, iid_tokens
 from probes.models import Predictor
@@ -22,7 +23,7 @@ class OwnSamples:
     states: int
 
     def sample(self, count: int, length: int = 100, seed: int = 0) -> Batch:
-        """With the noise fixed, every token is redrawn at once until none changes.
+        """Fix the noise, and redraw every token at once until none changes.
 
         That is the sequence which sampling token by token gives, in far fewer passes.
         """
@@ -34,7 +35,8 @@ class OwnSamples:
             drawn = (self.model.log_probs(tokens[unsettled])[:, :-1] + noise[unsettled]).argmax(-1)
             changed = (drawn != tokens[unsettled, 1:]).any(1)
             tokens[unsettled, 1:] = drawn
-            if not len(unsettled := unsettled[changed]):
+            unsettled = unsettled[changed]
+            if not len(unsettled):
                 break
         return Batch(tokens, self.states, true_law=self.model.log_probs(tokens).exp())
 
@@ -44,14 +46,17 @@ class OwnSamples:
 
 @dataclass(frozen=True)
 class Inferred:
-    source: object
+    """A source that was inferred from a model, and the note that says how."""
+
+    source: Source
     note: Note
 
 
 def infer_source(model: Predictor, length: int) -> Inferred:
+    """The source that a model seems to have been trained on, judging by its algorithm."""
     states = model.count_states(length)
     found = algorithm(model, Batch(iid_tokens(states, 16, length, 0), states))
-    inferred: object
+    inferred: Source
     if found.kind == "counts":
         inferred = _counted(found, states)
         how = f"It counts in context, so it is probed on {inferred}; that alpha is assumed."
@@ -67,7 +72,7 @@ def infer_source(model: Predictor, length: int) -> Inferred:
     return Inferred(inferred, Note(text, "source"))
 
 
-def _counted(found: AlgorithmResult, states: int) -> object:
+def _counted(found: AlgorithmResult, states: int) -> Source:
     if not found.lags:
         return source("iid", states=states)
     if found.lags == first_lags(len(found.lags)):
@@ -75,7 +80,7 @@ def _counted(found: AlgorithmResult, states: int) -> object:
     return source("sparse", states=states, lags=found.lags)
 
 
-def _rounded(table: np.ndarray) -> np.ndarray:
+def _rounded(table: Kernel) -> Kernel:
     """Short enough to read in a spec. No entry is 0, so the chain stays in one piece."""
     units = (table * 10**_DECIMALS).round().clip(min=1)
     units[np.arange(len(units)), units.argmax(1)] += 10**_DECIMALS - units.sum(1)

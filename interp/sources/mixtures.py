@@ -7,9 +7,12 @@ from jaxtyping import Float
 from pydantic import Field, SerializeAsAny, model_validator
 from scipy.special import softmax
 
-from interp.sources.base import MarkovSource, SlotBeliefs, SlotLaw, TokenArray, pick
+from interp.sources.base import MarkovSource, SlotBeliefs, SlotLaw, TokenArray
 from probes import InputError
 from probes.core import Note
+
+PartLaws = Float[np.ndarray, "part sequence slot state"]
+PartWeights = Float[np.ndarray, "part sequence slot"]
 
 
 class Mixture(MarkovSource):
@@ -73,25 +76,26 @@ class Mixture(MarkovSource):
                 law[rows] = part_law
         return tokens, law
 
-    def _laws(self, tokens: TokenArray) -> list[SlotLaw] | None:
-        laws = [law for part in self.parts if (law := part._bayes(tokens)) is not None]
-        return laws if len(laws) == len(self.parts) else None
+    def _laws(self, tokens: TokenArray) -> PartLaws | None:
+        laws = [part._bayes(tokens) for part in self.parts]
+        known = [law for law in laws if law is not None]
+        return np.stack(known) if len(known) == len(laws) else None
 
-    def _posterior(
-        self, laws: list[SlotLaw], tokens: TokenArray
-    ) -> Float[np.ndarray, "part sequence slot"]:
-        likelihoods = np.stack([pick(law, tokens) for law in laws]).clip(min=1e-300)
-        evidence = np.pad(np.log(likelihoods).cumsum(-1), ((0, 0), (0, 0), (1, 0)))
+    def _posterior(self, laws: PartLaws, tokens: TokenArray) -> PartWeights:
+        likelihoods = np.take_along_axis(laws[:, :, :-1], tokens[None, ..., None], axis=-1)[..., 0]
+        evidence = np.log(likelihoods.clip(min=1e-300)).cumsum(-1)
+        evidence = np.pad(evidence, ((0, 0), (0, 0), (1, 0)))
         return softmax(evidence + np.log(self._prior)[:, None, None], axis=0)
 
     def _bayes(self, tokens: TokenArray) -> SlotLaw | None:
         if (laws := self._laws(tokens)) is None:
             return None
-        return np.einsum("pbs,pbsx->bsx", self._posterior(laws, tokens), np.stack(laws))
+        return np.einsum("pbs,pbsx->bsx", self._posterior(laws, tokens), laws)
 
     def _beliefs(self, tokens: TokenArray) -> SlotBeliefs | None:
-        laws = self._laws(tokens)
-        return None if laws is None else self._posterior(laws, tokens).transpose(1, 2, 0)
+        if (laws := self._laws(tokens)) is None:
+            return None
+        return self._posterior(laws, tokens).transpose(1, 2, 0)
 
     @property
     def _bayes_exact(self) -> bool:

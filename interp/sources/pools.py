@@ -1,22 +1,22 @@
 """A finite pool of chains, which a model can memorise (Park et al., 2024)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Literal, Self, TypeAlias
+from typing import ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, Int
 from pydantic import Field, model_validator
 from scipy.special import softmax
 
-from interp.sources.base import SlotBeliefs, SlotLaw, TokenArray
-from interp.sources.stationary import solve_stationary
-from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
+from interp.sources.base import LawsByName, SlotBeliefs, SlotLaw, TokenArray
+from interp.sources.stationary import Kernels, solve_stationary
+from interp.sources.walk import Tables, TableSource, dirichlet_kernels
 from interp.support.fields import Alpha, Order, Seed, States
 from interp.support.limits import MAX_SAMPLE_CELLS, MAX_TABLE_CELLS, check_limit
+from probes.behaviour import first_lags
 from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, compiled, context_ids
 
-Kernels: TypeAlias = Float[np.ndarray, "kernel context state"]
 Posterior: TypeAlias = Float[np.ndarray, "kernel sequence"]
 
 _UNSEEN = 1024
@@ -27,6 +27,8 @@ _LEAK = 1e-9
 
 class Pool(TableSource):
     """Each sequence follows one of `size` Dirichlet kernels, fixed by `seed`; uniform start."""
+
+    _bayes_name: ClassVar[str] = POOL
 
     kind: Literal["pool"] = "pool"
     states: States = 2
@@ -55,8 +57,9 @@ class Pool(TableSource):
         return context_ids(tokens, self.states, first_lags(self.order))
 
     def _from_transitions(self, tokens: TokenArray) -> Iterator[Posterior]:
-        """One slot at a time: a large pool at every slot at once would not fit."""
-        kernels, contexts = _kernels(self), self._contexts(tokens)
+        """The posterior at each slot in turn: a large pool at every slot at once would not fit."""
+        kernels = _kernels(self)
+        contexts = self._contexts(tokens)
         evidence = np.zeros((self.size, len(tokens)))
         yield softmax(evidence, axis=0)
         for slot, column in enumerate(tokens.T):
@@ -73,34 +76,32 @@ class Pool(TableSource):
             evidence += log_frequencies[:, column]
             yield softmax(evidence, axis=0)
 
-    def _retrieved(self, tokens: TokenArray, posteriors: Iterator[Posterior]) -> SlotLaw:
-        kernels, contexts = _kernels(self), self._contexts(tokens)
+    def _retrieved(self, tokens: TokenArray, by_frequency: bool) -> SlotLaw:
+        """The kernels, averaged under the posterior from transitions or from frequencies."""
+        kernels = _kernels(self)
+        contexts = self._contexts(tokens)
         law = np.full((*contexts.shape, self.states), 1 / self.states)
-        for slot, posterior in enumerate(posteriors):
-            if slot >= self.order:
-                law[:, slot] = np.einsum("kb,kbx->bx", posterior, kernels[:, contexts[:, slot]])
-        return law
-
-    def _retrieved_quickly(self, tokens: TokenArray, by_frequency: bool) -> SlotLaw:
-        kernels = np.ascontiguousarray(_kernels(self).transpose(1, 2, 0))
-        likelihoods = _frequencies(self).T[None].copy() if by_frequency else kernels
-        law = np.full((len(tokens), tokens.shape[1] + 1, self.states), 1 / self.states)
-        first = 0 if by_frequency else self.order
-        _retrieve(law, tokens, self._contexts(tokens), kernels, likelihoods, first)
+        if self.size <= _LARGE:
+            posteriors = self._from_frequencies if by_frequency else self._from_transitions
+            for slot, posterior in enumerate(posteriors(tokens)):
+                if slot >= self.order:
+                    law[:, slot] = np.einsum("kb,kbx->bx", posterior, kernels[:, contexts[:, slot]])
+        else:
+            kernels = np.ascontiguousarray(kernels.transpose(1, 2, 0))
+            if by_frequency:
+                _retrieve(law, tokens, contexts, kernels, _frequencies(self).T[None].copy(), 0)
+            else:
+                _retrieve(law, tokens, contexts, kernels, kernels, self.order)
         law[:, : self.order] = 1 / self.states
         return law
 
     def _bayes(self, tokens: TokenArray) -> SlotLaw:
-        if self.size > _LARGE:
-            return self._retrieved_quickly(tokens, by_frequency=False)
-        return self._retrieved(tokens, self._from_transitions(tokens))
+        return self._retrieved(tokens, by_frequency=False)
 
     def _unigram_retrieval(self, tokens: TokenArray) -> SlotLaw:
-        if self.size > _LARGE:
-            return self._retrieved_quickly(tokens, by_frequency=True)
-        return self._retrieved(tokens, self._from_frequencies(tokens))
+        return self._retrieved(tokens, by_frequency=True)
 
-    def _simpler_laws(self) -> dict[str, Callable[[TokenArray], SlotLaw]]:
+    def _simpler_laws(self) -> LawsByName:
         most = MAX_TABLE_CELLS // self.states ** (2 * self.order)
         # With one kernel there is nothing to retrieve; with too many contexts, no time to solve.
         if not 1 < self.size <= most:
@@ -113,16 +114,12 @@ class Pool(TableSource):
         }
 
     def _beliefs(self, tokens: TokenArray) -> SlotBeliefs:
-        what, fix = "The numbers in these beliefs", "Use fewer sequences."
-        check_limit(tokens.size * self.size, MAX_SAMPLE_CELLS, what, fix)
+        cells = tokens.size * self.size
+        check_limit(cells, MAX_SAMPLE_CELLS, "The numbers in these beliefs", "Use fewer sequences.")
         return np.stack(list(self._from_transitions(tokens))).transpose(2, 0, 1)
 
     def _kernel_cells(self, length: int) -> int:
         return max(self.size, _UNSEEN) * self.states
-
-    @property
-    def _bayes_name(self) -> str:
-        return POOL
 
 
 @compiled
@@ -134,7 +131,7 @@ def _retrieve(
     likelihoods: Float[np.ndarray, "#context state kernel"],
     first: int,
 ) -> None:
-    """Products, since exponentials would take most of the time. No weight falls under 1e-200."""
+    """Fill in `law`, by products: exponentials would be slow. No weight falls under 1e-200."""
     for row in range(len(tokens)):
         weights = np.ones(kernels.shape[2])
         for slot in range(first, law.shape[1]):
@@ -142,10 +139,8 @@ def _retrieve(
             masses = kernels[context] @ weights
             law[row, slot] = masses / masses.sum()
             if slot < tokens.shape[1]:
-                seen, scale = (
-                    likelihoods[context % len(likelihoods), tokens[row, slot]],
-                    1 / masses.sum(),
-                )
+                seen = likelihoods[context % len(likelihoods), tokens[row, slot]]
+                scale = 1 / masses.sum()
                 for k in range(len(weights)):
                     weights[k] = max(weights[k] * scale * max(seen[k], 1e-100), 1e-200)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from interp.chain_files.hidden_matrices import FILE_KEYS
 from interp.sources.base import MarkovSource
@@ -60,12 +60,16 @@ def source(spec: str | Mapping[str, Any] | MarkovSource, **options: Any) -> Mark
     """
     if isinstance(spec, MarkovSource) and not options:
         return spec
-    options = {k: fspath(v) if isinstance(v, PathLike) else v for k, v in options.items()}
-    table = as_table(str(spec) if isinstance(spec, FromFile) else spec) | options
+    if isinstance(spec, FromFile):
+        spec = str(spec)  # New options need the file to be read again.
+    options |= {key: fspath(path) for key, path in options.items() if isinstance(path, PathLike)}
+    table = as_table(spec) | options
     kind = str(table.get("kind"))
     if kind not in KINDS:
-        fix = f"For a file, write file:{kind} or text:{kind}." if "." in kind else None
-        raise InputError(f"There is no source called {kind!r}. {fix or suggestion(kind, KINDS)}")
+        fix = suggestion(kind, KINDS)
+        if "." in kind:
+            fix = f"For a file, write file:{kind} or text:{kind}."
+        raise InputError(f"There is no source called {kind!r}. {fix}")
     if isinstance(table.get("parts"), list | tuple):
         table["parts"] = [source(part) for part in table["parts"]]
     made = KINDS[kind].parse(table, f"Source {kind}")
@@ -80,6 +84,7 @@ def _is_dump(spec: Any, made: MarkovSource) -> bool:
 
 
 def as_table(spec: Any) -> dict[str, Any]:
+    """A spec, or a built-in source, as a table of its kind and options."""
     if isinstance(spec, MarkovSource):
         return spec.model_dump()
     if isinstance(spec, Mapping):
@@ -91,7 +96,8 @@ def as_table(spec: Any) -> dict[str, Any]:
     if table["kind"] in FROM_FILES and options.strip():
         # A path may hold commas and brackets, so it runs up to the first KEY=.
         path, *rest = re.split(r",(?=\s*\w+\s*=)", options, maxsplit=1)
-        table["path"], options = path.strip().removeprefix("path="), "".join(rest)
+        table["path"] = path.strip().removeprefix("path=")
+        options = "".join(rest)
     for option in _split(options, ","):
         key, equals, value = (piece.strip() for piece in option.partition("="))
         if not equals:
@@ -111,16 +117,19 @@ def with_files_beside(spec: Any, folder: Path) -> Any:
     def located(value: Any) -> Any:
         if isinstance(value, list) and all(isinstance(each, str) for each in value):
             return list(map(located, value))
-        is_beside = isinstance(value, str) and (folder / value).exists()
-        return str(folder / value) if is_beside else value
+        if isinstance(value, str) and (folder / value).exists():
+            return str(folder / value)
+        return value
 
     kind = spec.get("kind") if isinstance(spec, dict) else str(spec).partition(":")[0]
-    if kind == "mixture" and isinstance(parts := as_table(spec).get("parts"), list):
-        return as_table(spec) | {"parts": [with_files_beside(part, folder) for part in parts]}
-    if kind not in (*FROM_FILES, "hmm"):
+    if kind not in (*FROM_FILES, "hmm", "mixture"):
         return spec
-    paths = ("path", *FILE_KEYS)
-    return {key: located(value) if key in paths else value for key, value in as_table(spec).items()}
+    table = as_table(spec)
+    if kind != "mixture":
+        return table | {key: located(table[key]) for key in ("path", *FILE_KEYS) if key in table}
+    if isinstance(table.get("parts"), list):
+        table["parts"] = [with_files_beside(part, folder) for part in table["parts"]]
+    return table
 
 
 def _read(value: str, separator: str) -> Any:
@@ -131,9 +140,10 @@ def _read(value: str, separator: str) -> Any:
 
 def _split(text: str, separator: str) -> list[str]:
     """Split at the separators that are outside all brackets."""
-    pieces, depth, start = [], 0, 0
+    pieces = []
+    depth = start = 0
     for index, character in enumerate(text):
-        depth += (character == "[") - (character == "]")
+        depth += {"[": 1, "]": -1}.get(character, 0)
         check_limit(depth, _MOST_BRACKETS, "The brackets within brackets", "Check the source.")
         if character == separator and depth == 0:
             pieces.append(text[start:index])
@@ -146,7 +156,11 @@ def _split(text: str, separator: str) -> list[str]:
 SourceLike: TypeAlias = str | Mapping[str, Any] | Source
 """A source as a user may give it: a spec, the same as a table, or an object with `sample`."""
 
+_Own = TypeVar("_Own")
 
-def as_source(given: Any) -> Any:
+
+def as_source(given: str | Mapping[str, Any] | _Own) -> MarkovSource | _Own:
     """A built-in source from a spec or table; anything else is taken to be the user's own."""
-    return source(given) if isinstance(given, str | Mapping) else given
+    if isinstance(given, str | Mapping):
+        return source(given)
+    return given

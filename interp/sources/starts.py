@@ -1,4 +1,4 @@
-"""The `start` of a chain that the user gives, and when it must be asked for."""
+"""Where the sequences of a single chain start, and when the user must be asked."""
 
 from abc import abstractmethod
 from typing import Any, Literal
@@ -7,13 +7,34 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import Field, field_validator
 
-from interp.sources.base import MarkovSource
+from interp.sources.base import LawsByName, MarkovSource, SlotLaw, TokenArray, as_numbers
 from interp.support.fields import ROUNDING, Probability
 from interp.support.settings import first_few
 from probes import InputError
 
+ASK_FOR_START = "Say where sequences start, as in start=[1,0,...] or start=uniform."
 
-class WithStart(MarkovSource):
+
+class SingleChain(MarkovSource):
+    """One chain, seen or hidden, for all sequences. It adds the strategy `stationary`."""
+
+    @property
+    @abstractmethod
+    def stationary(self) -> Float[np.ndarray, " state"]: ...
+
+    @property
+    def _is_stationary(self) -> bool:
+        return getattr(self, "start", "stationary") == "stationary"
+
+    def _simpler_laws(self) -> LawsByName:
+        # From another start, that law may rule out tokens that do occur.
+        return {"stationary": self._stationary_law} if self._is_stationary else {}
+
+    def _stationary_law(self, tokens: TokenArray) -> SlotLaw:
+        return np.broadcast_to(self.stationary, (len(tokens), tokens.shape[1] + 1, self.states))
+
+
+class WithStart(SingleChain):
     """A source whose sequences start from its stationary law, uniformly, or from a given law."""
 
     # Format 3 has no such key, so it is stored only if it is set.
@@ -26,10 +47,7 @@ class WithStart(MarkovSource):
     def _named_or_a_law(cls, value: Any) -> Any:
         if isinstance(value, str) and value in ("stationary", "uniform"):
             return value
-        try:
-            law = np.array(value, dtype=float)
-        except (TypeError, ValueError):
-            law = np.empty(())
+        law = as_numbers(value)
         if law.ndim != 1 or not (law >= -ROUNDING).all():
             raise InputError("start must be stationary, uniform, or a law such as [1,0,0].")
         if abs(law.sum() - 1) > ROUNDING:
@@ -37,7 +55,7 @@ class WithStart(MarkovSource):
         return law.tolist()
 
     @abstractmethod
-    def _dropped(self) -> list[str]:
+    def _lost_states(self) -> list[str]:
         """The names of the states that a stationary start would lose."""
 
     @abstractmethod
@@ -45,9 +63,10 @@ class WithStart(MarkovSource):
         """What the entries of `start` stand for, in their order."""
 
     def check_default_start(self) -> None:
-        if dropped := self._dropped():
+        """Refuse a stationary start that would never reach some of the states."""
+        if lost := self._lost_states():
             raise InputError(
-                f"The chain leaves {first_few(dropped)} for good, so sequences that start from its "
+                f"The chain leaves {first_few(lost)} for good, so sequences that start from its "
                 "stationary law never get there. Say where they start: start=[1,0,...], with a "
                 f"probability for each {self._start_entries()}; start=uniform; or start=stationary."
             )
@@ -63,6 +82,6 @@ class WithStart(MarkovSource):
 
     def _spec_options(self) -> dict[str, Any]:
         options = super()._spec_options()
-        if self.start == "stationary" and not self._dropped():
+        if self._is_stationary and not self._lost_states():
             del options["start"]
         return options

@@ -10,6 +10,9 @@ from scipy.sparse.csgraph import connected_components
 from interp.support.limits import MAX_SOLVED_CONTEXTS
 from probes import InputError
 
+Kernel = Float[np.ndarray, "context state"]
+Kernels = Float[np.ndarray, "kernel context state"]
+
 _MAX_ITERATIONS = 20_000
 _NEVER = 1e-12
 """What rounding, or a fit by EM, leaves of a move that never happens."""
@@ -19,9 +22,7 @@ def _successors(contexts: int, states: int) -> Int[np.ndarray, "context state"]:
     return np.arange(contexts * states).reshape(contexts, states) % contexts
 
 
-def solve_stationary(
-    kernels: Float[np.ndarray, "kernel context state"],
-) -> Float[np.ndarray, "kernel context"]:
+def solve_stationary(kernels: Kernels) -> Float[np.ndarray, "kernel context"]:
     """The stationary law of each kernel, which must have only one."""
     count, contexts, states = kernels.shape
     balance = np.zeros((count, contexts, contexts))
@@ -37,21 +38,20 @@ def solve_stationary(
     return law / law.sum(-1, keepdims=True)
 
 
-def _closed_parts(
-    kernel: Float[np.ndarray, "context state"],
-) -> tuple[csr_array, list[Int[np.ndarray, " context"]]]:
+def _closed_parts(kernel: Kernel) -> tuple[csr_array, list[Int[np.ndarray, " context"]]]:
     """The moves as [to, from], and the contexts of each part that the chain never leaves."""
     contexts, states = kernel.shape
     origins, following = np.nonzero(kernel)
     targets = _successors(contexts, states)[origins, following]
     moves = csr_array((kernel[origins, following], (targets, origins)), shape=(contexts, contexts))
     classes, member = connected_components(moves, connection="strong")
-    closed = np.setdiff1d(np.arange(classes), member[origins[member[origins] != member[targets]]])
+    exits = origins[member[origins] != member[targets]]
+    closed = np.setdiff1d(np.arange(classes), member[exits])
     # Two are enough to show that there are several.
     return moves, [np.flatnonzero(member == each) for each in closed[:2]]
 
 
-def transient_states(kernel: Float[np.ndarray, "context state"]) -> Int[np.ndarray, " state"]:
+def transient_states(kernel: Kernel) -> Int[np.ndarray, " state"]:
     """The states that are outside the part where the chain ends up."""
     states = kernel.shape[1]
     _, parts = _closed_parts(np.where(kernel > _NEVER, kernel, 0))
@@ -59,7 +59,7 @@ def transient_states(kernel: Float[np.ndarray, "context state"]) -> Int[np.ndarr
 
 
 def unique_stationary(
-    kernel: Float[np.ndarray, "context state"], labels: Sequence[str], fix: str
+    kernel: Kernel, labels: Sequence[str], fix: str
 ) -> Float[np.ndarray, " context"]:
     """The stationary law of one kernel, or an error, which ends with `fix`, if it has several."""
     contexts, states = kernel.shape
@@ -72,11 +72,11 @@ def unique_stationary(
         )
     kept = parts[0]
     law = np.zeros(contexts)
-    law[kept] = _settled(moves[kept][:, kept])
+    law[kept] = _irreducible_law(moves[kept][:, kept])
     return law
 
 
-def _settled(moves: csr_array) -> Float[np.ndarray, " context"]:
+def _irreducible_law(moves: csr_array) -> Float[np.ndarray, " context"]:
     """The stationary law of an irreducible chain, given as [to, from]."""
     contexts = moves.shape[0]
     if contexts <= MAX_SOLVED_CONTEXTS:

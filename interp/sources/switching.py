@@ -6,9 +6,10 @@ import numpy as np
 from pydantic import model_validator
 
 from interp.sources.base import SlotLaw, TokenArray
-from interp.sources.walk import Tables, TableSource, dirichlet_kernels, first_lags
+from interp.sources.walk import Tables, TableSource, dirichlet_kernels
 from interp.support.fields import Alpha, Order, Probability, States
 from interp.support.limits import check_table
+from probes.behaviour import first_lags
 from probes.core import context_ids
 
 
@@ -49,7 +50,8 @@ class Switching(TableSource):
         for slot in range(self.order, length + 1):
             past = slice(self.order, slot)
             seen = outcomes[:, past] * (contexts[:, past] == contexts[:, slot, None])[..., None]
-            since = np.pad(seen, ((0, 0), (0, 1), (0, 0)))[:, ::-1].cumsum(1)[:, ::-1] + self.alpha
+            seen = np.pad(seen, ((0, 0), (0, 1), (0, 0)))
+            since = seen[:, ::-1].cumsum(1)[:, ::-1] + self.alpha
             joint = since * (began / since.sum(-1))[..., None]
             law[:, slot] = joint.sum(1)
             if slot < length:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from interp.sources.base import MarkovSource, SlotLaw, TokenArray
+from interp.sources.stationary import Kernels
 from probes.core import compiled, context_ids
 
 
@@ -18,7 +19,7 @@ class Tables:
     `start` is the law of the tokens before the first full context, or None for uniform.
     """
 
-    kernels: Float[np.ndarray, "kernel context state"]
+    kernels: Kernels
     lags: tuple[int, ...]
     which: Int[np.ndarray, "sequence #slot"]
     start: Float[np.ndarray, "kernel opening"] | None = None
@@ -32,7 +33,9 @@ class Tables:
         return max(self.lags, default=0)
 
     def walk(self, rng: np.random.Generator, length: int) -> TokenArray:
-        count, slots = len(self.which), max(length, self.reach)
+        """Sample one sequence for each row of `which`."""
+        count = len(self.which)
+        slots = max(length, self.reach)
         tokens = np.empty((count, slots), dtype=np.int64)
         tokens[:, : self.reach] = self._openings(rng)
         lags = np.array(sorted(self.lags, reverse=True), dtype=np.int64)
@@ -68,7 +71,7 @@ class Tables:
 @compiled
 def _walk(
     tokens: TokenArray,
-    kernels: Float[np.ndarray, "kernel context state"],
+    kernels: Kernels,
     lags: Int[np.ndarray, " lag"],
     reach: int,
     which: Int[np.ndarray, "sequence #slot"],
@@ -81,7 +84,8 @@ def _walk(
             for lag in lags:
                 context = context * states + tokens[row, slot - lag]
             kernel = which[row, min(slot, which.shape[1] - 1)]
-            left, token = uniforms[row, slot], 0
+            left = uniforms[row, slot]
+            token = 0
             for state in range(states):
                 # Rounding must never land on a state of probability 0.
                 if left >= 0 and kernels[kernel, context, state] > 0:
@@ -101,18 +105,18 @@ class TableSource(MarkovSource):
     ) -> tuple[TokenArray, SlotLaw | None]:
         tables = self._tables(rng, count, length)
         tokens = tables.walk(rng, length)
-        return tokens, tables.law(tokens) if with_law else None
-
-
-def first_lags(order: int) -> tuple[int, ...]:
-    return tuple(range(1, order + 1))
+        if with_law:
+            return tokens, tables.law(tokens)
+        return tokens, None
 
 
 def own_kernel(count: int) -> Int[np.ndarray, "sequence 1"]:
+    """The `which` of tables in which each sequence has a kernel to itself."""
     return np.arange(count)[:, None]
 
 
 def dirichlet_kernels(
     rng: np.random.Generator, count: int, states: int, order: int, alpha: float
-) -> Float[np.ndarray, "kernel context state"]:
+) -> Kernels:
+    """Draw kernels whose rows are Dirichlet(alpha)."""
     return rng.dirichlet(np.full(states, alpha), size=(count, states**order))

@@ -101,4 +101,6 @@ def differences(old: Any, new: Any, key: str = "") -> list[str]:
         for name in {**old, **new}:
             lines += differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
         return lines
-    return [] if old == new else [f"{key} ({str(old)[:60]}, not {str(new)[:60]})"]
+    if old == new:
+        return []
+    return [f"{key} ({str(old)[:60]}, not {str(new)[:60]})"]

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
@@ -13,7 +15,7 @@ from typing import Any
 from pydantic import Field
 
 from interp import sources
-from interp.runs import Manifest, digest_of
+from interp.runs import Manifest, digest_of, read_folder
 from interp.sources import MarkovSource, SourceLike
 from interp.support.fields import Seed
 from interp.support.limits import MAX_SWEEP_RUNS, check_limit
@@ -117,11 +119,11 @@ def _job(base: Any, overrides: dict[str, Any], keys: dict[str, Any], model: Prep
     except InputError as error:
         # One impossible corner of a grid is no reason to lose the rest.
         return Job(_hashed_name(overrides), keys, overrides["seed"], None, refusal=str(error))
-    name = run_name(plan.manifest, plan.stages[-1].sample)
+    name = _run_name(plan.manifest, plan.stages[-1].sample)
     return Job(name, keys, recipe.seed, recipe, model=model)
 
 
-def run_name(manifest: Manifest, sample: Batch | None) -> str:
+def _run_name(manifest: Manifest, sample: Batch | None) -> str:
     """A hash of all that decides a run, so that a changed sweep never reuses a wrong one."""
     identity = manifest.identity()
     # Without stages, the manifest knows a user's own source only by its class.
@@ -130,6 +132,22 @@ def run_name(manifest: Manifest, sample: Batch | None) -> str:
         # In float32, so that another machine's rounding gives the same name.
         identity["sample"] = digest_of(each.float() for each in tensors if each is not None)
     return _hashed_name(identity)
+
+
+def with_stored_names(jobs: Sequence[Job], runs: Path) -> list[Job]:
+    """The jobs, each named after the folder that already holds its run, if one does.
+
+    Another release may hash the same run to another name, so folders are known by their contents.
+    """
+    wanted = {job.name for job in jobs}
+    stored: dict[str, str] = {}
+    for folder in sorted(runs.iterdir()):
+        if folder.name in wanted:
+            stored[folder.name] = folder.name
+        elif re.fullmatch(RUN_NAME, folder.name):
+            with suppress(InputError, OSError):
+                stored.setdefault(_run_name(*read_folder(folder)), folder.name)
+    return [replace(job, name=stored.get(job.name, job.name)) for job in jobs]
 
 
 def _hashed_name(values: Mapping[str, Any]) -> str:

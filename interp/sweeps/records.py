@@ -1,43 +1,20 @@
 """A run's stored rows, kept with all that they were measured from."""
 
 import json
-import re
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from interp.runs import read_manifest, stored_sample
 from interp.sources import MarkovSource
 from interp.support.files import parse_json
 from interp.support.outputs import Kind, write_output
-from interp.sweeps.grid import RUN_NAME, Job, run_name
+from interp.sweeps.grid import Job
 from interp.sweeps.measuring import OWN_SOURCE, Row
-from probes import InputError
 
 RECORD = Kind("record of a run", (b'{"measured": ',), lambda content: True)
 
 _MEASURED = 2
 """Raise this when measures change, so that stored rows are measured again."""
-
-
-def with_stored_names(jobs: Sequence[Job], runs: Path) -> list[Job]:
-    """The jobs, each named after the folder that already holds its run, if one does.
-
-    Another release may hash the same run to another name, so folders are known by their contents.
-    """
-    wanted = {job.name for job in jobs}
-    stored: dict[str, str] = {}
-    for folder in sorted(runs.iterdir()):
-        if folder.name in wanted:
-            stored[folder.name] = folder.name
-        elif re.fullmatch(RUN_NAME, folder.name):
-            with suppress(InputError, OSError):
-                name = run_name(read_manifest(folder), stored_sample(folder))
-                stored.setdefault(name, folder.name)
-    return [replace(job, name=stored.get(job.name, job.name)) for job in jobs]
 
 
 def record_path(runs: Path, job: Job) -> Path:

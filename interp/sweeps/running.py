@@ -11,16 +11,9 @@ from interp.models import checked_device
 from interp.runs import locked
 from interp.support.outputs import check_output
 from interp.sweeps import workers as pools
-from interp.sweeps.grid import Job
+from interp.sweeps.grid import Job, with_stored_names
 from interp.sweeps.measuring import failure, perform
-from interp.sweeps.records import (
-    RECORD,
-    error_in,
-    record_path,
-    store_rows,
-    stored_rows,
-    with_stored_names,
-)
+from interp.sweeps.records import RECORD, error_in, record_path, store_rows, stored_rows
 from interp.sweeps.tables import COLUMNS
 from interp.training.planning import TRAINING_DEVICES
 from probes import InputError

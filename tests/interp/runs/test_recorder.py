@@ -1,9 +1,14 @@
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 import interp
 import probes
+from interp.runs import read_tensors
 from probes import InputError
 from tests.known import TINY, Recurrent, contents, stock_model, transformers_model
 
@@ -56,21 +61,35 @@ def test_a_stock_model_reopens_as_itself_without_reseeding(options, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("make", "written_as"),
+    "make",
     [
-        (lambda: probes.Adapter(stock_model(d_vocab=3, d_vocab_out=2), bos=2), 2),
-        (lambda: probes.Adapter(stock_model(d_vocab=4), [3, 1], bos=0), 2),
-        (lambda: probes.Adapter(stock_model()), 1),
-        (lambda: torch.compile(stock_model(), backend="eager"), 1),
+        lambda: probes.Adapter(stock_model(d_vocab=3, d_vocab_out=2), bos=2),
+        lambda: probes.Adapter(stock_model(d_vocab=4), [3, 1], bos=0),
+        lambda: probes.Adapter(stock_model()),
+        lambda: torch.compile(stock_model(), backend="eager"),
     ],
 )
-def test_a_wrapped_model_reopens_with_its_tokens(make, written_as, tmp_path):
+def test_a_wrapped_model_reopens_with_its_tokens(make, tmp_path):
     model, tokens = make(), torch.tensor([[0, 1, 1, 0, 1, 0]])
     file = interp.Recorder(tmp_path, "iid").save(model, 0)
     for run in map(interp.load, (tmp_path, file)):
-        assert (run.states, run.config["format"]) == (2, written_as)
+        assert (run.states, run.config["format"]) == (2, 3)
         found, expected = (probes.Adapter(m).log_probs(tokens) for m in (run.model(), model))
         torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [("format-1/recorded", Sticky()), ("format-2/adapted", "binary:p=0.2,q=0.3")],
+)
+def test_a_run_of_an_older_format_is_continued_in_that_format(name, source, tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[2] / "fixtures" / name, tmp_path / "run")
+    run = interp.load(folder)
+    stored = json.loads((folder / "run.json").read_text())
+    file = interp.Recorder(folder, source, length=stored["length"]).save(run.model(), 500)
+    header = json.loads(read_tensors(file)[1])
+    assert header == stored | {"step": 500, "versions": header["versions"]}
+    torch.testing.assert_close(interp.load(folder).factory.weights(500), read_tensors(file)[0])
 
 
 def test_what_would_lose_or_falsify_a_run_is_refused(tmp_path):

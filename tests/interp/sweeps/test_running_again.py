@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -87,12 +87,49 @@ def test_two_of_a_users_own_sources_are_two_runs(tmp_path):
     assert gaps(tmp_path, set={"source": Own(0.9)}) == both[1:]
 
 
+RELEASED = Path(__file__).parents[2] / "fixtures" / "sweep-0.1.0"
+
+
+def released_sweep(folder, own):
+    """The sweep in RELEASED, of which release 0.1.0 stored the first two variants whole."""
+    variants = {
+        "file": {"source": f"file:{RELEASED / 'chain.csv'}"},
+        "own": {"source": own, "length": 2},
+        "unfinished": {"dropout": 0.1, "init_scaled": True, "checkpoints": 3},
+    }
+    grid = GRID | {"set": {"checkpoints": 2}, "variants": variants}
+    steps = []
+    jobs = read_jobs(grid, callback=lambda record: steps.append(record["step"]))
+    return run_jobs(jobs, folder, progress=False), steps
+
+
+def test_the_releases_sweep_resumes_under_its_own_names(tmp_path, performed):
+    shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
+    before = contents(tmp_path)
+    table, steps = released_sweep(tmp_path, Own(0.1))
+    assert set(table["run"]) == {path.name for path in RELEASED.glob("runs/*/")}
+    assert set(performed) == set(table.query("variant == 'unfinished'")["run"])
+    assert (steps[0] > 1, steps[-1], "error" in set(table["measure"])) == (True, 12, False)
+    after = contents(tmp_path)
+    assert all(after[name] == before[name] for name in before if performed[0] not in name)
+
+
 def test_the_releases_run_on_a_users_own_source_resumes_only_on_that_source(tmp_path, performed):
-    (job,) = read_jobs(GRID | {"set": {"source": Own(0.1)}})
-    run_jobs([replace(job, name=job.former_name, former_name=None)], tmp_path, progress=False)
-    same = gaps(tmp_path, set={"source": Own(0.1)})
-    assert performed == [job.former_name]
-    assert gaps(tmp_path, set={"source": Own(0.9)}) not in (same, [])
+    shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
+    table, _ = released_sweep(tmp_path, Own(0.9))
+    (name,) = set(table.query("variant == 'own'")["run"])
+    assert name in performed
+    assert not (RELEASED / "runs" / name).exists()
+    assert "error" not in set(table["measure"])
+
+
+def test_a_run_is_found_though_a_release_worded_its_notes_otherwise(tmp_path, performed):
+    shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
+    reworded = [path for path in tmp_path.glob("runs/*/run.json") if "rescaled" in path.read_text()]
+    (manifest,) = reworded
+    manifest.write_text(manifest.read_text().replace("rescaled", "scaled again"))
+    table, _ = released_sweep(tmp_path, Own(0.1))
+    assert manifest.parent.name in set(table["run"]) - set(performed)
 
 
 @pytest.mark.parametrize("name", ["results.csv", "report.html"])

@@ -34,9 +34,10 @@ def test_the_fixed_chain_recipes_end_as_the_theory_says(recipe, closest, verdict
     ],
 )
 def test_a_bundled_run_is_its_recipe_and_has_its_answer(name, closest, order):
-    run, recipe = interp.load(f"bundled:{name}"), read_recipe(name).model_dump(mode="json")
-    assert (run.config["training"], run.config["seed"]) == (recipe["training"], 0)
-    assert run.config["model"]["architecture"] == recipe["model"]
+    run, recipe = interp.load(f"bundled:{name}"), read_recipe(name)
+    stored = read_manifest(run.path)
+    assert (stored.training, stored.seed) == (make_plan(recipe, None).manifest.training, 0)
+    assert stored.model.architecture == recipe.model
     model, batch = run.model(), run.source.sample(64, run.length, 1)
     assert probes.strategy(model, batch).closest == closest
     assert max(head.order for head in probes.induction(model, batch)) == order

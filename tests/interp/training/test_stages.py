@@ -96,6 +96,11 @@ def test_a_released_run_resumes_to_the_weights_that_its_release_reached(tmp_path
     torch.testing.assert_close(run.model().state_dict(), expected.model().state_dict())
 
 
+def test_a_released_run_is_trained_further(tmp_path):
+    parent = Path(__file__).parents[2] / "fixtures" / "format-1-unfinished" / "run"
+    assert train(TINY, tmp_path, start_from=parent, steps=2).steps[-1] == 8
+
+
 def test_lags_past_the_training_length_are_like_the_far_trained_ones(tmp_path):
     run = train(TINY, tmp_path, overrides={"context": 30})
     table = run.model().blocks[0].attn.W_rel_K

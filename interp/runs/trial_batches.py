@@ -1,8 +1,6 @@
 """The sequences on which a model is tried while it is opened."""
 
-from typing import Any
-
-from interp.runs.samples import StoredSample
+from interp.runs.samples import KnownSource, StoredSample
 from interp.sources import OwnSamples, within_limit
 from probes import Batch
 from probes.core import Law, draw, iid_tokens, targets
@@ -11,17 +9,19 @@ from probes.models import Predictor, predictor_for
 _SEED = 3
 """Not that of the held-out sequences, so that nothing is chosen on what it is scored on."""
 
-_TOKENS, _TOKENS_FOR_LARGE = 8192, 2048
-_FEWEST, _MOST = 16, 256
+_TOKENS = 8192
+_TOKENS_FOR_LARGE = 2048
+_FEWEST = 16
+_MOST = 256
 
 
-def fitting(source: Any, states: int) -> Any:
-    """None if the source has other states. A probe says so; a model opens all the same."""
+def if_same_states(source: KnownSource, states: int) -> KnownSource:
+    """The source, or None if it has other states: a probe says so, but the model must open."""
     return source if getattr(source, "states", states) == states else None
 
 
-def trial_batch(model: Predictor, source: Any, length: int) -> Batch:
-    """Uniform tokens, if `source` is None."""
+def trial_batch(model: Predictor, source: KnownSource, length: int) -> Batch:
+    """A small batch of the source, or of uniform tokens if it is None."""
     tokens = _TOKENS_FOR_LARGE if model.gains_from_threads else _TOKENS
     count = within_limit(min(max(tokens // length, _FEWEST), _MOST), source, length)
     states = model.count_states(length)
@@ -33,14 +33,13 @@ def trial_batch(model: Predictor, source: Any, length: int) -> Batch:
         batch = source[:count, :length]
     else:
         batch = draw(source, count, length, _SEED, states)
-    predictor_for(model, batch)
+    predictor_for(model, batch)  # Refuses a model that does not fit the batch.
     return batch
 
 
-def own_batch(model: Predictor, length: int) -> Batch:
-    """On uniform tokens, which it may never have seen, a model errs at every position."""
-    uniform = trial_batch(model, None, length)
-    return OwnSamples(model, uniform.states).sample(len(uniform), length, _SEED)
+def own_samples(model: Predictor, like: Batch) -> Batch:
+    """The model's own sequences. On uniform ones, which it may never have seen, it always errs."""
+    return OwnSamples(model, like.states).sample(len(like), like.length, _SEED)
 
 
 def sharpest_targets(batch: Batch) -> tuple[slice, Law]:
