@@ -18,14 +18,17 @@ _MEASURED = 2
 
 
 def record_path(runs: Path, job: Job) -> Path:
+    """The file of a job's rows, beside its run."""
     return runs / f"{job.name}.json"
 
 
 def error_in(rows: list[Row]) -> str | None:
+    """The message with which a job failed, if it did."""
     return rows[-1]["label"] if rows[-1]["measure"] == "error" else None
 
 
 def store_rows(runs: Path, job: Job, rows: list[Row]) -> None:
+    """Write a job's rows, with digests of the sources and checkpoints behind them."""
     record = {
         "measured": _MEASURED,
         "probe_on": [*job.probe_on],
@@ -38,7 +41,7 @@ def store_rows(runs: Path, job: Job, rows: list[Row]) -> None:
 
 
 def stored_rows(runs: Path, job: Job) -> list[Row] | None:
-    """None if there are none, the run failed, or anything that they came from has changed."""
+    """A job's stored rows; None if it failed, or anything that they came from has changed."""
     try:
         record = parse_json(record_path(runs, job).read_bytes())
         is_current = (
