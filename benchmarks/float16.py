@@ -19,7 +19,7 @@ from torch import Tensor
 from interp import models
 from interp.studies.claims.claim import NEW_SEEDS
 from interp.studies.claims.reproducing import CLAIMS
-from interp.support.files import write_csv
+from interp.support.files import csv_text, write_atomically
 from interp.sweeps.grid import read_jobs
 from interp.training.backends import Backend, FlatWeights
 from interp.training.backends.autograd import AutogradBackend, Stream
@@ -155,7 +155,7 @@ def main(
         if job.keys["variant"] in variants and not is_done:
             rows = [row for row in rows if not place.items() <= row.items()]
             rows += [place | row for row in train(job.recipe, loss_scale, steps)]
-            write_csv(path, pd.DataFrame(rows), float_format="%.5g")
+            write_atomically(path, csv_text(pd.DataFrame(rows), "%.5g").encode())
     print(pd.DataFrame(rows).round(3).to_string())
 
 

@@ -12,7 +12,7 @@ import typer
 import interp
 from interp.studies.claims.claim import NEW_SEEDS
 from interp.studies.claims.in_context import attainment_of
-from interp.support.files import write_csv
+from interp.support.files import csv_text, write_atomically
 from interp.sweeps.grid import read_jobs
 
 
@@ -37,7 +37,7 @@ def main(
             found = attainment_of(run)
             known = {"run": job.name, "seed": job.seed, "seconds": seconds}
             rows.append(known | asdict(found) | {"success": found.success})
-            write_csv(path, pd.DataFrame(rows), float_format="%.4g")
+            write_atomically(path, csv_text(pd.DataFrame(rows), "%.4g").encode())
         print(f"\n{recipe}\n{pd.DataFrame(rows).round(4).to_string()}", flush=True)
 
 

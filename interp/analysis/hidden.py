@@ -11,7 +11,7 @@ from interp.analysis.batches import batch_for_beliefs, held_out
 from interp.analysis.budget import BELIEF_STEPS, UNSEEN_POOLS
 from interp.analysis.measurement import Analysis, measurement, measurement_by_step, not_applicable
 from interp.sources import Pool
-from probes import Batch
+from probes import Batch, Source
 from probes.behaviour import BlendResult
 from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, counted
 from probes.models import Model, Predictor
@@ -89,7 +89,7 @@ def remembers(model: Model, pool: Pool, batch: Batch) -> bool:
 
 
 def _training_pool(analysis: Analysis) -> Pool:
-    source = analysis.source
+    source: Source | Batch | None = analysis.source
     if analysis.run and analysis.is_on_new_source:
         source = analysis.run.training_source
     if not isinstance(source, Pool):

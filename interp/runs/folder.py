@@ -116,7 +116,8 @@ def writing(folder: Path, manifest: Manifest, sample: Batch | None = None) -> It
         if (folder / MANIFEST).exists():
             _refuse_other_run(folder, manifest, sample)
         else:
-            write_atomically(folder / MANIFEST, manifest.to_json().encode())
+            description = manifest.model_dump_json(indent=2, exclude={"step"}) + "\n"
+            write_atomically(folder / MANIFEST, description.encode())
         if sample is not None and not (folder / SAMPLE).exists():
             write_sample(folder / SAMPLE, sample)
         for place in (folder, folder / CHECKPOINTS):

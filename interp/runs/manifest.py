@@ -14,8 +14,8 @@ from interp.support.limits import MAX_LENGTH
 from interp.support.settings import Settings
 from probes import InputError
 
-FORMAT = 4
-"""The newest that is read. It is format 3 with more keys in a source, and only those need it."""
+FORMAT = 3
+"""Every new run is written in it. The earlier ones only lack some of its keys."""
 
 
 def installed_versions() -> dict[str, str]:
@@ -62,7 +62,7 @@ class Manifest(Settings):
     `step` is set only in a checkpoint's copy.
     """
 
-    format: int = 3
+    format: int = FORMAT
     model: AnyModelSpec
     source: dict[str, Any] | None
     source_name: str
@@ -85,14 +85,6 @@ class Manifest(Settings):
             source.pop("path", None)
             source.pop("remarks", None)
         return described
-
-    def to_json(self) -> str:
-        """The text of a new run's run.json."""
-        unused = {key for key in ("tokens", "stages", "prepared_sha256") if not getattr(self, key)}
-        manifest = self
-        if any(map(_needs_format_4, _sources_in(self.model_dump()))):
-            manifest = self.model_copy(update={"format": 4})
-        return manifest.model_dump_json(indent=2, exclude={"step", *unused}) + "\n"
 
     @classmethod
     def from_json(cls, text: str | bytes, path: Path) -> "Manifest":
@@ -120,9 +112,3 @@ def _sources_in(described: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield source
             if isinstance(source.get("parts"), list):
                 pending += source["parts"]
-
-
-def _needs_format_4(source: dict[str, Any]) -> bool:
-    has_new_start = "start" in source and source["kind"] != "dirichlet"
-    has_new_key = not source.keys().isdisjoint({"encoding", "time", "dates"})
-    return has_new_start or has_new_key or source.get("group") is False

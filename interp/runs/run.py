@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from interp.runs.lineage import EarlierSource, StageSpan, stage_spans
 from interp.runs.samples import KnownSource, StoredSample, describe_source, read_sample
 from interp.runs.trained_length import trained_length
 from interp.support.snapshots import Snapshot
-from probes import Batch, Estimate, InputError
+from probes import Batch, Estimate, InputError, Source
 from probes.core import Note, columns, counted
 from probes.models import as_predictor
 
@@ -93,13 +93,14 @@ class Run:
         return config
 
     @cached_property
-    def source(self) -> Any:
+    def source(self) -> Source:
         """What the model was trained on, unless `load` got another source.
 
         If the files do not say, it is inferred from the model's predictions.
         """
         if self.origin.source is not None:
-            return self.origin.source
+            # Only a report opens a run with a batch in place of a source.
+            return cast(Source, self.origin.source)
         if self.inferred is not None:
             return self.inferred.source
         if self.training_source is None:

@@ -37,7 +37,7 @@ class SingleChain(MarkovSource):
 class WithStart(SingleChain):
     """A source whose sequences start from its stationary law, uniformly, or from a given law."""
 
-    # Format 3 has no such key, so it is stored only if it is set.
+    # Stored only if it is set, or the chain would no longer match its stored runs and rows.
     start: tuple[Probability, ...] | Literal["stationary", "uniform"] = Field(
         default="stationary", exclude_if=lambda start: start == "stationary"
     )

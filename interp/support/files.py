@@ -175,11 +175,6 @@ def csv_text(table: pd.DataFrame, float_format: str | None = None) -> str:
     return safe.to_csv(index=False, lineterminator="\n", float_format=float_format)
 
 
-def write_csv(path: Path, table: pd.DataFrame, float_format: str | None = None) -> None:
-    """Write `csv_text` to a file."""
-    write_atomically(path, csv_text(table, float_format).encode())
-
-
 def _escape_formula(cell: Any) -> Any:
     if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")):
         return f"'{cell}"

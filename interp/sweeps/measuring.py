@@ -50,7 +50,8 @@ def perform(job: Job, folder: Path, device: str) -> list[Row]:
         if job.recipe is None:
             raise InputError(job.refusal)
         callback = partial(_tell, job.callback, job) if job.callback else None
-        recipe = job.recipe.model_dump()
+        # Not `model_dump`, which would turn a user's dataclass source into a table.
+        recipe = dict(job.recipe)
         run = train(
             recipe, folder, model=job.model, callback=callback, device=device, progress=False
         )

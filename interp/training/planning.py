@@ -16,7 +16,7 @@ from interp.training.backends import Backend, choose_backend
 from interp.training.prepared import Prepared
 from interp.training.recipes import Recipe, Stage, Training
 from interp.training.selection import frozen
-from probes import Batch, InputError
+from probes import Batch, InputError, Source
 
 TRAINING_DEVICES = ("cuda",)
 
@@ -26,7 +26,7 @@ class StagePlan:
     """A checked stage, from step `start` to `end`. `sample` is kept of a user's own source."""
 
     start: int
-    source: MarkovSource | Any
+    source: Source
     sample: Batch | None
     states: int
     length: int
@@ -94,7 +94,7 @@ def make_plan(
 def _plan_stage(
     stage: Stage, start: int, recipe: Recipe, prepared: Prepared | None, device: torch.device
 ) -> StagePlan:
-    source: MarkovSource | Any = as_source(stage.source)
+    source = as_source(stage.source)
     if isinstance(source, MarkovSource):
         source.check_size(stage.batch, stage.length + 1)
     sample = runs.sample_to_keep(source, stage.length)
@@ -104,7 +104,9 @@ def _plan_stage(
         settings["freeze"] += prepared.frozen
         shape = getattr(prepared.model_spec, "architecture", None)
     backend = choose_backend(shape, device.type, stage.tuned, stage.dropout)
-    states = (sample or source).states
+    described = sample or source
+    assert isinstance(described, Batch | MarkovSource)
+    states = described.states
     return StagePlan(start, source, sample, states, stage.length, Training(**settings), backend)
 
 

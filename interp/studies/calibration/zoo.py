@@ -15,7 +15,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from interp.sources import SourceLike, as_source
+from interp.sources import MarkovSource, SourceLike, as_source
 from interp.training import train
 from probes import Batch
 from probes.core import Law, Strategy, Tokens, draw
@@ -172,6 +172,7 @@ class _Recurrent(nn.Module):
 
 def _trained_gru(specimen: Specimen, seed: int) -> nn.Module:
     source = as_source(specimen.source)
+    assert isinstance(source, MarkovSource | Mess3)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         model = _Recurrent(source.states, specimen.changes["width"])

@@ -93,7 +93,7 @@ def end_of_plateau(run: Run) -> float:
     Unlike `probes.algorithm`, this sees a table however little it varies.
     """
     batch = run.source.sample(512, run.length, 1)
-    tables = [best_table(batch, order) for order in range(run.source.order + 1)]
+    tables = [best_table(batch, order) for order in range(batch.order + 1)]
     end = nan
     for step, model in run.checkpoints():
         guess = as_predictor(model).log_probs(batch.tokens)

@@ -54,4 +54,5 @@ def attainment(model: Any, source: MarkovSource, length: int) -> Attainment:
 
 def attainment_of(run: Run) -> Attainment:
     """The `attainment` of a run's last model, on its own source."""
+    assert isinstance(run.source, MarkovSource)
     return attainment(run.model(), run.source, run.length)

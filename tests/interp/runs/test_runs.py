@@ -10,7 +10,6 @@ import interp
 import probes
 from interp.runs.tensor_files import read_tensors, write_tensors
 from probes import InputError
-from tests.known import TINY
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -56,31 +55,8 @@ def test_format_3_keeps_stages_clamps_and_a_prepared_start():
         torch.testing.assert_close(logits, torch.tensor(expected[str(step)]))
 
 
-def test_format_4_keeps_a_chains_start():
-    run = interp.load(FIXTURES / "format-4" / "started")
-    assert (run.config["format"], run.steps, run.source.start) == (4, [0, 2], (1, 0))
-    assert run.model().W_E.isfinite().all()
-
-
-@pytest.mark.parametrize(
-    ("spec", "expected"),
-    [
-        ("dirichlet:start=stationary", 3),
-        ("chain", 3),
-        ("text:{},split=characters", 3),
-        ("chain:start=uniform", 4),
-        ("text:{},encoding=ascii", 4),
-        ("mixture:parts=[iid;chain:start=uniform]", 4),
-    ],
-)
-def test_format_3_holds_no_key_that_its_readers_lack(spec, expected, tmp_path):
-    (tmp_path / "coins.txt").write_text("HTTHHHTH")
-    source = spec.format(tmp_path / "coins.txt")
-    for index, changes in enumerate([{"source": source}, {"stages": [{"source": source}, {}]}]):
-        run = interp.train(TINY | changes, tmp_path / str(index), steps=1, progress=False)
-        assert run.config["format"] == expected
-        text = (run.path / "run.json").read_text()
-        assert all(f'"{key}"' not in text for key in ("time", "dates", "freeze"))
+def test_a_new_run_is_written_in_the_current_format(tiny_run):
+    assert tiny_run.config["format"] == 3
 
 
 def test_a_checkpoint_describes_itself_wherever_it_is(tiny_run, tmp_path):

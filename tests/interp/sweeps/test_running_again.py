@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -85,6 +86,18 @@ def test_two_of_a_users_own_sources_are_two_runs(tmp_path):
     both = gaps(tmp_path, variants={str(p): {"source": Own(p)} for p in (0.1, 0.9)})
     assert both[0] != both[1]
     assert gaps(tmp_path, set={"source": Own(0.9)}) == both[1:]
+
+
+@dataclass
+class Plain:
+    p: float
+
+    def sample(self, count, length, seed):
+        return Own(self.p).sample(count, length, seed)
+
+
+def test_a_dataclass_is_a_source_like_any_other(tmp_path):
+    assert gaps(tmp_path, set={"source": Plain(0.9)}) == gaps(tmp_path, set={"source": Own(0.9)})
 
 
 RELEASED = Path(__file__).parents[2] / "fixtures" / "sweep-0.1.0"
