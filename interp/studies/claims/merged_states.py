@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.special import rel_entr
 
 from interp.runs import Run
-from interp.sources.fixed import SingleChain
+from interp.sources.fixed import FixedSource
 
 Kernel = Float[np.ndarray, "state state"]
 Groups = Int[np.ndarray, " state"]
@@ -31,7 +31,7 @@ def best_learnt(kernel: Kernel, stationary: Float[np.ndarray, " state"], groups:
 
 def merging(run: Run) -> tuple[int, float]:
     """How many groups the run's last model tells apart, and the most that those let it learn."""
-    assert isinstance(run.source, SingleChain)
+    assert isinstance(run.source, FixedSource)
     kernel = run.source.matrix
     tokens = run.source.sample(4, run.length, 1).tokens
     with torch.no_grad():
