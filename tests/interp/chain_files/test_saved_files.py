@@ -8,7 +8,7 @@ import pytest
 
 import interp
 from probes import InputError
-from tests.interp.sources.saved_files import pick, saved_matrix, saved_sequences
+from tests.interp.chain_files.saved_files import pick, saved_matrix, saved_sequences
 
 SAVERS = pytest.mark.parametrize("save", [saved_matrix, saved_sequences])
 
