@@ -1,5 +1,7 @@
 """Fitting a chain to sequences."""
 
+import sys
+
 import numpy as np
 from jaxtyping import Float
 
@@ -12,20 +14,22 @@ Counts = Float[np.ndarray, "context state"]
 
 
 def count_transitions(sequences: Sequences, order: int) -> Counts:
-    """Nothing is counted across the end of a sequence, or across a symbol that is no state."""
-    states, text = len(sequences.labels), sequences.text
-    state_of = np.full(0x110000, -1, dtype=np.int16)
+    """Count what follows each context, within a sequence and between symbols that are states."""
+    states = len(sequences.labels)
+    text = sequences.text
+    state_of = np.full(sys.maxunicode + 1, -1, dtype=np.int16)
     state_of[[ord(code) for code in sequences.labels]] = np.arange(states)
     counts = np.zeros(states ** (order + 1))
     for start in range(0, len(text) - order, _PIECE):
         piece = text[start : start + _PIECE + order].encode("utf-32-le", "surrogatepass")
         tokens = state_of[np.frombuffer(piece, dtype="<u4")]
         ids = np.zeros(len(tokens) - order, dtype=np.int64)
-        whole = np.ones(len(ids), dtype=bool)
+        is_whole = np.ones(len(ids), dtype=bool)
         for offset in range(order + 1):
             digits = tokens[offset : offset + len(ids)]
-            ids, whole = ids * states + digits, whole & (digits >= 0)
-        counts += np.bincount(ids[whole], minlength=len(counts))
+            ids = ids * states + digits
+            is_whole &= digits >= 0
+        counts += np.bincount(ids[is_whole], minlength=len(counts))
     if not counts.any():
         raise InputError(f"No sequence in it has the {order + 1} symbols that order {order} needs.")
     return counts.reshape(-1, states)

@@ -8,21 +8,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from interp.chain_files.arrays import nested_cells, read_npy
+from interp.chain_files import arrays, edges, printed, tables
 from interp.chain_files.cells import content_of
 from interp.chain_files.contexts import names_of, row_order, state_labels
-from interp.chain_files.edges import TO, check_first_moves, edge_columns, pivoted
 from interp.chain_files.options import MatrixOptions
-from interp.chain_files.printed import parse_literal, plain_table
-from interp.chain_files.tables import (
-    Fits,
-    as_table,
-    check_top,
-    find_table,
-    rows_are_laws,
-    with_commented_header,
-    without_totals,
-)
+from interp.chain_files.tables import Fits, is_stochastic
 from interp.support.fields import ROUNDING
 from interp.support.files import check_decoded, check_file, naming
 from interp.support.limits import MAX_MATRIX_BYTES, MAX_ORDER, check_table
@@ -30,40 +20,74 @@ from probes import InputError
 
 _MOST_ROUNDING = 0.1
 _TURN = "If moves start from the columns, add transpose=true; if from the rows, transpose=false."
-
-Kernel = Float[np.ndarray, "context state"]
+_CORNER_SLASH = re.compile(r"\s*[\\/]")
+_FROM_PREFIX = re.compile(r"from[\s_:]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Reading:
     """What a file held. `notes` say what had to be guessed or mended."""
 
-    table: Kernel
+    table: Float[np.ndarray, "context state"]
     labels: list[str]
     order: int
     notes: list[str]
 
 
+def read_matrix(options: MatrixOptions) -> Reading:
+    """Read a transition matrix of any order, and normalise its rows."""
+
+    def fits(rows: int, columns: int) -> int | None:
+        if options.transpose:
+            return _order_of(columns, rows)
+        return _order_of(rows, columns)
+
+    notes: list[str] = []
+    table = read_table(options, fits, notes)
+    with naming(Path(options.path)):
+        rows, columns = table.shape
+        order = _order_of(rows, columns)
+        if order is None:
+            raise _wrong_shape(rows, columns, options)
+        check_table(columns, order)
+        labels = state_labels(table, order)
+        context_rows = row_order(table, labels, order)
+        values = table.to_numpy()
+        zero_rows = table.index[values.sum(1) == 0]
+        if len(zero_rows):
+            raise InputError(f"{zero_rows[0].place} is all zeros, so nothing can follow it.")
+        _check_sums(table, options, notes)
+    kernel = values / values.sum(1, keepdims=True)
+    return Reading(kernel[context_rows], labels, order, notes)
+
+
 def read_table(options: MatrixOptions, fits: Fits, notes: list[str]) -> pd.DataFrame:
-    """Rows that sum to 1 show that it was read rightly. Without them, any doubt is an error."""
-    path, doubts = Path(options.path).expanduser(), list[str]()
+    """Read a table of finite numbers, none of them negative.
+
+    Rows that sum to 1 show that it was read rightly. Without them, any doubt is an error.
+    """
+    path = Path(options.path).expanduser()
     check_file(path, MAX_MATRIX_BYTES)
-    is_npy = path.suffix.lower() == ".npy"
-    top_check = None if options.transpose else check_top
-    text = None if is_npy else content_of(options, MAX_MATRIX_BYTES, notes, top_check)
+    text = None
+    if path.suffix.lower() != ".npy":
+        check_top = None if options.transpose else tables.check_width
+        text = content_of(options, MAX_MATRIX_BYTES, notes, check_top)
+    doubts: list[str] = []
     with naming(path):
-        table = read_npy(path) if text is None else _from_text(text, fits, options, doubts, notes)
+        if text is None:
+            table = arrays.read_npy(path)
+        else:
+            table = _from_text(text, fits, options, doubts, notes)
         check_decoded(names_of(table.columns) or names_of(table.index), notes)
         table = table.mask((table < 0) & (table >= -ROUNDING), 0)
-        table = without_totals(table, fits, notes) if options.totals else table
-        table = table.T if options.transpose else table
+        if options.totals:
+            table = tables.without_totals(table, fits, notes)
+        if options.transpose:
+            table = table.T
         are_counts = options.normalise and table.max(axis=None) > 1
-        if doubts and (are_counts or not rows_are_laws(table)):
+        if doubts and (are_counts or not is_stochastic(table)):
             raise InputError(doubts[0])
-        for row, column in np.argwhere(~np.isfinite(table) | (table < 0))[:1]:
-            value, place = table.iat[row, column], table.index[row].place
-            cause = "negative" if value < 0 else "missing or infinite"
-            raise InputError(f"{place} has a {cause} entry, {value:g}, as its number {column + 1}.")
+        _check_entries(table)
     return table
 
 
@@ -71,39 +95,46 @@ def _from_text(
     text: str, fits: Fits, options: MatrixOptions, doubts: list[str], notes: list[str]
 ) -> pd.DataFrame:
     named = options.edges if isinstance(options.edges, tuple) else None
-    if (content := parse_literal(text, options.path, lines_are_rows=True)) is not None:
-        cells, is_by_state = nested_cells(content)
+    content = printed.parse_literal(text, options.path, lines_are_rows=True)
+    if content is not None:
+        cells, is_by_state = arrays.nested_cells(content)
     else:
         if not options.transpose:
-            check_top(text)
+            tables.check_width(text)
         if options.edges:
-            check_first_moves(text, named)
-        text = with_commented_header(plain_table(text), options.header, notes)
-        cells, is_by_state = find_table(text), False
+            edges.check_first_moves(text, named)
+        text = printed.with_commented_header(printed.plain_table(text), options.header, notes)
+        cells = tables.find_table(text)
+        is_by_state = False
     cells = _without_thousands(cells, options.decimal, doubts)
-    if options.edges and (columns := edge_columns(cells, named, doubts)):
-        return pivoted(cells[columns])
-    table, corner, last = as_table(cells, fits, doubts), cells.iat[0, 0], cells.iat[0, -1]
+    if options.edges and (columns := edges.edge_columns(cells, named, doubts)):
+        return edges.pivoted(cells[columns])
+    table = tables.as_table(cells, fits, doubts)
     if options.transpose is None:
-        if TO.fullmatch(re.split(r"\s*[\\/]", corner)[0]) or re.match(r"(?i)from[\s_:]", last):
+        # A corner such as "to \ from" names the rows, and then the columns.
+        rows_name = _CORNER_SLASH.split(cells.iat[0, 0])[0]
+        if edges.TO_NAME.fullmatch(rows_name) or _FROM_PREFIX.match(cells.iat[0, -1]):
             doubts.append(f"Its header puts the next state on the rows. {_TURN}")
         # Only its spacing tells DataFrame.to_json from a table that was written row by row.
         if is_by_state and '":{' in text:
             doubts.append(f"It may be transposed, since pandas writes columns first. {_TURN}")
-        if is_by_state and rows_are_laws(table) == rows_are_laws(table.T):
+        if is_by_state and is_stochastic(table) == is_stochastic(table.T):
             notes.append("Moves were read from the outer keys; transpose=true turns that.")
     return table
 
 
 def _without_thousands(cells: pd.DataFrame, decimal: str | None, doubts: list[str]) -> pd.DataFrame:
+    """Drop the marks between thousands if `decimal` tells which they are; else doubt them."""
     distinct = pd.unique(cells.to_numpy().ravel())
-    for mark, decimal_then in ((",", "point"), (".", "comma")):
-        grouped = re.compile(rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^\d{mark}]\d+)?")
-        marked = [*filter(re.compile(rf"\d[{mark}]\d").search, distinct)]
-        if decimal == decimal_then:
-            plain = {cell: cell.replace(mark, "") for cell in filter(grouped.fullmatch, marked)}
+    for mark, other_mark in ((",", "point"), (".", "comma")):
+        mark_between_digits = re.compile(rf"\d[{mark}]\d")
+        grouped_thousands = re.compile(rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^\d{mark}]\d+)?")
+        marked = list(filter(mark_between_digits.search, distinct))
+        grouped = filter(grouped_thousands.fullmatch, marked)
+        if decimal == other_mark:
+            plain = {cell: cell.replace(mark, "") for cell in grouped}
             cells = cells.map(lambda cell, plain=plain: plain.get(cell, cell))
-        elif marked and not decimal and all(map(grouped.fullmatch, marked)):
+        elif marked and not decimal and all(map(grouped_thousands.fullmatch, marked)):
             doubts.append(
                 f"In the cell {marked[0]!r}, the {mark!r} may mark thousands or decimals. Say "
                 "which mark is the decimal one, with decimal=point or decimal=comma."
@@ -111,58 +142,67 @@ def _without_thousands(cells: pd.DataFrame, decimal: str | None, doubts: list[st
     return cells
 
 
-def order_of(rows: int, columns: int) -> int | None:
+def _order_of(rows: int, columns: int) -> int | None:
     """The k for which there are columns^k rows."""
     return next((k for k in range(1, MAX_ORDER + 1) if columns > 1 and columns**k == rows), None)
 
 
-def read_matrix(options: MatrixOptions) -> Reading:
-    notes: list[str] = []
-    fits = (lambda rows, columns: order_of(columns, rows)) if options.transpose else order_of
-    table = read_table(options, fits, notes)
-    with naming(Path(options.path)):
-        rows, columns = table.shape
-        if (order := order_of(rows, columns)) is None:
-            hint = " If its columns are the contexts, add transpose=true."
-            raise InputError(
-                f"It has {rows} row(s) of {columns} number(s). A chain on S states needs S "
-                "columns, and S rows at order 1 or S^k at order k."
-                + (hint if order_of(columns, rows) and not options.transpose else "")
-                + " If it is an edge list, name its columns, as in edges=[1,2,3]." * (columns == 1)
-            )
-        check_table(columns, order)
-        labels = state_labels(table, order)
-        contexts, values = row_order(table, labels, order), table.to_numpy()
-        for line in table.index[values.sum(1) == 0][:1]:
-            raise InputError(f"{line.place} is all zeros, so nothing can follow it.")
-        notes += _check_sums(table, options)
-    return Reading((values / values.sum(1, keepdims=True))[contexts], labels, order, notes)
+def _wrong_shape(rows: int, columns: int, options: MatrixOptions) -> InputError:
+    message = (
+        f"It has {rows} row(s) of {columns} number(s). A chain on S states needs S "
+        "columns, and S rows at order 1 or S^k at order k."
+    )
+    if _order_of(columns, rows) and not options.transpose:
+        message += " If its columns are the contexts, add transpose=true."
+    if columns == 1:
+        message += " If it is an edge list, name its columns, as in edges=[1,2,3]."
+    return InputError(message)
 
 
-def _check_sums(table: pd.DataFrame, options: MatrixOptions) -> list[str]:
-    values = table.to_numpy()
-    in_percent = np.isclose(values.sum(1), 100, rtol=_MOST_ROUNDING).mean() >= 0.5
-    whole = 100 if in_percent or np.abs(values.sum(0) - 100).max() <= 1 else 1
-    rows, columns = np.abs(values.sum(1) / whole - 1), np.abs(values.sum(0) / whole - 1)
-    slack = _rounding(values / whole)
-    wrong = np.flatnonzero(rows > slack)
-    row = wrong[0] if len(wrong) else rows.argmax()
-    sums = f"{table.index[row].place} sums to {values[row].sum():.6g}"
-    by_columns = columns.max() <= (slack if len(wrong) else ROUNDING) and rows.max() > ROUNDING
-    if by_columns and options.transpose is None and len(rows) == len(columns):
-        raise InputError(f"{sums}: its columns sum to {whole}, and its rows do not. {_TURN}")
-    if options.normalise or rows.max() <= ROUNDING:
-        return []
+def _check_entries(table: pd.DataFrame) -> None:
+    wrong = np.argwhere(~np.isfinite(table) | (table < 0))
     if len(wrong):
+        row, column = wrong[0]
+        value = table.iat[row, column]
+        cause = "negative" if value < 0 else "missing or infinite"
+        place = table.index[row].place
+        raise InputError(f"{place} has a {cause} entry, {value:g}, as its number {column + 1}.")
+
+
+def _check_sums(table: pd.DataFrame, options: MatrixOptions, notes: list[str]) -> None:
+    """Refuse rows that are further from summing to 1, or to 100, than rounding explains."""
+    values = table.to_numpy()
+    rows_in_percent = np.isclose(values.sum(1), 100, rtol=_MOST_ROUNDING).mean() >= 0.5
+    columns_in_percent = np.abs(values.sum(0) - 100).max() <= 1
+    whole = 100 if rows_in_percent or columns_in_percent else 1
+    errors = np.abs(values.sum(1) / whole - 1)
+    if errors.max() <= ROUNDING:
+        return
+    slack = _rounding_slack(values / whole)
+    is_wrong = errors > slack
+    if is_wrong.any():
+        row = is_wrong.argmax()
+        column_slack = slack
+    else:
+        row = errors.argmax()
+        column_slack = ROUNDING
+    sums = f"{table.index[row].place} sums to {values[row].sum():.6g}"
+    columns_add_up = np.abs(values.sum(0) / whole - 1).max() <= column_slack
+    if columns_add_up and options.transpose is None and len(table) == len(table.columns):
+        raise InputError(f"{sums}: its columns sum to {whole}, and its rows do not. {_TURN}")
+    if options.normalise:
+        return
+    if is_wrong.any():
         # Rescaling would only hide a mistyped probability.
-        are_counts = np.array_equal(values, values.round()) and 2 * len(wrong) > len(rows)
+        are_counts = np.array_equal(values, values.round()) and is_wrong.mean() > 0.5
         is_joint = abs(values.sum() - 1) <= slack
         fix = "For counts, add normalise=true." if are_counts or is_joint else "Correct the row."
         raise InputError(f"{sums}, not {whole}, which rounding cannot explain. {fix}")
-    return [f"The matrix's rows were up to {rows.max():.2g} from summing to 1, and were rescaled."]
+    off = errors.max()
+    notes.append(f"The matrix's rows were up to {off:.2g} from summing to 1, and were rescaled.")
 
 
-def _rounding(values: Kernel) -> float:
+def _rounding_slack(values: Float[np.ndarray, "context state"]) -> float:
     """How far a row's sum can be off if its entries were rounded to the places that they show."""
     for places in range(2, 7):
         if np.allclose(values, values.round(places), rtol=0, atol=1e-7):

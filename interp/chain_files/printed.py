@@ -3,18 +3,31 @@
 import re
 from typing import Any
 
+from interp.chain_files.cells import guess_delimiter, is_word
 from interp.support.files import parse_json
 from probes import InputError
 
-_JSON = re.compile(r"""\s*[\[{][\s\[{]*(["']|-?[\d.]+\s*,)""")
 _PROMPTS = re.compile(r"\A((>+|julia>|In \[\d+\]:) .*\n+)*(Out\[\d+\]:)?")
-_ARRAY = re.compile(r"\s*(\w+ *= *)?([\w.]+\(\s*)?[\[{(]")
-_CALLS = re.compile(
-    r"""\A\s*\w+\ *=|(np\.|torch\.)?(array|tensor|matrix|float\d+|int\d+|str_)\(
-    |,\s*\w+=(\(.*?\)|[^(),]*)|\)(?!['"])""",
+_SHORTENED = "It was printed with '...' in place of some entries. Save all of them."
+
+# Literals: JSON, and arrays in brackets.
+_TOP_COMMENTS = re.compile(r"\A(#.*\n)+")
+_JSON_START = re.compile(r"""\s*[\[{][\s\[{]*(["']|-?[\d.]+\s*,)""")
+_ARRAY_START = re.compile(r"\s*(\w+ *= *)?([\w.]+\(\s*)?[\[{(]")
+_BREAK_BETWEEN_BRACKETS = re.compile(r"[\]}] *\n\s*[\[{]")
+_CODE_AROUND_ARRAY = re.compile(
+    r"""\A\s*\w+\ *=                                                # an assignment
+    | (np\.|torch\.)?(array|tensor|matrix|float\d+|int\d+|str_)\(   # the start of a call
+    | ,\s*\w+=(\(.*?\)|[^(),]*)                                     # a keyword argument
+    | \)(?!['"])                                                    # the end of a call
+    """,
     re.VERBOSE,
 )
-_ROW = re.compile(r"[\[{]([^\[\]{}]*)[\]}]")
+_COLON_AFTER_KEY = re.compile(r"""["']:|: """)
+_INNERMOST_BRACKETS = re.compile(r"[\[{]([^\[\]{}]*)[\]}]")
+_ARRAY_ENTRY = re.compile(r"""'[^']*'|"[^"]*"|[^\s,]+""")
+
+# Tables on a console.
 _DECORATION = re.compile(
     r"""^\ *(\w+\ =)?\ *(\d+\u00d7\d+(\ \S+)?)?\ *$  # a name and a size
     | ^\ *\d\.\de[+-]\d+\ \*$                     # MATLAB's common factor
@@ -23,22 +36,46 @@ _DECORATION = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
-_SHORTENED = "It was printed with '...' in place of some entries. Save all of them."
+_PANDAS_SIZE = re.compile(r"\[\d+ rows x |Length: \d")
+_HEADER_OVER_INDEX_NAME = re.compile(
+    r"\A(?P<indent>\s*?)\S*(?P<header> +\S.*)\n(?P<index_name>[^\W\d]\w*) *\n(?=\S+ +\d)"
+)
+_SERIES_FOOTER = re.compile(r"dtype: \w+\s*\Z")
+_SERIES_HEADER = re.compile(r"\A(\S+ +\S+) *\n")
+_BLANK_FIRST_NAME = re.compile(r"^ ", re.MULTILINE)
+_R_UNNAMED_HEADING = re.compile(r"\[(\d+,|,\d+)\]")
+_MATLAB_BLOCK_TITLE = re.compile(r"\n *Columns? \d+(?: through \d+| and \d+)?:? *(?=\n)")
+_BREAK_BEFORE_INDENTED_HEADER = re.compile(r"\n(?= +(?:\[,|[^\s\[]).*\n(?:\S| +\[\d+,))")
+
+# numpy.savetxt.
+_COMMENT_OVER_ROW = re.compile(r"(?:#.*\n)*(?P<line>#[ \xa0]?(?P<comment>.*))\n(?P<row>[^#].*)")
+_DELIMITED_NAMES = re.compile(r"[^\W\d]\w*[,;\t]\S")
+_TITLE_WORDS = re.compile(
+    r"\b(matri|transit|chain|markov|probab|kernel|(counts|seed|data|my|the|of|for|from|by)\b)",
+    re.IGNORECASE,
+)
+
+
+def is_json_file(path: str) -> bool:
+    """Whether its name says that it holds JSON or JSON lines."""
+    return path.lower().endswith((".json", ".jsonl"))
 
 
 def parse_literal(text: str, path: str, lines_are_rows: bool = False) -> Any:
     """The content of JSON, of JSON lines or of an array in brackets. None for any other text."""
-    text = re.sub(r"\A(#.*\n)+", "", _PROMPTS.sub("", text, count=1))
-    is_json = path.lower().endswith((".json", ".jsonl")) or _JSON.match(text)
-    if not (is_json or _ARRAY.match(text)):
+    text = _TOP_COMMENTS.sub("", _PROMPTS.sub("", text, count=1))
+    is_json = is_json_file(path) or _JSON_START.match(text)
+    if not (is_json or _ARRAY_START.match(text)):
         return None
-    joined = text if '"' in text else text.replace("'", '"')
-    if re.search(r"[\]}] *\n\s*[\[{]", text):
-        joined = "[" + ",".join(filter(str.strip, joined.split("\n"))) + "]"
+    as_json = text if '"' in text else text.replace("'", '"')
+    if _BREAK_BETWEEN_BRACKETS.search(text):
+        lines = filter(str.strip, as_json.split("\n"))
+        as_json = f"[{','.join(lines)}]"
     try:
-        return parse_json(joined)
+        return parse_json(as_json)
     except InputError:
-        if (rows := _bracketed_rows(text, lines_are_rows)) is None and is_json:
+        rows = _bracketed_rows(text, lines_are_rows)
+        if rows is None and is_json:
             raise
         return rows
 
@@ -46,49 +83,78 @@ def parse_literal(text: str, path: str, lines_are_rows: bool = False) -> Any:
 def _bracketed_rows(text: str, lines_are_rows: bool) -> list[list[str]] | None:
     if "[" not in text:
         text = text.replace("(", "[").replace(")", "]")
-    text = _CALLS.sub("", text)
-    is_whole = text.count("[") == text.count("]") and text.count("{") == text.count("}")
-    has_keys = re.search(r"""["']:|: """, text)
-    if not is_whole or has_keys or _ROW.sub("", text).strip("[]{},;. \n"):
+    text = _CODE_AROUND_ARRAY.sub("", text)
+    is_balanced = text.count("[") == text.count("]") and text.count("{") == text.count("}")
+    outside_rows = _INNERMOST_BRACKETS.sub("", text).strip("[]{},;. \n")
+    if not is_balanced or outside_rows or _COLON_AFTER_KEY.search(text):
         return None
     if "..." in text:
         raise InputError(_SHORTENED)
-    rows = _ROW.findall(text)
+    rows = _INNERMOST_BRACKETS.findall(text)
     if len(rows) == 1:
-        rows = [*filter(str.strip, re.split("[;\n]" if lines_are_rows else ";", rows[0]))]
-    cells = [re.findall(r"""'[^']*'|"[^"]*"|[^\s,]+""", row) for row in rows]
-    has_rows = any(len(row) > 1 for row in cells)
-    return [[cell.strip("'\"") for cell in row] for row in cells] if has_rows else None
+        # MATLAB's [1 2; 3 4].
+        (matrix,) = rows
+        if lines_are_rows:
+            matrix = matrix.replace("\n", ";")
+        rows = list(filter(str.strip, matrix.split(";")))
+    cells = [_ARRAY_ENTRY.findall(row) for row in rows]
+    if all(len(row) <= 1 for row in cells):
+        return None
+    return [[cell.strip("'\"") for cell in row] for row in cells]
 
 
 def plain_table(text: str) -> str:
     """A printed table, with one line for its header and one for each row."""
-    if " ... " in text and re.search(r"\[\d+ rows x |Length: \d", text):
+    if " ... " in text and _PANDAS_SIZE.search(text):
         raise InputError(_SHORTENED)
     text = _DECORATION.sub("", _PROMPTS.sub("", text, count=1))
     # pandas puts the name of the index on a line of its own.
-    text = re.sub(r"\A(\s*?)\S*( +\S.*)\n([^\W\d]\w*) *\n(?=\S+ +\d)", r"\1\n\3\2\n", text)
-    if re.search(r"dtype: \w+\s*\Z", text[-99:]):
+    text = _HEADER_OVER_INDEX_NAME.sub(r"\g<indent>\n\g<index_name>\g<header>\n", text)
+    if _SERIES_FOOTER.search(text[-99:]):
         # A Series has no header over its values, and leaves a repeated name blank.
-        text = re.sub(r"(?m)^ ", '"" ', re.sub(r"\A(\S+ +\S+) *\n", r"\1 0\n", text))
+        text = _SERIES_HEADER.sub(r"\1 0\n", text)
+        text = _BLANK_FIRST_NAME.sub('"" ', text)
         text = text.rstrip().rpartition("\n")[0]
     if blocks := _blocks_of_columns(text):
-        if len({*map(len, blocks)}) > 1:
+        if len(set(map(len, blocks))) > 1:
             raise InputError("It is printed in blocks of columns, which differ in their rows.")
         text = "\n".join(map(" ".join, zip(*blocks, strict=True)))
-    # R prints [1,] and [,1] for a row and a column that have no name.
-    return re.sub(r"\[(\d+,|,\d+)\]", "", text)
+    return _R_UNNAMED_HEADING.sub("", text)
 
 
 def _blocks_of_columns(text: str) -> list[list[str]]:
     """The lines of each block of a table that was too wide for the console; else nothing."""
-    _, *blocks = re.split(r"\n *Columns? \d+(?: through \d+| and \d+)?:? *(?=\n)", "\n" + text)
+    _, *blocks = _MATLAB_BLOCK_TITLE.split("\n" + text)
     if blocks:
-        return [[*filter(str.strip, block.split("\n"))] for block in blocks]
+        return [list(filter(str.strip, block.split("\n"))) for block in blocks]
     # R and pandas indent each block's header, and repeat the names of the rows.
-    _, *blocks = re.split(r"\n(?= +(?:\[,|[^\s\[]).*\n(?:\S| +\[\d+,))", "\n" + text)
-    parts = [[line.split(None, 1) for line in block.strip().split("\n")] for block in blocks]
-    if len(parts) < 2 or len({tuple(row[0] for row in part[1:] if row) for part in parts}) > 1:
+    _, *blocks = _BREAK_BEFORE_INDENTED_HEADER.split("\n" + text)
+    row_names = set()
+    without_names = []
+    for block in blocks:
+        header, *rows = (line.split(None, 1) for line in block.strip().split("\n"))
+        row_names.add(tuple(row[0] for row in rows if row))
+        without_names.append([" ".join(header), *(row[-1] for row in rows if row)])
+    if len(blocks) < 2 or len(row_names) > 1:
         return []
-    later = [[" ".join(part[0]), *(row[-1] for row in part[1:] if row)] for part in parts[1:]]
-    return [blocks[0].rstrip().split("\n"), *later]
+    return [blocks[0].rstrip().split("\n"), *without_names[1:]]
+
+
+def with_commented_header(text: str, header: bool | None, notes: list[str]) -> str:
+    """Uncomment the header that numpy.savetxt writes, unless it looks like a title."""
+    found = _COMMENT_OVER_ROW.match(text)
+    if header is False or not found:
+        return text
+    comment = found["comment"]
+    if not _DELIMITED_NAMES.match(comment):
+        # One line alone is too few to show a delimiter.
+        delimiter = guess_delimiter([found["row"]] * 2)
+        cells = found["row"].split(delimiter)
+        names = comment.replace(",", " ").split()
+        are_names = all(map(is_word, names)) and not _TITLE_WORDS.search(comment)
+        fit_the_row = len(names) == len(cells) and not any(map(is_word, cells))
+        if not (header or (are_names and fit_the_row)):
+            return text
+        notes.append(f"The comment {comment!r} was taken for labels (header=false drops it).")
+        comment = (delimiter or " ").join(names)
+    return text[: found.start("line")] + comment + text[found.end("line") :]
