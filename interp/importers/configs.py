@@ -20,20 +20,19 @@ from probes.core import Note
 
 GivenConfig: TypeAlias = str | PathLike[str] | Mapping[str, Any] | None
 
-_BESIDE = ("config.json", "hooked_model_config.json", "train_config.json", "summary.json")
-_NESTED = ("model_args", "model_config", "model", "cfg", "config", "args", "hyper_parameters")
-_SIZES = ("d_model", "n_layers", "n_embd", "n_layer")
-_OF_A_MODEL = (
-    *_SIZES,
+_FILE_NAMES = ("config.json", "hooked_model_config.json", "train_config.json", "summary.json")
+_TABLE_KEYS = ("model_args", "model_config", "model", "cfg", "config", "args", "hyper_parameters")
+_SIZE_KEYS = ("d_model", "n_layers", "n_embd", "n_layer")
+_MODEL_KEYS = (
+    *_SIZE_KEYS,
     *("n_head", "n_heads", "d_head", "act_fn", "activation"),
     *("normalization_type", "positional_embedding_type"),
 )
 """A table with one of these describes a model. An optimiser's has an `eps` too."""
 
-_NUMBERS = re.compile(
+_NUMERIC_KEY = re.compile(
     r"[nd]_\w+|num_\w+|\w+_(size|dim|base|cap|factor|range|theta)|attn_scale|eps|memory|order|p|q"
 )
-"""Python would take true for 1."""
 
 
 @dataclass(frozen=True)
@@ -64,16 +63,17 @@ class Config:
         self._asked: set[str] = set()
         self.notes: list[Note] = []
         self.unknowns: list[Unknown] = []
-        self.is_full = any(key in table for table in self._tables for key in _SIZES)
+        self.is_full = any(key in table for table in self._tables for key in _SIZE_KEYS)
         self._describes_model = any(map(_describes_model, self._tables))
 
     @classmethod
     def around(cls, checkpoint: Path, inside: Mapping[str, Any], given: GivenConfig) -> "Config":
-        """The user's settings, the file's own, and then those beside it."""
+        """A checkpoint's config: the user's settings, the file's own, and those beside it."""
         folders = [checkpoint.parent]
         if checkpoint.parent.name == "checkpoints":
             folders.append(checkpoint.parent.parent)
-        paths = [checkpoint.with_suffix(".json"), *(f / n for f in folders for n in _BESIDE)]
+        paths = [checkpoint.with_suffix(".json")]
+        paths += [folder / name for folder in folders for name in _FILE_NAMES]
         beside = (read_config(path) for path in paths if path.is_file())
         # NAME.json may hold an earlier report's findings instead.
         configs = [each for each in beside if not (isinstance(each, dict) and "bayes_gap" in each)]
@@ -82,6 +82,7 @@ class Config:
         return cls([inside, *configs], given)
 
     def has(self, *keys: str) -> bool:
+        """Whether a setting is given, under any of these names."""
         self._asked.update(keys)
         return any(key in table for table in self._tables for key in keys)
 
@@ -89,8 +90,9 @@ class Config:
         """The value under any of these names for one setting; None if there is none."""
         self._asked.update(keys)
         value = next((table[key] for table in self._tables for key in keys if key in table), None)
-        value = _typed(value.item() if isinstance(value, np.generic) else value)
-        if isinstance(value, bool) and _NUMBERS.fullmatch(keys[0]):
+        value = _typed(value)
+        # Python would take true for 1.
+        if isinstance(value, bool) and _NUMERIC_KEY.fullmatch(keys[0]):
             raise InputError(f"In the config, {keys[0]} must be a number, not true or false.")
         return value
 
@@ -98,7 +100,8 @@ class Config:
         """A copy in which these come first, and nothing is noted yet."""
         fresh = copy(self)
         fresh._tables = [settings, *self._tables]
-        fresh.notes, fresh.unknowns = [], []
+        fresh.notes = []
+        fresh.unknowns = []
         return fresh
 
     def choose(
@@ -106,14 +109,14 @@ class Config:
     ) -> Any:
         """The setting, or else the first candidate: its library's default, if it `has_default`."""
         stands = has_default and self._describes_model
-        return self._or_usual(keys, Unknown(keys[0], what, tuple(candidates), stands))
+        return self._get_or_record(keys, Unknown(keys[0], what, tuple(candidates), stands))
 
     def assume(self, keys: Sequence[str], what: str, default: Any, others: Sequence[Any]) -> Any:
-        """For a setting that is seldom changed. `others` are tried, in case it was."""
+        """A setting that is seldom changed, or else `default`, with `others` to be tried later."""
         unknown = Unknown(keys[0], what, (default, *others), stands=True, complete=False)
-        return self._or_usual(keys, unknown)
+        return self._get_or_record(keys, unknown)
 
-    def _or_usual(self, keys: Sequence[str], unknown: Unknown) -> Any:
+    def _get_or_record(self, keys: Sequence[str], unknown: Unknown) -> Any:
         if self.has(*keys):
             return self.get(*keys)
         if not (unknown.stands and self.is_full):
@@ -121,82 +124,82 @@ class Config:
         return unknown.candidates[0]
 
     def check_agrees(self, **sizes: int) -> None:
+        """Refuse a config whose sizes are not those of the weights."""
         for key, found in sizes.items():
-            if (given := self.get(key)) not in (found, None, -1):
+            given = self.get(key)
+            if given not in (found, None, -1):
                 raise InputError(
                     f"The config has {key} = {given!r}, but the weights have {found}. It is "
                     "another model's config."
                 )
 
     def number(self, key: str) -> float | None:
-        """TransformerLens would take any text for true, and fail on a number only when run."""
-        if not isinstance(value := self.get(key), int | float | None):
+        """A setting that must be a number or a flag: TransformerLens takes any text for true."""
+        value = self.get(key)
+        if not isinstance(value, int | float | None):
             raise InputError(
                 f"In the config, {key} must be a number, true or false, not {value!r}."
             )
         return value
 
     def unused_notes(self) -> list[Note]:
-        """The user's keys that nothing asked for, which may be misspelt."""
+        """A note on the user's keys that nothing asked for, which may be misspelt."""
         entries = (entry for table in self._given for entry in table.items())
         given = {key for key, value in entries if not any(map(_describes_model, _tables(value)))}
-        unused = sorted(map(str, given - self._asked - {*_NESTED}))
-        text = f"These keys of the given config were not used: {first_few(unused)}."
-        return [Note(text)] if unused else []
+        unused = sorted(map(str, given - self._asked - set(_TABLE_KEYS)))
+        if not unused:
+            return []
+        return [Note(f"These keys of the given config were not used: {first_few(unused)}.")]
 
 
 def _typed(value: Any) -> Any:
-    """A config that was dumped with `default=str`, or went through YAML, has numbers as text."""
+    """A setting as a plain number, flag or None, where it is one."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    # A config that was dumped with `default=str`, or went through YAML, has numbers as text.
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
             value = json.loads(value.lower().replace("none", "null"))
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def check_count(value: Any, what: str) -> None:
-    if not isinstance(value, int) or value < 1:
-        raise InputError(f"In the config, {what} must be a count from 1, not {value!r}.")
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
 
 
 def _describes_model(table: Mapping[str, Any]) -> bool:
-    return any(key in table for key in _OF_A_MODEL)
+    return any(key in table for key in _MODEL_KEYS)
 
 
 def _tables(table: Any, depth: int = 0) -> Iterator[Mapping[str, Any]]:
-    """The model's own table comes before the training settings around it."""
-    if not isinstance(table := _as_table(table), Mapping) or depth > 3:
+    """A table and those within it. The model's own comes before the training settings."""
+    # A config is also saved as its JSON text.
+    if isinstance(table, str) and table.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            table = json.loads(table)
+    table = _unpickled(table)
+    if not isinstance(table, Mapping) or depth > 3:
         return
     # Lightning stores a config object under whatever its argument was called.
     objects = (key for key, value in table.items() if isinstance(value, PickledObject))
-    usual = dict.fromkeys([*_NESTED, *objects])
+    usual = dict.fromkeys([*_TABLE_KEYS, *objects])
     found = [inner for key in usual for inner in _tables(table.get(key), depth + 1)]
     yield from found
     yield {key: _unpickled(value) for key, value in table.items()}
-    if not any(map(_describes_model, found)):
-        yield from _under_other_keys({k: v for k, v in table.items() if k not in usual}, depth)
-
-
-def _under_other_keys(table: Mapping[str, Any], depth: int) -> list[Mapping[str, Any]]:
-    """Nothing if they differ, as a teacher's and a student's would: either may be the model's."""
-    inner = (each for value in table.values() for each in _tables(value, depth + 1))
-    found = list(filter(_describes_model, inner))
-    values = ({str(each[key]) for each in found if key in each} for key in _OF_A_MODEL)
-    return found if all(len(distinct) <= 1 for distinct in values) else []
-
-
-def _as_table(value: Any) -> Any:
-    """A config is also saved as its JSON text."""
-    if isinstance(value, str) and value.startswith("{"):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return _unpickled(value)
+    if any(map(_describes_model, found)):
+        return
+    others = (value for key, value in table.items() if key not in usual)
+    within = (inner for value in others for inner in _tables(value, depth + 1))
+    models = list(filter(_describes_model, within))
+    # If they differ, as a teacher's and a student's would, either may be the model's.
+    if all(len({str(each[key]) for each in models if key in each}) <= 1 for key in _MODEL_KEYS):
+        yield from models
 
 
 def _unpickled(value: Any) -> Any:
     """An object's fields. OmegaConf wraps a table in `_content`, and each value in `_val`."""
     if not isinstance(value, PickledObject):
         return value
-    return vars(value).get("_content", vars(value).get("_val", vars(value)))
+    fields = vars(value)
+    return fields.get("_content", fields.get("_val", fields))
 
 
 def _read_given(path: Path) -> Mapping[str, Any]:

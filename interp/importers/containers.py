@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -19,16 +20,16 @@ from interp.support.snapshots import Snapshot
 from probes import InputError
 from probes.core import Note
 
-_WEIGHTS = ("model", "state_dict", "model_state_dict", "model_state", "module")
-_SERIES = ("checkpoints", "state_dicts")
-_SERIES_STEPS = ("checkpoint_epochs", "checkpoint_steps", "steps", "epochs")
-_STEP = ("step", "global_step", "iter_num", "itr", "iteration")
-_WRAPPERS = re.compile(r"^(_orig_mod\.|module\.)+|(?<=\.)(_orig_mod|_original_component)\.")
+_WEIGHT_KEYS = ("model", "state_dict", "model_state_dict", "model_state", "module")
+_SERIES_KEYS = ("checkpoints", "state_dicts")
+_STEP_LIST_KEYS = ("checkpoint_epochs", "checkpoint_steps", "steps", "epochs")
+_STEP_KEYS = ("step", "global_step", "iter_num", "itr", "iteration")
+_WRAPPER_NAME = re.compile(r"^(_orig_mod\.|module\.)+|(?<=\.)(_orig_mod|_original_component)\.")
 
 
 @dataclass(frozen=True)
 class Contents:
-    """`series` is by step; its one key is None if a lone checkpoint does not give its step."""
+    """A file's weights by step, and the `rest` of it. A lone checkpoint's step may be None."""
 
     series: Mapping[int | None, Weights]
     rest: Mapping[str, Any]
@@ -36,24 +37,27 @@ class Contents:
 
 
 def read_contents(file: Snapshot) -> Contents:
-    path, saved = file.path, read_file(file)
-    if _is_weights(saved):
-        return Contents({None: saved}, {})
-    fields = {"state_dicts": saved} if _is_series(saved) else saved
+    """Read a checkpoint file, and find its weights wherever they were put."""
+    fields = read_file(file)
+    if _is_weights(fields):
+        return Contents({None: fields}, {})
+    if _is_series(fields):
+        return _numbered(file.path, fields, None, {})
     if not isinstance(fields, Mapping):
-        raise InputError(f"{path} holds a {type(saved).__name__}, not a state dict.")
+        raise InputError(f"{file.path} holds a {type(fields).__name__}, not a state dict.")
     rest = {
         key: each for key, each in fields.items() if not (_is_weights(each) or _is_series(each))
     }
-    final = next((fields[key] for key in _WEIGHTS if _is_weights(fields.get(key))), None)
-    if series := next((fields[key] for key in _SERIES if _is_series(fields.get(key))), None):
-        return _numbered(path, series, final, rest)
+    final = next((fields[key] for key in _WEIGHT_KEYS if _is_weights(fields.get(key))), None)
+    for key in _SERIES_KEYS:
+        if _is_series(fields.get(key)):
+            return _numbered(file.path, fields[key], final, rest)
     if final is None:
         raise InputError(
-            f"{path} holds no weights. Its keys are {first_few(map(str, fields)) or 'none'}; "
-            f"weights go at the top, or under one of {', '.join((*_WEIGHTS, *_SERIES))}."
+            f"{file.path} holds no weights. Its keys are {first_few(map(str, fields)) or 'none'}; "
+            f"weights go at the top, or under one of {', '.join(_WEIGHT_KEYS + _SERIES_KEYS)}."
         )
-    step = next((int(rest[key]) for key in _STEP if _is_count(rest.get(key))), None)
+    step = next((int(rest[key]) for key in _STEP_KEYS if _is_count(rest.get(key))), None)
     return Contents({step: final}, rest)
 
 
@@ -73,14 +77,11 @@ def _is_series(value: Any) -> bool:
 def _numbered(
     path: Path, series: Sequence[Weights], final: Weights | None, rest: Mapping[str, Any]
 ) -> Contents:
-    given = (rest.get(key) for key in _SERIES_STEPS)
-    lists = (each.tolist() if isinstance(each, Tensor | np.ndarray) else each for each in given)
-    steps, notes = next((each for each in lists if isinstance(each, list | tuple)), None), []
+    notes = []
+    steps = _listed_steps(rest)
     if steps is None:
-        steps = list(range(len(series)))
-        notes.append(
-            Note("The file gives no steps, so its checkpoints are numbered 0, 1, 2 and so on.")
-        )
+        steps = range(len(series))
+        notes.append("The file gives no steps, so its checkpoints are numbered 0, 1, 2 and so on.")
     elif not all(map(_is_count, steps)) or not len(set(steps)) == len(steps) == len(series):
         raise InputError(
             f"{path} has {len(series)} checkpoints, so it must list as many distinct whole steps, "
@@ -90,14 +91,21 @@ def _numbered(
     last = int(max(steps))
     if final is not None and not same_weights(final, by_step[last]):
         by_step[last + 1] = final
-        notes.append(
-            Note(f"The file's final model has no step of its own, and is put at {last + 1}.")
-        )
-    return Contents(by_step, rest, tuple(notes))
+        notes.append(f"The file's final model has no step of its own, and is put at {last + 1}.")
+    return Contents(by_step, rest, tuple(map(Note, notes)))
+
+
+def _listed_steps(rest: Mapping[str, Any]) -> Sequence[Any] | None:
+    for steps in map(rest.get, _STEP_LIST_KEYS):
+        if isinstance(steps, Tensor | np.ndarray):
+            steps = steps.tolist()
+        if isinstance(steps, list | tuple):
+            return steps
+    return None
 
 
 def plain_weights(weights: Weights) -> dict[str, Tensor]:
-    """Without the names that torch.compile, data parallelism and a bridge's wrappers add."""
+    """Check the weights, and drop the names that torch.compile, DDP and a bridge add."""
     size = sum(weight.numel() for weight in weights.values())
     check_limit(size, MAX_LOADED_PARAMETERS, "The model's weights", "Use a smaller model.")
     for name, weight in weights.items():
@@ -106,14 +114,18 @@ def plain_weights(weights: Weights) -> dict[str, Tensor]:
         # With strides of zero, a few bytes can declare any size.
         if weight.numel() > max(2**16, weight.untyped_storage().nbytes()):
             raise InputError(f"{name} has shape {tuple(weight.shape)}, but not that many numbers.")
-    names = (_WRAPPERS.sub("", name) for name in weights)
-    return dict(zip(names, map(Tensor.detach, weights.values()), strict=True))
+    return {_WRAPPER_NAME.sub("", name): weight.detach() for name, weight in weights.items()}
 
 
-def network_in(weights: Weights, marks: Collection[str], config: Config) -> Weights:
-    """The weights under the prefix that has one of `marks`, as a Lightning module's attribute."""
-    prefixes = {n.removesuffix(m) for n in weights for m in marks if f".{n}".endswith(f".{m}")}
-    if (chosen := config.get("prefix")) is not None:
+def network_in(weights: Weights, markers: Collection[str], config: Config) -> Weights:
+    """The weights under the prefix that has one of `markers`, as in a Lightning module."""
+    prefixes = {
+        name.removesuffix(marker)
+        for name, marker in product(weights, markers)
+        if name == marker or name.endswith(f".{marker}")
+    }
+    chosen = config.get("prefix")
+    if chosen is not None:
         prefix = f"{chosen}".removesuffix(".") + "."
         if prefix not in prefixes:
             raise InputError(f"It has no network under {prefix!r}, but under {sorted(prefixes)}.")

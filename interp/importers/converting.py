@@ -7,18 +7,15 @@ from typing import Any
 
 import einops
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
-from interp.importers.configs import Config, check_count
+from interp.importers.configs import Config
 from interp.models import AnyModelSpec, Weights
 from interp.support.settings import first_few
 from probes import InputError
 from probes.core import Note
 
-NO_FULL_CONFIG = Note(
-    "With no full config, attention is assumed to be causal, and the other options to be "
-    "TransformerLens's defaults."
-)
 LENS_ACTIVATIONS = ("relu", "gelu", "gelu_new", "silu")
 WINDOWS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 """Enough to notice a window, but not to tell its size."""
@@ -40,6 +37,8 @@ class SourceHint:
 
 @dataclass(frozen=True)
 class Converted:
+    """A checkpoint as a model that we can build, with its weights under our names."""
+
     model_spec: AnyModelSpec
     weights: Weights
     source: SourceHint | None = None
@@ -57,8 +56,9 @@ class StateDict:
         return name in self._left
 
     def layers(self, prefix: str) -> int:
-        found = (re.match(rf"{re.escape(prefix)}(\d+)\.", name) for name in self._left)
-        return len({match[1] for match in found if match})
+        """How many layers are numbered after `prefix`."""
+        layer_prefix = re.compile(rf"{re.escape(prefix)}\d+\.")
+        return len({match[0] for match in map(layer_prefix.match, self._left) if match})
 
     def shape(self, name: str, axes: int = 2) -> torch.Size:
         if name not in self._left:
@@ -68,15 +68,20 @@ class StateDict:
         return self._left[name].shape
 
     def take(self, name: str, *shape: int) -> Tensor:
-        if (found := tuple(self.shape(name, len(shape)))) != shape:
+        """Remove a weight, which must have this shape."""
+        found = tuple(self.shape(name, len(shape)))
+        if found != shape:
             raise InputError(f"{name} has shape {found}, where the other weights need {shape}.")
         return self._left.pop(name)
 
-    def bias(self, name: str, size: int) -> Tensor:
-        return self.take(name, size) if name in self._left else torch.zeros(size)
+    def bias(self, name: str, size: int) -> Float[Tensor, " size"]:
+        """Remove a bias; zeros if there is none."""
+        if name not in self._left:
+            return torch.zeros(size)
+        return self.take(name, size)
 
-    def discard(self, pattern: str) -> None:
-        self._left = {k: w for k, w in self._left.items() if not re.fullmatch(pattern, k)}
+    def discard(self, names: re.Pattern[str]) -> None:
+        self._left = {name: each for name, each in self._left.items() if not names.fullmatch(name)}
 
     def check_used_up(self) -> None:
         if self._left:
@@ -84,6 +89,7 @@ class StateDict:
 
 
 def left_over(names: Collection[str]) -> str:
+    """The message for weights that have no place in the model."""
     return (
         f"These weights are left over: {first_few(names)}. Without them the model would not be "
         f"the one that was trained. {IN_MEMORY}"
@@ -91,7 +97,7 @@ def left_over(names: Collection[str]) -> str:
 
 
 def head_count(config: Config, keys: Sequence[str], width: int) -> int:
-    """The libraries that share a layout have no default in common."""
+    """The head count. It has no default, since the libraries that share a layout differ."""
     divisors = [count for count in range(1, min(width, _MOST_HEADS) + 1) if width % count == 0]
     heads = config.choose(keys, "the head count", divisors, has_default=False)
     check_heads(heads, width)
@@ -99,54 +105,90 @@ def head_count(config: Config, keys: Sequence[str], width: int) -> int:
 
 
 def check_heads(heads: Any, width: int) -> None:
-    check_count(heads, "the head count")
+    """Refuse a head count that does not divide the width."""
+    _check_count(heads, "the head count")
     if width % heads:
         raise InputError(f"The config has {heads} heads, which do not divide the width {width}.")
 
 
+def _check_count(value: Any, what: str) -> None:
+    if not isinstance(value, int) or value < 1:
+        raise InputError(f"In the config, {what} must be a count from 1, not {value!r}.")
+
+
+def note_lens_defaults(config: Config) -> None:
+    """Note that TransformerLens's defaults stand in for a config that is not full."""
+    if not config.is_full:
+        text = (
+            "With no full config, attention is assumed to be causal, and the other options to be "
+            "TransformerLens's defaults."
+        )
+        config.notes.append(Note(text))
+
+
 def weightless_norm(config: Config) -> Any:
-    """TransformerLens's default has weights, so it is none of these."""
+    """The kind of a norm that has no weights, and so is not TransformerLens's default."""
     kinds = (None, "LNPre", "RMSPre")
     return config.choose(("normalization_type",), "the norm", kinds, has_default=False)
 
 
 def context_length(config: Config) -> int:
-    """With rotary positions, the weights do not limit it."""
+    """The context length under rotary positions, where the weights do not limit it."""
     length = config.assume(("n_ctx",), "the context length", _GUESSED_CONTEXT, ())
-    check_count(length, "the context length")
+    _check_count(length, "the context length")
     return length
 
 
 def rotary_base(config: Config) -> Any:
+    """The base of the rotary frequencies."""
     return config.assume(("rotary_base",), "the rotary base", 10_000, (100, 1000, 10**5, 10**6))
 
 
 def norm(state: StateDict, theirs: str, ours: str, width: int) -> dict[str, Tensor]:
+    """Take an `nn.LayerNorm`."""
     return {
         f"{ours}.w": state.take(f"{theirs}.weight", width),
         f"{ours}.b": state.bias(f"{theirs}.bias", width),
     }
 
 
-def mlp(state: StateDict, theirs: str, ours: str, width: int, inner: int) -> dict[str, Tensor]:
+def linear(
+    state: StateDict, theirs: str, ours: str, suffix: str, inputs: int, outputs: int
+) -> dict[str, Tensor]:
+    """Take an `nn.Linear`, which is [out, in], as `ours`.W_`suffix` and `ours`.b_`suffix`."""
     return {
-        f"{ours}.W_in": state.take(f"{theirs}.c_fc.weight", inner, width).T,
-        f"{ours}.b_in": state.bias(f"{theirs}.c_fc.bias", inner),
-        f"{ours}.W_out": state.take(f"{theirs}.c_proj.weight", width, inner).T,
-        f"{ours}.b_out": state.bias(f"{theirs}.c_proj.bias", width),
+        f"{ours}.W_{suffix}": state.take(f"{theirs}.weight", outputs, inputs).T,
+        f"{ours}.b_{suffix}": state.bias(f"{theirs}.bias", outputs),
     }
+
+
+def mlp(state: StateDict, theirs: str, ours: str, width: int, inner: int) -> dict[str, Tensor]:
+    """Take an MLP with GPT-2's names."""
+    first = linear(state, f"{theirs}.c_fc", ours, "in", width, inner)
+    return first | linear(state, f"{theirs}.c_proj", ours, "out", inner, width)
 
 
 def attention(
-    state: StateDict, theirs: str, ours: str, heads: int, inputs: Tensor, biases: Tensor
+    state: StateDict,
+    theirs: str,
+    ours: str,
+    heads: int,
+    qkv: Float[Tensor, "3*width width"],
+    biases: Float[Tensor, " 3*width"],
 ) -> dict[str, Tensor]:
-    """`inputs` and `biases` have the queries, keys and values stacked, as [out, in]."""
-    width = inputs.shape[1]
-    by_head = einops.rearrange(inputs, "(kind h d) m -> kind h m d", kind=3, h=heads)
-    output = state.take(f"{theirs}.c_proj.weight", width, width)
-    return {
-        **{f"{ours}.W_{kind}": weight for kind, weight in zip("QKV", by_head, strict=True)},
-        **{f"{ours}.b_{k}": b for k, b in zip("QKV", biases.reshape(3, heads, -1), strict=True)},
-        f"{ours}.W_O": einops.rearrange(output, "m (h d) -> h d m", h=heads),
-        f"{ours}.b_O": state.bias(f"{theirs}.c_proj.bias", width),
-    }
+    """Split stacked queries, keys and values by head, and take the output with GPT-2's name."""
+    width = qkv.shape[1]
+    by_head = einops.rearrange(qkv, "(kind h d) m -> kind h m d", kind=3, h=heads)
+    parts = (*by_head, *biases.reshape(3, heads, -1))
+    names = (f"{ours}.{name}" for name in ("W_Q", "W_K", "W_V", "b_Q", "b_K", "b_V"))
+    output = attention_output(state, f"{theirs}.c_proj", ours, heads, width, width)
+    return dict(zip(names, parts, strict=True)) | output
+
+
+def attention_output(
+    state: StateDict, theirs: str, ours: str, heads: int, inner: int, width: int
+) -> dict[str, Tensor]:
+    """Take the linear layer after the heads, split by head."""
+    weights = linear(state, theirs, ours, "O", inner, width)
+    weights[f"{ours}.W_O"] = einops.rearrange(weights[f"{ours}.W_O"], "(h d) m -> h d m", h=heads)
+    return weights

@@ -5,20 +5,16 @@ from dataclasses import Field, fields
 from typing import Any
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from interp.importers import converting
 from interp.importers.configs import Config
-from interp.importers.converting import (
-    LENS_ACTIVATIONS,
-    NO_FULL_CONFIG,
-    WINDOWS,
-    Converted,
-    StateDict,
-)
+from interp.importers.converting import LENS_ACTIVATIONS, WINDOWS, Converted, StateDict
 from interp.models import NEVER_STORED, LensSpec, Weights, plain
 from probes import InputError
 
-MARK = "embed.W_E"
+MARKER = "embed.W_E"
 
 _BUFFERS = re.compile(r".*\.attn\.(mask|IGNORE|rotary_sin|rotary_cos|alibi)")
 # These change what is kept or how it is stored, never the logits.
@@ -34,6 +30,7 @@ _IRRELEVANT = {
 
 
 def convert(weights: Weights, config: Config) -> Converted:
+    """Find the config of a `HookedTransformer`'s state dict."""
     from interp.models.lens import HookedTransformerConfig
 
     state = StateDict(weights)
@@ -44,20 +41,22 @@ def convert(weights: Weights, config: Config) -> Converted:
         for field in fields(HookedTransformerConfig)
         if config.has(field.name) and field.init and field.name not in NEVER_STORED | _IRRELEVANT
     }
-    shown = _switches(state, config) | _positions(weights, config) | _window(weights, config)
-    settled = shown | given | sizes | {"dtype": state.dtype}
-    model_spec = LensSpec.parse({"config": settled}, "Its config")
-    return Converted(model_spec, {k: w for k, w in weights.items() if not _BUFFERS.fullmatch(k)})
+    inferred = _switches(state, config) | _positions(weights, config)
+    inferred |= _window(weights, sizes["n_layers"], config)
+    settings = inferred | given | sizes | {"dtype": state.dtype}
+    parameters = {name: each for name, each in weights.items() if not _BUFFERS.fullmatch(name)}
+    return Converted(LensSpec.parse({"config": settings}, "Its config"), parameters)
 
 
 def _setting(field: Field[Any], config: Config) -> Any:
-    is_number = isinstance(field.default, int | float)
-    return config.number(field.name) if is_number else plain(config.get(field.name))
+    if isinstance(field.default, int | float):
+        return config.number(field.name)
+    return plain(config.get(field.name))
 
 
 def _sizes(state: StateDict) -> dict[str, int]:
     sizes = {"n_layers": state.layers("blocks.")}
-    sizes["d_vocab"], sizes["d_model"] = state.shape(MARK)
+    sizes["d_vocab"], sizes["d_model"] = state.shape(MARKER)
     sizes["d_vocab_out"] = state.shape("unembed.W_U")[1]
     sizes["n_heads"], _, sizes["d_head"] = state.shape("blocks.0.attn.W_Q", 3)
     if "blocks.0.attn._W_K" in state:
@@ -85,11 +84,11 @@ def _switches(state: StateDict, config: Config) -> dict[str, Any]:
         found["act_fn"] = "solu_ln"
     elif has_mlp:
         found["act_fn"] = config.choose(("act_fn",), "the activation", LENS_ACTIVATIONS)
+    # These keep TransformerLens's defaults, and are only recorded as unknown.
     config.assume(("use_attn_scale",), "the scaling of attention", True, (False,))
     if has_mlp:
         config.assume(("parallel_attn_mlp",), "parallel sublayers", False, (True,))
-    if not config.is_full:
-        config.notes.append(NO_FULL_CONFIG)
+    converting.note_lens_defaults(config)
     return found
 
 
@@ -98,35 +97,47 @@ def _positions(weights: Weights, config: Config) -> dict[str, Any]:
     if "pos_embed.W_pos" in weights:
         kinds = ("standard", "shortformer", "alibi")
         return {key: config.choose((key,), "the position type", kinds)}
-    found: dict[str, Any] = {key: "rotary"}
-    tables = (
-        weights.get(f"blocks.0.attn.{name}", torch.zeros(0)) for name in ("rotary_sin", "mask")
-    )
-    sines, mask = (table if table.ndim == 2 else torch.zeros(0, 0) for table in tables)
-    found["n_ctx"] = len(mask) or len(sines) or converting.context_length(config)
-    if len(sines) < 2 or sines.shape[1] < 4:
-        converting.rotary_base(config)
-        return found | ({"rotary_dim": sines.shape[1]} if sines.numel() else {})
-    # Position 1 turns by 1, base^(-2/dim) and so on; each angle stands twice.
-    adjacent, dim = bool(sines[1, 0] == sines[1, 1]), sines.shape[1]
-    base = float(sines[1, 2 if adjacent else 1].double().asin() ** (-dim / 2))
-    digits = 5 if sines.element_size() >= 4 else 2
+    sines = _buffer(weights, "blocks.0.attn.rotary_sin")
+    mask = _buffer(weights, "blocks.0.attn.mask")
+    found = {key: "rotary", "n_ctx": len(mask) or len(sines) or converting.context_length(config)}
+    if sines.numel():
+        found["rotary_dim"] = sines.shape[1]
+    if len(sines) >= 2 and sines.shape[1] >= 4:
+        return found | _rotary_settings(sines[1])
+    # Too few sines to show the base, so it is recorded as unknown.
+    converting.rotary_base(config)
+    return found
+
+
+def _rotary_settings(sines: Float[Tensor, " dim"]) -> dict[str, Any]:
+    """The settings that position 1 shows: it turns by 1, base^(-2/dim) and so on, each twice."""
+    adjacent = bool(sines[0] == sines[1])
+    second_angle = sines[2 if adjacent else 1].double().asin()
+    base = float(second_angle ** (-len(sines) / 2))
     if not 0 < base < float("inf"):
         raise InputError("Its rotary_sin is not a table of rotary positions.")
-    rounded = float(f"{base:.{digits}g}")
-    return found | {"rotary_dim": dim, "rotary_adjacent_pairs": adjacent, "rotary_base": rounded}
+    digits = 5 if sines.element_size() >= 4 else 2
+    return {"rotary_adjacent_pairs": adjacent, "rotary_base": float(f"{base:.{digits}g}")}
 
 
-def _window(weights: Weights, config: Config) -> dict[str, Any]:
-    """Older releases stored each layer's full mask, which shows a window."""
-    layers = range(StateDict(weights).layers("blocks."))
-    masks = [weights.get(f"blocks.{layer}.attn.mask", torch.zeros(0)) for layer in layers]
-    if not all(mask.ndim == 2 and mask.numel() for mask in masks):
+def _window(weights: Weights, layers: int, config: Config) -> dict[str, Any]:
+    """The attention window: from the full masks that older releases stored, or from the config."""
+    masks = [_buffer(weights, f"blocks.{layer}.attn.mask") for layer in range(layers)]
+    if not all(mask.numel() for mask in masks):
         if not config.has("use_local_attn"):
             config.assume(("window_size",), "the attention window", None, WINDOWS)
-        windows = config.get("window_size")
-        return {"use_local_attn": True, "attn_types": ["local"] * len(masks)} if windows else {}
+        if not config.get("window_size"):
+            return {}
+        return {"use_local_attn": True, "attn_types": ["local"] * layers}
     seen = [int(mask[-1].count_nonzero()) for mask in masks]
     kinds = ["local" if n < len(mask) else "global" for n, mask in zip(seen, masks, strict=True)]
-    local = {"use_local_attn": True, "window_size": min(seen), "attn_types": kinds}
-    return local if "local" in kinds else {}
+    if "local" not in kinds:
+        return {}
+    return {"use_local_attn": True, "window_size": min(seen), "attn_types": kinds}
+
+
+def _buffer(weights: Weights, name: str) -> Float[Tensor, "row column"]:
+    """A stored matrix, or an empty one."""
+    if name in weights and weights[name].ndim == 2:
+        return weights[name]
+    return torch.zeros(0, 0)

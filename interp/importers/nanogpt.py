@@ -1,5 +1,6 @@
 """nanoGPT, minGPT, and the code of Attention with Markov and Constant Depth."""
 
+import re
 from typing import Any
 
 import torch
@@ -11,9 +12,9 @@ from interp.importers.converting import IN_MEMORY, WINDOWS, Converted, SourceHin
 from interp.models import ModelSpec, Weights
 from probes import InputError
 
-MARK = "transformer.wte.weight"
+MARKER = "transformer.wte.weight"
 
-
+_BUFFERS = re.compile(r"alpha|w|transformer\.h\.\d+\.attn\.(masked_)?bias")
 _MINGPT_HEADS = {
     "gpt-nano": 3,
     "gpt-micro": 4,
@@ -28,10 +29,11 @@ _MINGPT_HEADS = {
 
 
 def refuse_other_variants(weights: Weights) -> None:
-    """The papers' code has variants that no `HookedTransformer` can express."""
+    """Refuse the variants of the papers' code that no `HookedTransformer` can express."""
+    has_mlp_or_output = any(name in ("b", "lm_head.weight") or ".mlp." in name for name in weights)
     if any(".attn.embk" in name or ".attn.embv" in name for name in weights):
         variant = "has attn.embk: it is the relative-position variant (Markov-RPE)"
-    elif MARK in weights and not any(n in ("b", "lm_head.weight") or ".mlp." in n for n in weights):
+    elif MARKER in weights and not has_mlp_or_output:
         variant = "has no MLP and no lm_head: it is the attention-only variant (Markov-LLM-AO)"
     elif {"wte.weight", "wpe.weight", "mlp.c_fc.weight"} <= weights.keys():
         variant = "has an MLP and no attention: it is the MLP-only variant (Markov-MLP)"
@@ -43,8 +45,9 @@ def refuse_other_variants(weights: Weights) -> None:
 
 
 def convert(weights: Weights, config: Config) -> Converted:
+    """Convert a state dict with nanoGPT's names to one of our models."""
     state = StateDict(weights)
-    state.discard(r"alpha|w|transformer\.h\.\d+\.attn\.(masked_)?bias")
+    state.discard(_BUFFERS)
     length, width = state.shape("transformer.wpe.weight")
     if state.shape("transformer.h.0.attn.c_attn.weight") == (width, 3 * width):
         raise InputError(
@@ -52,48 +55,58 @@ def convert(weights: Weights, config: Config) -> Converted:
         )
     layers = state.layers("transformer.h.")
     config.check_agrees(n_layer=layers, n_embd=width)
-    # minGPT writes its config before a named size fills in the head count.
-    named = None if config.get("n_head", "n_heads") else str(config.get("model_type"))
-    heads = _MINGPT_HEADS.get(named or "")
-    heads = heads or converting.head_count(config, ("n_head", "n_heads"), width)
-    converting.check_heads(heads, width)
-    states, shape, ours = _ends(state, width)
+    heads = _head_count(config, width)
+    states, architecture, ours = _embeddings(state, width)
     ours["pos_embed.W_pos"] = state.take("transformer.wpe.weight", length, width)
-    shape |= _options(state, config, is_binary=shape.get("embedding") == "binary")
-    shape |= {"layers": layers, "width": width, "heads": heads}
-    shape["biases"] = any(name.endswith(("c_proj.bias", "ln_f.bias")) for name in weights)
+    architecture |= _options(state, config, is_binary="embed.e" in ours)
+    architecture |= {"layers": layers, "width": width, "heads": heads}
+    architecture["biases"] = any(name.endswith(("c_proj.bias", "ln_f.bias")) for name in weights)
     for layer in range(layers):
-        ours |= _block(state, layer, shape)
-    if shape["layer_norm"]:
+        ours |= _block(state, layer, architecture)
+    if architecture["layer_norm"]:
         ours |= converting.norm(state, "transformer.ln_f", "ln_final", width)
     state.check_used_up()
-    described = {"architecture": shape, "states": states, "length": length}
+    described = {"architecture": architecture, "states": states, "length": length}
     return Converted(ModelSpec.parse(described, "Its model"), ours, _source(config, states))
 
 
-def _ends(state: StateDict, width: int) -> tuple[int, dict[str, Any], dict[str, Tensor]]:
-    """The embedding and the unembedding. Tying is kept, as it changes the loss landscape."""
-    if state.shape(MARK) == (width, 1):
-        ours = {"embed.e": state.take(MARK, width, 1)[:, 0]}
-        if tied := "b" in state:
+def _head_count(config: Config, width: int) -> int:
+    keys = ("n_head", "n_heads")
+    # minGPT writes its config before a named size fills in the head count.
+    if not config.get(*keys) and (heads := _MINGPT_HEADS.get(str(config.get("model_type")))):
+        converting.check_heads(heads, width)
+        return heads
+    return converting.head_count(config, keys, width)
+
+
+def _embeddings(state: StateDict, width: int) -> tuple[int, dict[str, Any], dict[str, Tensor]]:
+    """The count of states, and the options and weights of the embedding and the unembedding.
+
+    Tying is kept, as it changes the loss landscape.
+    """
+    if state.shape(MARKER) == (width, 1):
+        ours = {"embed.e": state.take(MARKER, width, 1)[:, 0]}
+        tied = "b" in state
+        if tied:
             ours["unembed.b"] = state.take("b", 1)[0]
         else:
             ours["unembed.a"] = state.take("lm_head.weight", 1, width)[0]
             ours["unembed.b"] = state.bias("lm_head.bias", 1)[0]
         return 2, {"embedding": "binary", "tied": tied}, ours
-    states = state.shape(MARK)[0]
-    ours = {"embed.W_E": state.take(MARK, states, width)}
-    output, bias = state.take("lm_head.weight", states, width), state.bias("lm_head.bias", states)
-    tied = torch.equal(output, ours["embed.W_E"])
-    ours |= {"unembed.b": bias} if tied else {"unembed.W_U": output.T, "unembed.b_U": bias}
-    return states, {"tied": tied}, ours
+    states = state.shape(MARKER)[0]
+    embedding = state.take(MARKER, states, width)
+    unembedding = converting.linear(state, "lm_head", "unembed", "U", width, states)
+    tied = torch.equal(unembedding["unembed.W_U"].T, embedding)
+    if tied:
+        unembedding = {"unembed.b": unembedding["unembed.b_U"]}
+    return states, {"tied": tied}, {"embed.W_E": embedding} | unembedding
 
 
 def _options(state: StateDict, config: Config, is_binary: bool) -> dict[str, Any]:
     has_norm = "transformer.h.0.ln_1.weight" in state
-    shape: dict[str, Any] = {"layer_norm": has_norm, "mlp": False, "dtype": state.dtype}
+    options: dict[str, Any] = {"layer_norm": has_norm, "mlp": False, "dtype": state.dtype}
     if "transformer.h.0.mlp.c_fc.weight" in state:
-        shape |= {
+        options |= {
             "mlp": True,
             "mlp_width": state.shape("transformer.h.0.mlp.c_fc.weight")[0],
             "activation": _activation(config, has_norm, is_binary),
@@ -103,11 +116,14 @@ def _options(state: StateDict, config: Config, is_binary: bool) -> dict[str, Any
     memory = config.get("memory")
     if not isinstance(memory, int | None):
         raise InputError(f"In the config, memory must be a whole number, not {memory!r}.")
-    return shape | {"window": None if memory is None or memory < 0 else memory + 1}
+    if memory is None or memory < 0:
+        return options | {"window": None}
+    return options | {"window": memory + 1}
 
 
 def _activation(config: Config, has_norm: bool, is_binary: bool) -> Any:
-    keys, usual = ("activation", "act_fn"), "gelu" if has_norm else "relu"
+    keys = ("activation", "act_fn")
+    usual = "gelu" if has_norm else "relu"
     # Only minGPT has these settings.
     if config.has("attn_pdrop") or str(config.get("model_type")) in _MINGPT_HEADS:
         usual = "gelu_new"
@@ -118,22 +134,26 @@ def _activation(config: Config, has_norm: bool, is_binary: bool) -> Any:
     return config.choose(keys, "the activation", (usual, *others))
 
 
-def _block(state: StateDict, layer: int, shape: dict[str, Any]) -> dict[str, Tensor]:
-    theirs, block, width = f"transformer.h.{layer}", f"blocks.{layer}", shape["width"]
-    inputs = state.take(f"{theirs}.attn.c_attn.weight", 3 * width, width)
+def _block(state: StateDict, layer: int, architecture: dict[str, Any]) -> dict[str, Tensor]:
+    theirs = f"transformer.h.{layer}"
+    block = f"blocks.{layer}"
+    width = architecture["width"]
+    heads = architecture["heads"]
+    qkv = state.take(f"{theirs}.attn.c_attn.weight", 3 * width, width)
     biases = state.bias(f"{theirs}.attn.c_attn.bias", 3 * width)
-    ours = converting.attention(
-        state, f"{theirs}.attn", f"{block}.attn", shape["heads"], inputs, biases
-    )
-    if shape["mlp"]:
-        ours |= converting.mlp(state, f"{theirs}.mlp", f"{block}.mlp", width, shape["mlp_width"])
-    for index in range(1, 2 + shape["mlp"]) if shape["layer_norm"] else ():
-        ours |= converting.norm(state, f"{theirs}.ln_{index}", f"{block}.ln{index}", width)
+    ours = converting.attention(state, f"{theirs}.attn", f"{block}.attn", heads, qkv, biases)
+    if architecture["mlp"]:
+        inner = architecture["mlp_width"]
+        ours |= converting.mlp(state, f"{theirs}.mlp", f"{block}.mlp", width, inner)
+    if architecture["layer_norm"]:
+        ours |= converting.norm(state, f"{theirs}.ln_1", f"{block}.ln1", width)
+        if architecture["mlp"]:
+            ours |= converting.norm(state, f"{theirs}.ln_2", f"{block}.ln2", width)
     return ours
 
 
 def _source(config: Config, states: int) -> SourceHint | None:
-    """The papers' code keeps p and q among its arguments even when it does not use them."""
+    """The source in the papers' arguments, which hold p and q even when they are not used."""
     p, q, order, chain = map(config.get, ("p", "q", "order", "chain"))
     # Only Markov-LLM-depth has n_minibatch. Elsewhere, "random" is one kernel for the whole run.
     is_depth = config.has("n_minibatch")
@@ -142,7 +162,7 @@ def _source(config: Config, states: int) -> SourceHint | None:
     if chain in ("random", "random-fixed") or (chain == "switch" and is_depth and order != 1):
         return SourceHint(None)
     if order in (None, 1) and chain in (None, "switch") and None not in (p, q):
-        return SourceHint(
-            f"binary:p={p},q={q}" if states == 2 else f"symmetric:states={states},p={p}"
-        )
+        if states == 2:
+            return SourceHint(f"binary:p={p},q={q}")
+        return SourceHint(f"symmetric:states={states},p={p}")
     return None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, product
 from pathlib import Path
 from string import ascii_letters
 from tempfile import TemporaryDirectory
@@ -15,14 +16,8 @@ import torch
 from interp.importers.converting import left_over
 from interp.importers.pretrained_conversion import lens_model_spec
 from interp.models import LensSpec
+from interp.support import limits
 from interp.support.files import read_config
-from interp.support.limits import (
-    MAX_LAYERS,
-    MAX_LENGTH,
-    MAX_LOADED_PARAMETERS,
-    MAX_STATES,
-    check_limit,
-)
 from interp.support.settings import first_few
 from interp.support.snapshots import Snapshot, snapshots
 from probes import InputError
@@ -32,23 +27,24 @@ PREFIX = "hf:"
 
 _TOKENIZER_FILES = ["tokenizer*", "vocab.json", "vocab.txt"]
 _SMALL_FILES = ["config.json", *_TOKENIZER_FILES, "special_tokens_map.json", "merges.txt"]
-_WEIGHT_FILES = ["model*.safetensors", "model.safetensors.index.json"]
+_MODEL_FILES = ["config.json", "model*.safetensors", "model.safetensors.index.json"]
 # Older releases of transformers stored these constants beside the weights.
 _BUFFERS = re.compile(
     r".*(att(n|ention)\.(bias|masked_bias|causal_mask)|\.inv_freq|\.position_ids)"
 )
+_TRAINER_FOLDER = re.compile(r"checkpoint-(\d+)")
 
 
 @dataclass(frozen=True)
 class _OnHub:
-    """Its weights are fetched only when a model is asked for."""
+    """A model on the hub, whose weights are fetched only when it is asked for."""
 
     name: str
     commit: str
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
-        yield _download(self.name, self.commit, ["config.json", *_WEIGHT_FILES])
+        yield _download(self.name, self.commit, _MODEL_FILES)
 
 
 @dataclass(frozen=True)
@@ -74,7 +70,10 @@ class _OnDisk:
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`model_spec` is None if TransformerLens cannot convert it; `commit`, if not from the hub."""
+    """A transformers model, with a place on disk or on the hub for each step.
+
+    `model_spec` is None if TransformerLens cannot convert it; `commit`, if not from the hub.
+    """
 
     name: str
     commit: str | None
@@ -87,12 +86,13 @@ class Pretrained:
 
     @property
     def context(self) -> int:
-        return min(getattr(self.config, "max_position_embeddings", None) or MAX_LENGTH, MAX_LENGTH)
+        positions = getattr(self.config, "max_position_embeddings", None)
+        return min(positions or limits.MAX_LENGTH, limits.MAX_LENGTH)
 
     @property
     def is_published_on_text(self) -> bool:
-        """Then it was trained on no chain, so its loss on one tells nothing of its training."""
-        has_words = self.tokenizer is not None and self.config.vocab_size > MAX_STATES
+        """Whether it is a language model from the hub, and so was trained on no chain."""
+        has_words = self.tokenizer is not None and self.config.vocab_size > limits.MAX_STATES
         return has_words and self.commit is not None
 
     def original(self, step: int) -> Any:
@@ -100,7 +100,7 @@ class Pretrained:
         from transformers import AutoModelForCausalLM
 
         with self.places[step].folder() as folder, _quiet():
-            try:
+            with _refusing(self.name):
                 model, loading = AutoModelForCausalLM.from_pretrained(
                     folder,
                     use_safetensors=True,
@@ -108,48 +108,57 @@ class Pretrained:
                     dtype=torch.float32,
                     output_loading_info=True,
                 )
-            except Exception as error:
-                raise _unusable(self.name, error) from None
             # They may be mapped from the file, and would change with it.
             if isinstance(self.places[step], _OnDisk):
                 for weight in model.parameters():
                     weight.data = weight.data.clone()
         if missing := sorted(loading["missing_keys"]):
             raise InputError(f"{self.name} lacks the weights {first_few(missing)}.")
-        if left := sorted(k for k in loading["unexpected_keys"] if not _BUFFERS.fullmatch(k)):
+        left = sorted(name for name in loading["unexpected_keys"] if not _BUFFERS.fullmatch(name))
+        if left:
             raise InputError(f"{self.name}: {left_over(left)}")
         return model
 
     def choose_tokens(self, labels: Sequence[str], chosen: Sequence[str | int] | None) -> list[int]:
         """The user's tokens; else the source's labels, if each is one token; else A, B, C..."""
         if chosen is not None:
-            ids = [each if isinstance(each, int) else self._single(each) for each in chosen]
-            if None in ids:
-                raise InputError(
-                    f"{chosen[ids.index(None)]!r} is not one token of {self.name}. Spaces count: "
-                    'try --tokens " A, B, C".'
-                )
-            return [each for each in ids if each is not None]
-        letters = ascii_letters.swapcase()[: len(labels)]
-        is_numbered = list(labels) == [str(state) for state in range(len(labels))]
-        for names in (letters,) if is_numbered else (labels, letters):
-            for space in (" ", ""):
-                found = [self._single(space + name) for name in names]
-                if len({*found} - {None}) == len(labels):
-                    return [each for each in found if each is not None]
+            return [self._chosen_id(token) for token in chosen]
+        spellings: list[Sequence[str]] = [ascii_letters.swapcase()[: len(labels)]]
+        if list(labels) != [str(state) for state in range(len(labels))]:
+            spellings.insert(0, labels)
+        for names, space in product(spellings, (" ", "")):
+            found = (self._single_id(space + name) for name in names)
+            ids = [each for each in found if each is not None]
+            if len(set(ids)) == len(labels):
+                return ids
         raise InputError(
             f"Choose {len(labels)} tokens of {self.name} for the states, with --tokens."
         )
 
-    def _single(self, text: str) -> int | None:
+    def _chosen_id(self, token: str | int) -> int:
+        if isinstance(token, int):
+            return token
+        found = self._single_id(token)
+        if found is None:
+            raise InputError(
+                f'{token!r} is not one token of {self.name}. Spaces count: try --tokens " A, B, C".'
+            )
+        return found
+
+    def _single_id(self, text: str) -> int | None:
         ids = self.tokenizer.encode(text, add_special_tokens=False)
-        return ids[0] if len(ids) == 1 and ids[0] != self.tokenizer.unk_token_id else None
+        if len(ids) != 1 or ids[0] == self.tokenizer.unk_token_id:
+            return None
+        return ids[0]
 
 
 def is_transformers_folder(path: Path) -> bool:
-    """Other code bases write a config.json too, and minGPT's even has a model type."""
-    folder = next(reversed(_saved_models(path).values()), None)
-    config = None if folder is None else read_config(folder / "config.json")
+    """Whether `save_pretrained` or a Trainer wrote this folder."""
+    folders = list(_saved_models(path).values())
+    if not folders:
+        return False
+    # Other code bases write a config.json too, and minGPT's even has a model type.
+    config = read_config(folders[-1] / "config.json")
     if not (isinstance(config, dict) and "transformers_version" in config):
         return False
     from transformers import CONFIG_MAPPING
@@ -158,58 +167,73 @@ def is_transformers_folder(path: Path) -> bool:
 
 
 def open_pretrained(name: str) -> Pretrained:
-    """`name` is a folder, or NAME or NAME@REVISION on the hub."""
-    commit = None
+    """Open a folder, or NAME or NAME@REVISION on the hub. No model is built yet."""
     notes: list[Note] = []
     places: Mapping[int, _OnHub | _OnDisk]
-    if (path := Path(name).expanduser()).is_dir():
-        folders, has_steps, notes = _by_step(path)
-        files = {step: _model_files(folder) for step, folder in folders.items()}
-        held = iter(snapshots(file for each in files.values() for file in each))
-        places = {s: _OnDisk(folders[s].resolve(), [next(held) for _ in files[s]]) for s in files}
+    path = Path(name).expanduser()
+    if path.is_dir():
+        commit = None
+        folders, has_steps = _by_step(path, notes)
+        places = _snapshots_of(folders)
         last = folders[max(folders)]
     else:
         name, _, revision = name.partition("@")
         path = last = _download(name, revision or None, _SMALL_FILES)
-        commit, has_steps = last.name, False
+        commit = last.name
+        has_steps = False
         places = {0: _OnHub(name, commit)}
-    config, tokenizer = _checked_config(name, last), _tokenizer(name, [last, path])
+    config = _checked_config(name, last)
+    tokenizer = _tokenizer(name, [last, path])
     model_spec = lens_model_spec(last / "config.json", config, name)
     return Pretrained(name, commit, config, model_spec, tokenizer, places, has_steps, tuple(notes))
 
 
 def _saved_models(path: Path) -> dict[int | None, Path]:
     """A Trainer's checkpoint-N folders in order, and last the folder's own model, under None."""
-    named = ((re.fullmatch(r"checkpoint-(\d+)", each.name), each) for each in path.glob("*"))
-    found: dict[int | None, Path] = dict(sorted((int(n[1]), each) for n, each in named if n))
+    matches = filter(None, (_TRAINER_FOLDER.fullmatch(each.name) for each in path.glob("*")))
+    numbered = sorted((int(match[1]), path / match[0]) for match in matches)
     return {
         step: folder
-        for step, folder in (found | {None: path}).items()
+        for step, folder in dict([*numbered, (None, path)]).items()
         if (folder / "config.json").is_file()
-        and any([*folder.glob("model*.safetensors"), *folder.glob("pytorch_model*.bin")])
+        and _files_in(folder, ["model*.safetensors", "pytorch_model*.bin"])
     }
 
 
-def _by_step(path: Path) -> tuple[dict[int, Path], bool, list[Note]]:
+def _by_step(path: Path, notes: list[Note]) -> tuple[dict[int, Path], bool]:
+    """The folder of each step, and whether the steps are known."""
     saved = _saved_models(path)
-    final, steps = saved.get(None), {s: folder for s, folder in saved.items() if s is not None}
+    final = saved.get(None)
+    steps = {step: folder for step, folder in saved.items() if step is not None}
     if not steps:
         if final is None:
             raise InputError(
                 f"{path} holds no config.json with model.safetensors, and no checkpoint-N folder "
                 "that does. Write it with save_pretrained."
             )
-        named = re.fullmatch(r"checkpoint-(\d+)", path.resolve().name)
-        return {int(named[1]) if named else 0: final}, named is not None, []
+        if named := _TRAINER_FOLDER.fullmatch(path.resolve().name):
+            return {int(named[1]): final}, True
+        return {0: final}, False
     last = max(steps)
-    if final is None or _same_weight_files(final, steps[last]):
-        return steps, True, []
-    note = Note(f"The folder's final model has no step of its own, and is put at {last + 1}.")
-    return steps | {last + 1: final}, True, [note]
+    if final is not None and not _same_weight_files(final, steps[last]):
+        steps[last + 1] = final
+        text = f"The folder's final model has no step of its own, and is put at {last + 1}."
+        notes.append(Note(text))
+    return steps, True
 
 
-def _model_files(folder: Path) -> list[Path]:
-    return [file for name in ("config.json", *_WEIGHT_FILES) for file in sorted(folder.glob(name))]
+def _snapshots_of(folders: Mapping[int, Path]) -> dict[int, _OnDisk]:
+    """Take the snapshots of all steps at once, since they share one budget of memory."""
+    files = {step: _files_in(folder, _MODEL_FILES) for step, folder in folders.items()}
+    held = {each.path: each for each in snapshots(chain(*files.values()))}
+    return {
+        step: _OnDisk(folder.resolve(), [held[file] for file in files[step]])
+        for step, folder in folders.items()
+    }
+
+
+def _files_in(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    return [file for pattern in patterns for file in sorted(folder.glob(pattern))]
 
 
 def _same_weight_files(one: Path, other: Path) -> bool:
@@ -218,40 +242,34 @@ def _same_weight_files(one: Path, other: Path) -> bool:
 
 
 def _checked_config(name: str, folder: Path) -> Any:
-    """A model that is too large is refused from its config, before its weights are fetched."""
+    """The model's config. A model that is too large is refused before its weights are fetched."""
     from transformers import AutoConfig, AutoModelForCausalLM
 
     fix = "Use a smaller model."
-    try:
+    with _refusing(name):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        check_limit(getattr(config, "num_hidden_layers", 0), MAX_LAYERS, "The model's layers", fix)
+        layers = getattr(config, "num_hidden_layers", 0)
+        limits.check_limit(layers, limits.MAX_LAYERS, "The model's layers", fix)
         with torch.device("meta"), _quiet():
-            size = AutoModelForCausalLM.from_config(
-                config, trust_remote_code=False
-            ).num_parameters()
-    except InputError:
-        raise
-    except Exception as error:
-        raise _unusable(name, error) from None
-    check_limit(size, MAX_LOADED_PARAMETERS, "The model's weights", fix)
+            empty_model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        size = empty_model.num_parameters()
+    limits.check_limit(size, limits.MAX_LOADED_PARAMETERS, "The model's weights", fix)
     return config
 
 
 def _tokenizer(name: str, folders: Sequence[Path]) -> Any:
-    """None without its files: transformers would make up an empty one, whose BOS is token 0."""
+    """The tokenizer, if it has files. Without, transformers makes one up, whose BOS is token 0."""
     from transformers import AutoTokenizer
 
     for folder in folders:
-        if any(file for pattern in _TOKENIZER_FILES for file in folder.glob(pattern)):
-            try:
+        if _files_in(folder, _TOKENIZER_FILES):
+            with _refusing(name):
                 return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            except Exception as error:
-                raise _unusable(name, error) from None
     return None
 
 
 def _download(name: str, revision: str | None, files: list[str]) -> Path:
-    """The folder is named after the commit."""
+    """Fetch files from the hub, into a folder that is named after the commit."""
     from huggingface_hub import snapshot_download
 
     try:
@@ -277,9 +295,16 @@ def _quiet() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _unusable(name: str, error: Exception) -> InputError:
-    cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-    return InputError(
-        f"{name} cannot be opened: {cause}. It must be a causal language model of transformers, "
-        "with safetensors weights and no code of its own."
-    )
+@contextmanager
+def _refusing(name: str) -> Iterator[None]:
+    """Turn whatever transformers raises into an `InputError`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        raise InputError(
+            f"{name} cannot be opened: {cause}. It must be a causal language model of "
+            "transformers, with safetensors weights and no code of its own."
+        ) from None

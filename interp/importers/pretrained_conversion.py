@@ -17,10 +17,11 @@ from probes.models import same_logits
 
 
 def lens_model_spec(config_file: Path, config: Any, name: str) -> LensSpec | None:
-    """None if TransformerLens does not know the architecture, or would drop its window."""
+    """The spec as a `HookedTransformer`; None if its architecture or window would be lost."""
     fields = read_config(config_file)
     # From a copy: TransformerLens guesses from a folder's name, and needs GPT-2's old n_ctx.
-    fields |= {"n_ctx": fields["n_positions"]} if "n_positions" in fields else {}
+    if "n_positions" in fields:
+        fields["n_ctx"] = fields["n_positions"]
     try:
         from interp.models.lens import loading_from_pretrained
 
@@ -35,14 +36,16 @@ def lens_model_spec(config_file: Path, config: Any, name: str) -> LensSpec | Non
     except Exception:
         return None
     window = getattr(config, "sliding_window", None) or cfg.n_ctx
-    return None if window < cfg.n_ctx and not cfg.use_local_attn else model_spec
+    if window < cfg.n_ctx and not cfg.use_local_attn:
+        return None
+    return model_spec
 
 
 @torch.no_grad()
 def converted(
     original: Any, model_spec: LensSpec, ids: Int[Tensor, "1 position"], states: list[int]
 ) -> Any | None:
-    """None unless it gives the original's logits of the tokens `states`, after each of `ids`."""
+    """The `HookedTransformer`, if it gives the original's logits of `states` along `ids`."""
     from interp.models.lens import loading_from_pretrained
 
     try:
@@ -55,4 +58,6 @@ def converted(
         found = model(ids)[..., states]
     except Exception:
         return None
-    return model if same_logits(found, original(ids).logits[..., states]) else None
+    if not same_logits(found, original(ids).logits[..., states]):
+        return None
+    return model

@@ -13,7 +13,7 @@ from interp.importers.containers import Contents, network_in, plain_weights, rea
 from interp.importers.converting import IN_MEMORY, Converted, SourceHint
 from interp.importers.unpickling import looks_like_checkpoint
 from interp.models import AnyModelSpec, Weights
-from interp.support.files import check_file
+from interp.support.files import check_file, naming
 from interp.support.limits import MAX_CHECKPOINT_BYTES
 from interp.support.settings import first_few
 from interp.support.snapshots import Snapshot, snapshot, snapshots
@@ -22,14 +22,17 @@ from probes.core import Note
 
 _SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
 _LAYOUTS = (lens_layout, native_layout, nanogpt, induction_heads)
-_NOT_MODELS = re.compile(r"\.|optim|sched|rng|scaler|training_args")
-_NUMBER = r"(?<![\d.])(\d+)(?!\.?\d)"
+_NOT_A_MODEL = re.compile(r"\.|optim|sched|rng|scaler|training_args")
+_WHOLE_NUMBER = re.compile(r"(?<![\d.])(\d+)(?!\.?\d)")
+_LABELLED_STEP = re.compile(rf"(?i)(?:step|iter|itr)[a-z]*[-_=]?{_WHOLE_NUMBER.pattern}")
+_NAME_WITH_STEP = re.compile(r"(?:model|ckpt|checkpoint)?[-_]?(\d+)")
 
 
 @dataclass(frozen=True)
 class Series:
-    """`readers` give each step's weights. A lone checkpoint may have no step: it is then at 0.
+    """The checkpoints of one model, with `readers` that give each step's weights.
 
+    A lone checkpoint may have no step: it is then at 0.
     Each of `unknowns` has its usual value. `with_settings` gives the series under other values.
     """
 
@@ -43,11 +46,10 @@ class Series:
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
-    """Files without a suffix count only where none has a known one."""
+    """A folder's checkpoint files. Those without a suffix count only if none has a known one."""
     for place in (folder, folder / "checkpoints"):
-        paths = [
-            p for p in sorted(place.glob("*")) if p.is_file() and not _NOT_MODELS.match(p.name)
-        ]
+        files = filter(Path.is_file, sorted(place.glob("*")))
+        paths = [path for path in files if not _NOT_A_MODEL.match(path.name)]
         found = [path for path in paths if path.suffix in _SUFFIXES]
         found = found or [path for path in paths if not path.suffix and looks_like_checkpoint(path)]
         if found:
@@ -56,25 +58,28 @@ def checkpoints_in(folder: Path) -> list[Path]:
 
 
 def open_series(paths: list[Path], given: GivenConfig) -> Series:
+    """Open checkpoint files as one series. Only the last is read at once."""
     for path in paths:
         check_file(path, MAX_CHECKPOINT_BYTES)
     steps, notes = _steps_of(paths)
     files = dict(zip(steps or [0], snapshots(steps.values() or paths), strict=True))
-    last = files[max(files)]
+    last_step = max(files)
+    last = files[last_step]
     contents = read_contents(last)
     if len(paths) > 1:
-        kept = {max(files): _only(last.path, contents)}
+        loaded = {last_step: _only(last.path, contents)}
     else:
-        kept = {max(files) if s is None else s: each for s, each in contents.series.items()}
-        files = dict.fromkeys(kept, last)
+        loaded = {step: each for step, each in contents.series.items() if step is not None}
+        loaded = loaded or {last_step: contents.series[None]}
+        files = dict.fromkeys(loaded, last)
     around = Config.around(last.path, contents.rest, given)
     has_steps = bool(steps) or None not in contents.series
 
     def with_settings(settings: Mapping[str, Any]) -> Series:
         config = around.with_settings(settings)
-        final = _convert(last.path, kept[max(kept)], config)
+        final = _convert(last.path, loaded[max(loaded)], config)
         readers = {
-            step: partial(_read, file, kept.get(step), config, final.model_spec, last.path)
+            step: partial(_read, file, loaded.get(step), config, final.model_spec, last.path)
             for step, file in files.items()
         }
         return Series(
@@ -93,7 +98,8 @@ def open_series(paths: list[Path], given: GivenConfig) -> Series:
 def _read(
     file: Snapshot, saved: Weights | None, config: Config, model_spec: AnyModelSpec, last: Path
 ) -> Weights:
-    saved = _only(file.path, read_contents(file)) if saved is None else saved
+    if saved is None:
+        saved = _only(file.path, read_contents(file))
     converted = _convert(file.path, saved, config.with_settings({}))
     if converted.model_spec != model_spec:
         raise InputError(f"{file.path} and {last} are different models. Keep them apart.")
@@ -107,10 +113,10 @@ def _only(path: Path, contents: Contents) -> Weights:
 
 
 def _convert(path: Path, saved: Weights, config: Config) -> Converted:
-    try:
-        weights = network_in(plain_weights(saved), [each.MARK for each in _LAYOUTS], config)
+    with naming(path):
+        weights = network_in(plain_weights(saved), [each.MARKER for each in _LAYOUTS], config)
         nanogpt.refuse_other_variants(weights)
-        layout = next((each for each in _LAYOUTS if each.MARK in weights), None)
+        layout = next((each for each in _LAYOUTS if each.MARKER in weights), None)
         if layout is None:
             raise InputError(
                 f"Its layout is unknown: its weights are {first_few(weights)}. The known ones are "
@@ -122,15 +128,13 @@ def _convert(path: Path, saved: Weights, config: Config) -> Converted:
             if not weight.isfinite().all():
                 raise InputError(f"It holds NaN or infinity in {name}. Use an earlier checkpoint.")
         return converted
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _steps_of(paths: list[Path]) -> tuple[dict[int, Path], list[Note]]:
-    """In order, by the number in each name; else by the step that the file gives."""
+    """The files in order of step: the number in each name, else the step that the file gives."""
     steps: dict[int, Path] = {}
     left_out = []
-    numbers = {path: re.findall(_NUMBER, path.stem) for path in paths}
+    numbers = {path: _WHOLE_NUMBER.findall(path.stem) for path in paths}
     for path in paths:
         step = _named_step(path, numbers)
         if step is None and len(paths) > 1:
@@ -148,17 +152,22 @@ def _steps_of(paths: list[Path]) -> tuple[dict[int, Path], list[Note]]:
             f"The names of {first_few(left_out)} give no steps. Open one of the files, or name "
             "them like model_100.pt."
         )
-    note = Note(f"Left out, having no step of their own: {first_few(left_out)}.")
-    return dict(sorted(steps.items())), [note] if left_out else []
+    notes = []
+    if left_out:
+        notes.append(Note(f"Left out, having no step of their own: {first_few(left_out)}."))
+    return dict(sorted(steps.items())), notes
 
 
 def _named_step(path: Path, numbers: Mapping[Path, list[str]]) -> int | None:
-    if labelled := re.search(rf"(?:step|iter|itr)[a-z]*[-_=]?{_NUMBER}", path.stem, re.IGNORECASE):
+    """The number that a name calls its step, or else the one that changes from file to file."""
+    if labelled := _LABELLED_STEP.search(path.stem):
         return int(labelled[1])
     if len(numbers) == 1:
-        usual = re.fullmatch(r"(?:model|ckpt|checkpoint)?[-_]?(\d+)", path.stem)
+        usual = _NAME_WITH_STEP.fullmatch(path.stem)
         return int(usual[1]) if usual else None
     own = numbers[path]
+    if not own:
+        return None
     alike = [each for each in numbers.values() if len(each) == len(own)]
     varying = [index for index in range(len(own)) if len({each[index] for each in alike}) > 1]
     if len(varying) > 1:
@@ -166,4 +175,6 @@ def _named_step(path: Path, numbers: Mapping[Path, list[str]]) -> int | None:
             f"Several numbers in {path.name} change from file to file, so its step is unclear. "
             "Keep one run to a folder, with names like model_100.pt or epoch2_step100.pt."
         )
-    return int(own[varying[0] if varying else -1]) if own else None
+    if varying:
+        return int(own[varying[0]])
+    return int(own[-1])

@@ -24,14 +24,18 @@ _CONFIG_CLASSES = (
     "argparse.Namespace",
 )
 # What people save beside weights. An older scheduler's state holds a method, and so its optimiser.
-_HARMLESS = re.compile(
-    r".*(Config|Cfg|Args|Arguments|Namespace|[Pp]arams|Parameters|Settings|Options|Version)"
-    r"|(datetime|decimal|fractions|uuid|zoneinfo|pathlib|typing|omegaconf|torch\.optim)\..*"
-    r"|numpy\.random\..*|builtins\.(getattr|dict|list|tuple|int|float|str|range|slice|frozenset)"
+_HARMLESS_CLASS = re.compile(
+    r""".*(Config|Cfg|Args|Arguments|Namespace|[Pp]arams|Parameters|Settings|Options|Version)
+    | (datetime|decimal|fractions|uuid|zoneinfo|pathlib|typing|omegaconf|torch\.optim)\..*
+    | numpy\.random\..*
+    | builtins\.(getattr|dict|list|tuple|int|float|str|range|slice|frozenset)
+    """,
+    re.VERBOSE,
 )
 # torch fills only a plain list or table, so these become one.
-_LISTS = re.compile(r"collections\.deque")
-_TABLES = re.compile(r"collections\.defaultdict|.*\.(AttributeDict|AttrDict|EasyDict)")
+_LIST_CLASS = re.compile(r"collections\.deque")
+_TABLE_CLASS = re.compile(r"collections\.defaultdict|.*\.(AttributeDict|AttrDict|EasyDict)")
+_REFUSED_BY_TORCH = re.compile(r"GLOBAL (?P<name>\S+)|unrecognized function")
 
 
 class PickledObject:
@@ -41,7 +45,8 @@ class PickledObject:
 
     def __setstate__(self, state: Any) -> None:
         # An object with slots has a pair of tables, and pydantic nests its fields.
-        for table in state if isinstance(state, tuple) else (state,):
+        tables = state if isinstance(state, tuple) else (state,)
+        for table in tables:
             if isinstance(table, dict):
                 vars(self).update(table.get("__dict__", table))
 
@@ -59,16 +64,12 @@ class _NewTable:
 def _allowed(named: list[str]) -> list[Any]:
     """NumPy's scalars and arrays, under NumPy 1's names too, and stand-ins for other objects."""
     rebuilders: list[Any] = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
+    objects = (*_CONFIG_CLASSES, *filter(_HARMLESS_CLASS.fullmatch, named))
+    tables = ("collections.defaultdict", *filter(_TABLE_CLASS.fullmatch, named))
     return [
-        *(
-            (PickledObject, name)
-            for name in (*_CONFIG_CLASSES, *filter(_HARMLESS.fullmatch, named))
-        ),
-        *((_NewList, name) for name in filter(_LISTS.fullmatch, named)),
-        *(
-            (_NewTable, name)
-            for name in ("collections.defaultdict", *filter(_TABLES.fullmatch, named))
-        ),
+        *((PickledObject, name) for name in objects),
+        *((_NewList, name) for name in filter(_LIST_CLASS.fullmatch, named)),
+        *((_NewTable, name) for name in tables),
         *(
             (rebuild, f"numpy.{core}.multiarray.{rebuild.__name__}")
             for rebuild in rebuilders
@@ -81,25 +82,28 @@ def _allowed(named: list[str]) -> list[Any]:
 
 
 def looks_like_checkpoint(path: Path) -> bool:
-    """By its first bytes: a zip, a pickle, or the size and the JSON of a safetensors header."""
+    """Whether a file starts as a zip, a pickle or a safetensors file does."""
     with path.open("rb") as file:
         start = file.read(9)
     return start.startswith((b"PK\x03\x04", b"\x80\x02")) or _is_safetensors(start)
 
 
 def _is_safetensors(start: bytes) -> bool:
+    # The high bytes of the header's size, and the start of its JSON.
     return start[4:9] == b"\0\0\0\0{"
 
 
 def read_file(file: Snapshot) -> Any:
-    """Into memory. Tensors that were mapped from a file would change when it is rewritten."""
+    """Read a checkpoint into memory. Mapped tensors would change when the file is rewritten."""
     with file.open() as stream:
         start = stream.read(23)
         stream.seek(0)
         if start == b"version https://git-lfs":
             raise InputError(f"{file.path} is only a Git LFS pointer. Run git lfs pull.")
         try:
-            return load(stream.read()) if _is_safetensors(start) else _unpickle(stream, file.path)
+            if _is_safetensors(start):
+                return load(stream.read())
+            return _unpickle(stream, file.path)
         except InputError:
             raise
         # A damaged pickle can raise nearly anything.
@@ -112,12 +116,14 @@ def read_file(file: Snapshot) -> Any:
 
 
 def _refusal(path: Path, error: Exception) -> InputError:
-    if asked := re.search(r"GLOBAL (\S+)|unrecognized function", str(error)):
+    if asked := _REFUSED_BY_TORCH.search(str(error)):
         return InputError(
-            f"{path} holds {asked[1] or 'a call'}, and opening that could run code. Save "
+            f"{path} holds {asked['name'] or 'a call'}, and opening that could run code. Save "
             "the weights alone: torch.save(model.state_dict(), ...)."
         )
-    return _damaged(path, error if isinstance(error, SafetensorError) else type(error).__name__)
+    if isinstance(error, SafetensorError):
+        return _damaged(path, error)
+    return _damaged(path, type(error).__name__)
 
 
 def _damaged(path: Path, cause: object) -> InputError:
