@@ -114,7 +114,7 @@ def plain_weights(weights: Weights) -> dict[str, Tensor]:
         # With strides of zero, a few bytes can declare any size.
         if weight.numel() > max(2**16, weight.untyped_storage().nbytes()):
             raise InputError(f"{name} has shape {tuple(weight.shape)}, but not that many numbers.")
-    return {_WRAPPER_NAME.sub("", name): weight.detach() for name, weight in weights.items()}
+    return {_WRAPPER_NAME.sub("", name): Tensor.detach(each) for name, each in weights.items()}
 
 
 def network_in(weights: Weights, markers: Collection[str], config: Config) -> Weights:
