@@ -1,5 +1,6 @@
 """Transition matrices in .npy files, and in JSON or other nested lists."""
 
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from probes import InputError
 
 _MATRIX_KEYS = ("matrix", "transition_matrix", "transitions", "kernel", "p", "data")
 _LABEL_KEYS = ("labels", "states", "columns")
+_NO_ROWS = 'It must hold rows, alone or as {"matrix": ..., "labels": ...}.'
 
 
 def read_npy(path: Path) -> pd.DataFrame:
@@ -37,7 +39,7 @@ def nested_cells(content: Any) -> tuple[pd.DataFrame, bool]:
     """The cells that a CSV would have, and whether it was a full dict of dicts by state."""
     rows, names, labels = _matrix_and_names(content)
     if not _is_nested(rows):
-        raise InputError('It must hold rows, alone or as {"matrix": ..., "labels": ...}.')
+        raise InputError(_NO_ROWS)
     is_by_state = isinstance(rows, dict)
     if is_by_state:
         names = list(rows)
@@ -78,7 +80,10 @@ def _as_cells(rows: list[Any], names: list[str], labels: list[str]) -> pd.DataFr
             labels = [f"to {label}" for label in labels]
         corner = [""] if names else []
         lines = {0: corner + labels} | lines
-    return pd.DataFrame(lines.values(), index=list(lines)).fillna("")
+    if not any(lines.values()):
+        raise InputError(_NO_ROWS)
+    padded_columns = zip_longest(*lines.values(), fillvalue="")
+    return pd.DataFrame(list(padded_columns), columns=list(lines)).T
 
 
 def _is_nested(value: Any) -> bool:

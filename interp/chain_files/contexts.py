@@ -46,8 +46,8 @@ def _labels_from_rows(table: pd.DataFrame, order: int) -> list[str]:
     if order > 1:
         contexts = (_readings(row.names, order)[0] for row in table.index)
         labels = list(dict.fromkeys(context[-1] for context in contexts))
-    are_numbers = "".join(labels).isdecimal()
-    if are_numbers and not (is_numbering(sorted(labels, key=int)) or is_stochastic(table)):
+    ascending = sorted(labels, key=lambda label: (len(label), label))
+    if "".join(labels).isdecimal() and not (is_numbering(ascending) or is_stochastic(table)):
         raise InputError("Its first column may be labels, or a row may be lost. Add a header.")
     return labels
 

@@ -109,7 +109,7 @@ class _Reader:
     def stacked(self, path: Any) -> Float[np.ndarray, "state hidden hidden"]:
         table = self._table(path, _is_stack_of_squares, is_stochastic=False)
         rows, hidden = table.shape
-        if rows % hidden or names_of(table.index):
+        if not _is_stack_of_squares(rows, hidden) or names_of(table.index):
             raise InputError(
                 f"{path}: It must hold a square matrix for each symbol, as [symbol, from, to], "
                 "with no row names. Or give a file for each, as in matrices=[zero.csv,one.csv]."

@@ -156,3 +156,21 @@ def test_sequences_in_another_form(content, keys, read):
 def test_a_table_is_not_taken_for_text(content, keys, message, read):
     with pytest.raises(InputError, match=message):
         read("text", content, keys)
+
+
+def test_json_with_no_row_of_entries_is_refused(read_saved):
+    with pytest.raises(InputError, match="It must hold rows"):
+        read_saved("file", '[0.5, {"a": {}}]', name="saved.json")
+
+
+@pytest.mark.parametrize(
+    ("key", "name", "text", "message"),
+    [
+        ("transition", "t.csv", ",0,1,2\n0,0.7,0.3,0.0\n1,0.1,0.2,0.7\n", "a row may be lost"),
+        ("matrices", "m.json", '[{"1": ["a"]}, {}]', "a square matrix for each symbol"),
+    ],
+)
+def test_a_hidden_chains_misshapen_file_is_refused(key, name, text, message, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        interp.source("hmm", **{key: str(tmp_path / name)})
