@@ -29,7 +29,7 @@ _NUMBER = re.compile(rf"(?P<value>{_DECIMAL}) *(?:(?P<percent>%)|/ *(?P<denomina
 _INTEGER_AS_FLOAT = re.compile(r"-?\d+(\.0*|(\.\d+)?[eE]\+0\d)")
 
 
-def content_of(
+def read_content(
     options: FileOptions, limit: int, notes: list[str], check_top: Callable | None = None
 ) -> str:
     """The text of a file, or of a workbook's sheet. `check_top` may refuse a sheet early."""

@@ -18,7 +18,7 @@ from interp.chain_files.contexts import names_of, row_order, state_labels
 from interp.chain_files.matrices import read_table
 from interp.chain_files.options import MatrixOptions
 from interp.chain_files.tables import Fits
-from interp.support.files import naming, read_text
+from interp.support.files import errors_about, read_text
 from interp.support.limits import MAX_MATRIX_BYTES
 from probes import InputError
 
@@ -77,7 +77,7 @@ class _Reader:
 
     def square(self, path: Any, is_stochastic: bool) -> Float[np.ndarray, "hidden hidden"]:
         table = self._table(path, operator.eq, is_stochastic)
-        with naming(path):
+        with errors_about(path):
             rows, columns = table.shape
             if rows != columns:
                 raise InputError(f"It must be square, but has {rows} row(s) of {columns}.")
@@ -100,7 +100,7 @@ class _Reader:
         hidden = len(moves) if isinstance(moves, list | tuple | np.ndarray) else None
         table = self._table(path, lambda rows, _: rows == hidden, is_stochastic=True)
         if len(names_of(table.index)) == len(self.names) == len(table):
-            with naming(path):
+            with errors_about(path):
                 table = table.iloc[row_order(table, self.names, 1)]
         else:
             self.has_unnamed = True
@@ -118,7 +118,7 @@ class _Reader:
 
     def start(self, path: Path) -> Float[np.ndarray, " hidden"]:
         if path.suffix.lower() == ".npy":
-            with naming(path):
+            with errors_about(path):
                 return read_npy(path).values.ravel()
         text = read_text(path, MAX_MATRIX_BYTES, encoding=self.encoding)
         law = np.array([number(entry) for entry in _LIST_ENTRY.findall(text)])

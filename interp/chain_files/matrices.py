@@ -9,12 +9,12 @@ import pandas as pd
 from jaxtyping import Float
 
 from interp.chain_files import arrays, edges, printed, tables
-from interp.chain_files.cells import content_of
+from interp.chain_files.cells import read_content
 from interp.chain_files.contexts import names_of, row_order, state_labels
 from interp.chain_files.options import MatrixOptions
 from interp.chain_files.tables import Fits, is_stochastic
 from interp.support.fields import ROUNDING
-from interp.support.files import check_decoded, check_file, naming
+from interp.support.files import check_decoded, check_file, errors_about
 from interp.support.limits import MAX_MATRIX_BYTES, MAX_ORDER, check_table
 from probes import InputError
 
@@ -44,7 +44,7 @@ def read_matrix(options: MatrixOptions) -> Reading:
 
     notes: list[str] = []
     table = read_table(options, fits, notes)
-    with naming(Path(options.path)):
+    with errors_about(Path(options.path)):
         rows, columns = table.shape
         order = _order_of(rows, columns)
         if order is None:
@@ -71,9 +71,9 @@ def read_table(options: MatrixOptions, fits: Fits, notes: list[str]) -> pd.DataF
     text = None
     if path.suffix.lower() != ".npy":
         check_top = None if options.transpose else tables.check_width
-        text = content_of(options, MAX_MATRIX_BYTES, notes, check_top)
+        text = read_content(options, MAX_MATRIX_BYTES, notes, check_top)
     doubts: list[str] = []
-    with naming(path):
+    with errors_about(path):
         if text is None:
             table = arrays.read_npy(path)
         else:

@@ -83,8 +83,10 @@ class Explorer:
         windows = attention_data.windows_in(batch, starts)
         return {
             "heads": [str(head) for head in heads],
-            "windows": attention_data.described(windows, patterns),
-            "patterns": None if patterns is None else attention_data.packed(windows, patterns),
+            "windows": attention_data.windows_json(windows, patterns),
+            "patterns": None
+            if patterns is None
+            else attention_data.patterns_json(windows, patterns),
             "predictors": _predictors(model, batch, hooks, starts),
         }
 

@@ -73,7 +73,7 @@ class Window:
         merits = [(are_far[q], min(counts[q], 2), 2 * q >= size, -error[q]) for q in range(size)]
         return self.start + merits.index(max(merits))
 
-    def described(self, heads: Heads | None) -> dict[str, Any]:
+    def as_json(self, heads: Heads | None) -> dict[str, Any]:
         """The window as the viewer's JSON."""
         return {
             "start": self.start,
@@ -86,7 +86,7 @@ class Window:
             "opening": self.opening_query(heads),
         }
 
-    def packed(self, heads: Heads) -> list[dict[str, Any]]:
+    def patterns_json(self, heads: Heads) -> list[dict[str, Any]]:
         """For each head: the lower triangle of its shades, a byte each, and figures by row."""
         queries, keys = torch.tril_indices(*heads.shape[-2:])
         shades = (255 * self.shades(heads)).round().to(torch.uint8)[:, queries, keys].numpy()
@@ -113,13 +113,13 @@ def windows_in(batch: Batch, starts: Sequence[int] = ()) -> list[Window]:
     ]
 
 
-def described(windows: Sequence[Window], patterns: Patterns | None) -> list[dict[str, Any]]:
+def windows_json(windows: Sequence[Window], patterns: Patterns | None) -> list[dict[str, Any]]:
     """The windows as the viewer's JSON."""
     if patterns is None:
-        return [window.described(None) for window in windows]
-    return [window.described(heads) for window, heads in zip(windows, patterns, strict=True)]
+        return [window.as_json(None) for window in windows]
+    return [window.as_json(heads) for window, heads in zip(windows, patterns, strict=True)]
 
 
-def packed(windows: Sequence[Window], patterns: Patterns) -> list[list[dict[str, Any]]]:
+def patterns_json(windows: Sequence[Window], patterns: Patterns) -> list[list[dict[str, Any]]]:
     """The patterns as the viewer's JSON, by window and head."""
-    return [window.packed(heads) for window, heads in zip(windows, patterns, strict=True)]
+    return [window.patterns_json(heads) for window, heads in zip(windows, patterns, strict=True)]

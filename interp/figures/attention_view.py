@@ -81,9 +81,11 @@ def _page(record: AttentionRecord) -> str:
         "order": record.batch.order or 1,
         "heads": record.names,
         "steps": list(record.patterns),
-        "windows": attention_data.described(windows, last),
+        "windows": attention_data.windows_json(windows, last),
         "windowsEach": len(window_starts(record.batch.length)),
-        "patterns": [attention_data.packed(windows, each) for each in record.patterns.values()],
+        "patterns": [
+            attention_data.patterns_json(windows, each) for each in record.patterns.values()
+        ],
     }
     steps = [step for step in record.patterns if step is not None]
     # The slider's stops are evenly spaced, whatever their steps.

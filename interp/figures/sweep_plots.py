@@ -25,7 +25,7 @@ def _row_height(settings: pd.Series) -> alt.Step:
     return alt.Step(24 + 14 * int(settings.str.count(", ").max()))
 
 
-def bands(
+def seed_curves(
     frame: pd.DataFrame, title: str, scale: alt.Scale, width: int = WIDTH, is_log: bool = False
 ) -> Any:
     """Curves of the mean and range over seeds, from columns setting, series, step and value."""
@@ -43,7 +43,7 @@ def distance_rows(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 def curves(table: pd.DataFrame, keys: Sequence[str] = (), width: int = WIDTH) -> Any:
     """The distances over training, with a panel for each setting of `keys` or of all that vary."""
     frame = distance_rows(table, keys or varying_keys(table))
-    return bands(frame, KL_TITLE, strategy_scale(frame["series"]), width, is_log=True)
+    return seed_curves(frame, KL_TITLE, strategy_scale(frame["series"]), width, is_log=True)
 
 
 def table_plot(table: pd.DataFrame, width: int) -> Any:

@@ -46,7 +46,7 @@ class Unknown:
     key: str
     what: str
     candidates: tuple[Any, ...]
-    stands: bool
+    has_default: bool
     complete: bool = True
     option: str = "--config"
 
@@ -108,18 +108,18 @@ class Config:
         self, keys: Sequence[str], what: str, candidates: Sequence[Any], has_default: bool = True
     ) -> Any:
         """The setting, or else the first candidate: its library's default, if it `has_default`."""
-        stands = has_default and self._describes_model
-        return self._get_or_record(keys, Unknown(keys[0], what, tuple(candidates), stands))
+        has_default = has_default and self._describes_model
+        return self._get_or_record(keys, Unknown(keys[0], what, tuple(candidates), has_default))
 
     def assume(self, keys: Sequence[str], what: str, default: Any, others: Sequence[Any]) -> Any:
         """A setting that is seldom changed, or else `default`, with `others` to be tried later."""
-        unknown = Unknown(keys[0], what, (default, *others), stands=True, complete=False)
+        unknown = Unknown(keys[0], what, (default, *others), has_default=True, complete=False)
         return self._get_or_record(keys, unknown)
 
     def _get_or_record(self, keys: Sequence[str], unknown: Unknown) -> Any:
         if self.has(*keys):
             return self.get(*keys)
-        if not (unknown.stands and self.is_full):
+        if not (unknown.has_default and self.is_full):
             self.unknowns.append(unknown)
         return unknown.candidates[0]
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from interp.importers import converting
 from interp.importers.configs import Config
 from interp.importers.converting import LENS_ACTIVATIONS, WINDOWS, Converted, StateDict
-from interp.models import NEVER_STORED, LensSpec, Weights, plain
+from interp.models import NEVER_STORED, LensSpec, Weights, json_value
 from probes import InputError
 
 MARKER = "embed.W_E"
@@ -51,7 +51,7 @@ def convert(weights: Weights, config: Config) -> Converted:
 def _setting(field: Field[Any], config: Config) -> Any:
     if isinstance(field.default, int | float):
         return config.number(field.name)
-    return plain(config.get(field.name))
+    return json_value(config.get(field.name))
 
 
 def _sizes(state: StateDict) -> dict[str, int]:

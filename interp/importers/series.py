@@ -13,7 +13,7 @@ from interp.importers.containers import Contents, network_in, plain_weights, rea
 from interp.importers.converting import IN_MEMORY, Converted, SourceHint
 from interp.importers.unpickling import looks_like_checkpoint
 from interp.models import AnyModelSpec, Weights
-from interp.support.files import check_file, naming
+from interp.support.files import check_file, errors_about
 from interp.support.limits import MAX_CHECKPOINT_BYTES
 from interp.support.settings import first_few
 from interp.support.snapshots import Snapshot, snapshot, snapshots
@@ -113,7 +113,7 @@ def _only(path: Path, contents: Contents) -> Weights:
 
 
 def _convert(path: Path, saved: Weights, config: Config) -> Converted:
-    with naming(path):
+    with errors_about(path):
         weights = network_in(plain_weights(saved), [each.MARKER for each in _LAYOUTS], config)
         nanogpt.refuse_other_variants(weights)
         layout = next((each for each in _LAYOUTS if each.MARKER in weights), None)

@@ -12,6 +12,6 @@ from interp.models.building import (
     set_weights,
     weights_of,
 )
-from interp.models.devices import checked_device, moved
-from interp.models.lens_spec import NEVER_STORED, LensSpec, plain
+from interp.models.devices import checked_device, to_device
+from interp.models.lens_spec import NEVER_STORED, LensSpec, json_value
 from interp.models.lens_version import has_hooked_transformer

@@ -25,7 +25,7 @@ def checked_device(
     return torch.device(name)
 
 
-def moved(model: Any, device: torch.device) -> Any:
+def to_device(model: Any, device: torch.device) -> Any:
     """The model, moved in place to the device."""
     if device.type == "mps" and any(w.dtype == torch.float64 for w in model.parameters()):
         raise InputError("This model's weights are float64, which mps lacks. Use the CPU.")

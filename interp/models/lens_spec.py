@@ -81,7 +81,7 @@ class LensSpec(Settings):
     def of_config(cls, cfg: Any) -> "LensSpec":
         """The spec of a `HookedTransformerConfig`."""
         config = {
-            field.name: plain(getattr(cfg, field.name))
+            field.name: json_value(getattr(cfg, field.name))
             for field in fields(cfg)
             if field.init and field.name not in NEVER_STORED
         }
@@ -100,10 +100,10 @@ class LensSpec(Settings):
             raise InputError(f"TransformerLens cannot build the stored model: {error}") from None
 
 
-def plain(value: Any) -> Any:
+def json_value(value: Any) -> Any:
     """A config's value in types that JSON has."""
     if isinstance(value, torch.dtype):
         return str(value).removeprefix("torch.")
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [json_value(item) for item in value]
     return value.item() if isinstance(value, np.generic) else value

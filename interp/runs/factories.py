@@ -78,7 +78,7 @@ class FromWeights(ModelFactory):
     @torch.inference_mode(False)
     def _network(self, step: int, device: torch.device) -> Any:
         network = models.build_with(self.model_spec, self.weights(step), self._describe(step))
-        return network if device == CPU else models.moved(network, device)
+        return network if device == CPU else models.to_device(network, device)
 
     def _adapted(self, network: Any) -> Any:
         if self.token_ids is None and self.bos is None:

@@ -148,8 +148,8 @@ class _FromPretrained(ModelFactory):
         original = self.found.original(step)
         network = self.converted(original, length)
         if network is None:
-            return Adapter(models.moved(original, device), self.ids, self.bos)
-        return _Converted(models.moved(network, device), self, step, length)
+            return Adapter(models.to_device(original, device), self.ids, self.bos)
+        return _Converted(models.to_device(network, device), self, step, length)
 
     def converted(self, original: Any, length: int) -> Any | None:
         model_spec = self.found.model_spec

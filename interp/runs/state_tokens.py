@@ -87,7 +87,7 @@ def _unknown_bos(origin: Origin, usual: int | None, others: Sequence[int | None]
     candidates = tuple(dict.fromkeys((usual, *others)))
     if origin.bos is not None:
         candidates = (origin.bos,)
-    return Unknown("bos", "the BOS token", candidates, stands=True, option="--bos")
+    return Unknown("bos", "the BOS token", candidates, has_default=True, option="--bos")
 
 
 def usable_length(context: int, *bos: int | None) -> int:

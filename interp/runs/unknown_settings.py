@@ -40,7 +40,7 @@ def choose_settings(
     """Choose a value for each unknown setting by its loss on the source, and say so in notes."""
     usual = {each.key: each.candidates[0] for each in unknowns}
     varied = [each for each in unknowns if len(each.candidates) > 1]
-    needed = [each for each in varied if not each.stands]
+    needed = [each for each in varied if not each.has_default]
     if not varied or (source is None and not needed):
         return usual, _default_notes(unknowns)
     trial = _Trial(build, usual, source, min(longest, _LONGEST_TRIAL), bool(needed))
@@ -178,7 +178,7 @@ def _tried_notes(tried: Sequence[Unknown], winner: Choice | None, usual: Choice)
 
 
 def _default_notes(unknowns: Sequence[Unknown]) -> list[Note]:
-    settings = [each for each in unknowns if each.stands and each.option == "--config"]
+    settings = [each for each in unknowns if each.has_default and each.option == "--config"]
     if not settings:
         return []
     values = _assignments(settings, {each.key: each.candidates[0] for each in settings})

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field, model_serializer, model_validator
 
-from interp.chain_files.cells import content_of
+from interp.chain_files.cells import read_content
 from interp.chain_files.fitting import count_transitions, fitted_kernel
 from interp.chain_files.matrices import Reading, read_matrix
 from interp.chain_files.options import MatrixOptions, TextOptions
@@ -19,7 +19,7 @@ from interp.sources.base import write_value
 from interp.sources.fixed import GivenChain
 from interp.sources.stationary import Kernel, transient_states
 from interp.support.fields import Order, States
-from interp.support.files import check_decoded, naming
+from interp.support.files import check_decoded, errors_about
 from interp.support.limits import MAX_TEXT_BYTES, check_table
 from interp.support.settings import Settings
 from probes import InputError
@@ -123,8 +123,8 @@ class TextFile(FromFile, TextOptions):
     @classmethod
     def _read(cls, options: TextOptions) -> Reading:
         notes: list[str] = []
-        text = content_of(options, MAX_TEXT_BYTES, notes)
-        with naming(Path(options.path).expanduser()):
+        text = read_content(options, MAX_TEXT_BYTES, notes)
+        with errors_about(Path(options.path).expanduser()):
             sequences = split_text(text, options, notes)
             check_decoded(sequences.labels.values(), notes)
             check_table(len(sequences.labels), options.order)

@@ -26,7 +26,7 @@ _PREVIEWED_ROWS = 20
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def errors_about(path: Path) -> Iterator[None]:
     """Put the path before the message of any `InputError` raised in this block."""
     try:
         yield
@@ -143,7 +143,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def read_config(path: Path) -> Any:
     """Read a JSON file of settings."""
     text = read_text(path, MAX_CONFIG_BYTES)
-    with naming(path):
+    with errors_about(path):
         return parse_json(text)
 
 

@@ -22,7 +22,7 @@ from interp.support.limits import MAX_SWEEP_RUNS, check_limit
 from interp.support.settings import Settings, read_toml
 from interp.training.loop import Callback
 from interp.training.planning import make_plan
-from interp.training.prepared import Prepared, prepare
+from interp.training.prepared import StartingModel, prepare
 from interp.training.recipes import Recipe, built_in_recipes, read_recipe, refuse_model_keys
 from probes import Batch, InputError
 
@@ -55,7 +55,7 @@ class Job:
     probe_on: Mapping[str, MarkovSource] = field(default_factory=dict)
     refusal: str | None = None
     insides: bool = True
-    model: Prepared | None = None
+    model: StartingModel | None = None
     callback: Callback | None = None
 
 
@@ -77,17 +77,17 @@ def read_jobs(
     recipe: Any = grid.recipe
     if isinstance(recipe, str) and recipe not in built_in_recipes():
         recipe = home / recipe
-    axes = dict(flat(grid.grid))
+    axes = dict(dotted_keys(grid.grid))
     _check_grid(grid, axes)
     probe_on = {str(source): source for source in map(sources.source, grid.probe_on)}
     prepared = None if model is None else prepare(model)
     points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     jobs = []
     for seed, variant, point in product(grid.seeds, grid.variants or [None], points):
-        overrides = dict(flat(grid.set))
+        overrides = dict(dotted_keys(grid.set))
         keys = {}
         if variant is not None:
-            overrides.update(flat(grid.variants[variant]))
+            overrides.update(dotted_keys(grid.variants[variant]))
             keys["variant"] = variant
         for key, value in point.items():
             keys[key] = str(value) if isinstance(value, list | dict) else value
@@ -104,13 +104,18 @@ def _check_grid(grid: Grid, axes: dict[str, Any]) -> None:
             raise InputError(f"In [grid], {key} must be a list of values. Put one value in [set].")
         if len({repr(value) for value in values}) < len(values):
             raise InputError(f"In the sweep, {key} lists a value twice.")
-    if any("seed" in dict(flat(table)) for table in (grid.grid, grid.set, *grid.variants.values())):
+    if any(
+        "seed" in dict(dotted_keys(table))
+        for table in (grid.grid, grid.set, *grid.variants.values())
+    ):
         raise InputError("A sweep's seeds go at its top, as in seeds = [0, 1, 2].")
     count = len(grid.seeds) * max(len(grid.variants), 1) * prod(map(len, axes.values()))
     check_limit(count, MAX_SWEEP_RUNS, "The runs in this sweep", "Split it, or thin the grid.")
 
 
-def _job(base: Any, overrides: dict[str, Any], keys: dict[str, Any], model: Prepared | None) -> Job:
+def _job(
+    base: Any, overrides: dict[str, Any], keys: dict[str, Any], model: StartingModel | None
+) -> Job:
     try:
         if model is not None:
             refuse_model_keys(overrides)
@@ -167,10 +172,10 @@ def _with_sources_read(recipe: Recipe) -> Recipe:
     return recipe.model_copy(update={"source": read(recipe.source), "stages": stages})
 
 
-def flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def dotted_keys(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The dotted keys of nested tables, and their values. A source's table stays whole."""
     for key, value in table.items():
         if isinstance(value, Mapping) and "kind" not in value:
-            yield from flat(value, f"{prefix}{key}.")
+            yield from dotted_keys(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

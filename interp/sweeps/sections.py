@@ -14,7 +14,7 @@ from interp.report.formats import NONE
 from interp.report.layout import Command, Item, Links, Section, Table, chart
 from interp.runs import source_name
 from interp.sources import as_source
-from interp.sweeps.grid import Grid, Job, flat
+from interp.sweeps.grid import Grid, Job, dotted_keys
 from interp.sweeps.measuring import OWN_SOURCE
 from interp.sweeps.tables import by_run
 from interp.training.recipes import Recipe
@@ -52,7 +52,10 @@ def sources_of(jobs: Sequence[Job]) -> list[str]:
 
 
 def _settings(grid: Grid, jobs: Sequence[Job]) -> Table:
-    rows = [[key, f"varies: {', '.join(map(_written, values))}"] for key, values in flat(grid.grid)]
+    rows = [
+        [key, f"varies: {', '.join(map(_written, values))}"]
+        for key, values in dotted_keys(grid.grid)
+    ]
     rows += [[f"variant {name}", _written(changes)] for name, changes in grid.variants.items()]
     rows += [["seeds", ", ".join(map(str, grid.seeds))]]
     first, *others = [_parts(job.recipe) for job in jobs if job.recipe is not None]
@@ -86,7 +89,7 @@ def _written(value: Any) -> str:
     """A value as a recipe would write it."""
     if not isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False, default=str)
-    pairs = [f"{key} = {_written(each)}" for key, each in flat(value) if each is not None]
+    pairs = [f"{key} = {_written(each)}" for key, each in dotted_keys(value) if each is not None]
     return ", ".join(pairs) or "no changes"
 
 

@@ -76,7 +76,7 @@ def train(
     folder = Path(out).expanduser()
     if parent is not None and parent.path.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{folder} is the run to start from. Train it further into a new folder.")
-    network = models.moved(models.build(plan.model_spec, plan.seed), plan.device)
+    network = models.to_device(models.build(plan.model_spec, plan.seed), plan.device)
     with writing(folder, plan.manifest, plan.stages[-1].sample) as writer:
         finished = writer.checkpoint_path(plan.last_step).exists() and (folder / METRICS).exists()
         if not finished or (folder / RESUME).exists():

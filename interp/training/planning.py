@@ -13,7 +13,7 @@ from interp.sources import MarkovSource, as_source
 from interp.support.limits import MAX_TRAINING_CELLS, check_limit
 from interp.support.settings import differences
 from interp.training.backends import Backend, choose_backend
-from interp.training.prepared import Prepared
+from interp.training.prepared import StartingModel
 from interp.training.recipes import Recipe, Stage, Training
 from interp.training.selection import frozen
 from probes import Batch, InputError, Source
@@ -47,7 +47,7 @@ class Plan:
     stages: tuple[StagePlan, ...]
     seed: int
     parent: Run | None
-    prepared: Prepared | None
+    prepared: StartingModel | None
     device: torch.device
 
     @property
@@ -60,7 +60,10 @@ class Plan:
 
 
 def make_plan(
-    recipe: Recipe, parent: Run | None, device_name: str = "cpu", prepared: Prepared | None = None
+    recipe: Recipe,
+    parent: Run | None,
+    device_name: str = "cpu",
+    prepared: StartingModel | None = None,
 ) -> Plan:
     """Check that a recipe can be trained, and describe the run that it makes."""
     device = checked_device(device_name, TRAINING_DEVICES)
@@ -92,7 +95,7 @@ def make_plan(
 
 
 def _plan_stage(
-    stage: Stage, start: int, recipe: Recipe, prepared: Prepared | None, device: torch.device
+    stage: Stage, start: int, recipe: Recipe, prepared: StartingModel | None, device: torch.device
 ) -> StagePlan:
     source = as_source(stage.source)
     if isinstance(source, MarkovSource):
@@ -110,7 +113,9 @@ def _plan_stage(
     return StagePlan(start, source, sample, states, stage.length, Training(**settings), backend)
 
 
-def _model_spec(recipe: Recipe, stages: list[StagePlan], prepared: Prepared | None) -> AnyModelSpec:
+def _model_spec(
+    recipe: Recipe, stages: list[StagePlan], prepared: StartingModel | None
+) -> AnyModelSpec:
     states = [stage.states for stage in stages]
     longest = max(stage.length for stage in stages)
     if len(set(states)) > 1:

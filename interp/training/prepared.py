@@ -13,7 +13,7 @@ from probes.models import unwrapped
 
 
 @dataclass(frozen=True)
-class Prepared:
+class StartingModel:
     """A copy of a user's model. `frozen` names the weights whose gradient they switched off."""
 
     model_spec: models.AnyModelSpec
@@ -21,9 +21,9 @@ class Prepared:
     frozen: tuple[str, ...]
 
 
-def prepare(model: Any) -> Prepared:
+def prepare(model: Any) -> StartingModel:
     """Check and copy a user's model. If training changed theirs, the same call could not resume."""
-    if isinstance(model, Prepared):
+    if isinstance(model, StartingModel):
         return model
     if not isinstance(model, torch.nn.Module | Adapter):
         raise InputError(
@@ -39,7 +39,7 @@ def prepare(model: Any) -> Prepared:
         raise InputError("Training needs float32 or float64 weights. Use model.to(torch.float32).")
     trial = iid_tokens(model_spec.states, 2, min(model_spec.length, 64), 0)
     check_rebuilds(adapter, model_spec, weights, Batch.from_tokens(trial, model_spec.states))
-    return Prepared(model_spec, weights, _switched_off(network, model_spec))
+    return StartingModel(model_spec, weights, _switched_off(network, model_spec))
 
 
 def _switched_off(network: Any, model_spec: models.AnyModelSpec) -> tuple[str, ...]:

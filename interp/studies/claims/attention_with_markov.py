@@ -77,7 +77,7 @@ def _norm_ratios(found: Evidence) -> pd.DataFrame:
 def _norm_ratio_plot(found: Evidence) -> Any:
     history = found.tables["norm-ratio"]
     frame = history.assign(setting="with attention", series="layer 0", value=history["norm_ratio"])
-    return sweep_plots.bands(frame, "norm ratio", alt.Scale(range=["#6B4C9A"]))
+    return sweep_plots.seed_curves(frame, "norm ratio", alt.Scale(range=["#6B4C9A"]))
 
 
 def _skip_path(found: Evidence) -> list[Check]:

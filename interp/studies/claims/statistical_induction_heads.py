@@ -105,7 +105,7 @@ def _delay(found: Evidence) -> list[Check]:
 
 def _delay_plot(found: Evidence) -> Any:
     frame = found.tables["history"].assign(setting="steps count only doubly stochastic sequences")
-    return sweep_plots.bands(frame, "KL(true law || model), nats", _TWO_COLOURS)
+    return sweep_plots.seed_curves(frame, "KL(true law || model), nats", _TWO_COLOURS)
 
 
 def _trigrams(found: Evidence) -> list[Check]:
@@ -146,12 +146,14 @@ def _minimal_rows(found: Evidence, series: tuple[str, ...]) -> pd.DataFrame:
 
 def _minimal_distances(found: Evidence) -> Any:
     rows = _minimal_rows(found, _STRATEGIES)
-    return sweep_plots.bands(rows, "KL(strategy ‖ model), nats", strategy_scale(rows["series"]))
+    return sweep_plots.seed_curves(
+        rows, "KL(strategy ‖ model), nats", strategy_scale(rows["series"])
+    )
 
 
 def _minimal_weights(found: Evidence) -> Any:
     rows = _minimal_rows(found, SHARES)
-    return sweep_plots.bands(rows, "share of the squared norm", _TWO_COLOURS)
+    return sweep_plots.seed_curves(rows, "share of the squared norm", _TWO_COLOURS)
 
 
 _DOUBLY_STOCHASTIC = induction_gpt("doubly-stochastic:states=4", checkpoints=40)

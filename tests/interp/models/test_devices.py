@@ -35,7 +35,7 @@ def test_a_model_keeps_the_number_of_its_gpu(two_gpus, tiny_run):
 
 def test_float64_weights_are_not_sent_to_mps():
     with pytest.raises(InputError, match="float64, which mps lacks"):
-        models.moved(stock_model(dtype=torch.float64), torch.device("mps"))
+        models.to_device(stock_model(dtype=torch.float64), torch.device("mps"))
 
 
 @pytest.mark.parametrize(("device", "message"), [("gpu", "must be cpu"), ("cuda:99", "no cuda:99")])
@@ -71,7 +71,7 @@ def test_the_pretend_gpu_refuses_what_a_real_one_would(gpu):
 def test_a_probe_mixes_no_devices_and_sends_no_float64(name, gpu):
     expected = PROBES[name](model := stock_model(), BATCH)
     with gpu:
-        assert_same_frames(PROBES[name](models.moved(model, DEVICE), BATCH), expected, 1e-4)
+        assert_same_frames(PROBES[name](models.to_device(model, DEVICE), BATCH), expected, 1e-4)
 
 
 def test_the_report_and_the_explorer_run_on_the_device_that_is_given(tiny_run, gpu, monkeypatch):
