@@ -5,7 +5,7 @@ READY := .venv/.installed
 LENS_4 := .venv/lens-4
 DEMO := runs/demo-$(SEED)
 
-.PHONY: demo test lint install notebooks
+.PHONY: demo test quick lint install notebooks
 
 demo: $(READY)
 	$(BIN)/python -m interp train bigram --seed $(SEED) --out $(DEMO)
@@ -14,6 +14,9 @@ demo: $(READY)
 # The models are tiny, so two processes are faster than two threads.
 test: lint $(LENS_4)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
+
+quick: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
 
 notebooks: $(READY)
 	$(BIN)/python notebooks/refresh.py

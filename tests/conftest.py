@@ -23,7 +23,7 @@ def no_built_in_probe_fails(caplog):
     """A report survives that, and so might its test. One that expects it clears the log."""
     yield
     records = [*caplog.get_records("setup"), *caplog.get_records("call")]
-    logged = [record.getMessage() for record in records if record.name == "interp"]
+    logged = [record.getMessage() for record in records if record.name == "interp.analysis"]
     assert [each for each in logged if not each.startswith("The probe ")] == []
 
 

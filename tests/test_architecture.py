@@ -3,8 +3,10 @@
 import ast
 import inspect
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
+import grimp
 import pytest
 
 import interp
@@ -58,6 +60,14 @@ def test_a_private_name_is_used_only_in_the_package_that_sets_it():
                 defined.setdefault(name, set()).add(package)
     assert len(used) > 100
     assert [(at, name) for at, name in used if at not in defined.get(name, {at})] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = grimp.build_graph(
+        "interp", "probes", exclude_type_checking_imports=True, cache_dir=None
+    )
+    needs = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(list(TopologicalSorter(needs).static_order())) > 250
 
 
 @pytest.mark.parametrize("public", [*filter(callable, PUBLIC)], ids=lambda each: each.__name__)

@@ -1,6 +1,7 @@
 """Making measurements: each once, after those that it needs, and side by side where it can be."""
 
 import logging
+import os
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +16,8 @@ from probes.core import OutOfScope, one_thread
 from probes.models import Model
 
 Measurements = Sequence[Measurement[Any]]
+
+_LOG = logging.getLogger("interp.analysis")
 
 
 @one_thread()
@@ -39,7 +42,7 @@ def measure(
         if each.is_users:
             analysis = _measure_together([each], analysis, checkpoints.for_users(), True)
     for failure in analysis.failures:
-        logging.getLogger("interp").warning("%s\n%s", failure.reason, failure.traceback)
+        _LOG.warning("%s\n%s", failure.reason, failure.traceback)
     return analysis
 
 
@@ -70,43 +73,63 @@ def _measure_together(
     ready: Measurements, analysis: Analysis, checkpoints: Checkpoints, survives_errors: bool
 ) -> Analysis:
     """Make the measurements in one walk over the checkpoints."""
-    attempt = partial(_attempt, survives_errors=survives_errors)
-    last = analysis.steps[-1]
-    results: dict[Measurement[Any], Any] = {}
+    results: dict[Measurement[Any], Any] = {each: {} for each in ready}
     by_step = defaultdict(list)
     for each in ready:
         if each.steps is None:
             continue
-        steps = attempt(each, partial(_steps_of, each, analysis))
+        steps = _attempt(each, partial(_steps_of, each, analysis), survives_errors)
         if isinstance(steps, Skipped):
             results[each] = steps
             continue
-        results[each] = {}
         for step in dict.fromkeys(steps):
             by_step[step].append(each)
-
-    def in_turn(group: Measurements, step: int, model: Model) -> list[Any]:
-        known = analysis
-        for each in group:
-            named_step = step if each.steps and analysis.has_steps else None
-            result = attempt(each, partial(_result_of, each, model, known), named_step)
-            known = known.with_results({each: result})
-        return [known.results[each] for each in group]
-
-    shared = [each for each in ready if _shares_passes(each)]
-    groups = [(last, shared)] if shared else []
-    groups += [(last, [each]) for each in ready if each.runs_apart]
+    groups = [(analysis.steps[-1], group) for group in _groups_at_last_step(ready)]
     groups += sorted(by_step.items())
-    tasks = [(step, partial(in_turn, group, step)) for step, group in groups]
+
+    parent = os.getpid()
+
+    def measure_group(group: Measurements, step: int, model: Model) -> list[Any]:
+        # A fork may be the cause of an error. Its task is then run again in this process.
+        survives = survives_errors and os.getpid() == parent
+        return _in_turn(group, step, model, analysis, survives)
+
+    tasks = [(step, partial(measure_group, group, step)) for step, group in groups]
     for (step, group), found in zip(groups, map_checkpoints(checkpoints, tasks), strict=True):
         for each, result in zip(group, found, strict=True):
-            if isinstance(results.get(each), Skipped):
-                continue
-            if each.steps is None or isinstance(result, Skipped):
+            if each.steps is None:
                 results[each] = result
             else:
-                results[each][step] = result
-    return analysis.with_results({each: results[each] for each in ready})
+                results[each] = _with_step(results[each], step, result)
+    return analysis.with_results(results)
+
+
+def _groups_at_last_step(ready: Measurements) -> list[list[Measurement[Any]]]:
+    """Those that share passes, as one task, and then each of those that run apart."""
+    shared = [each for each in ready if _shares_passes(each)]
+    apart = [[each] for each in ready if each.runs_apart]
+    return [shared, *apart] if shared else apart
+
+
+def _in_turn(
+    group: Measurements, step: int, model: Model, analysis: Analysis, survives_errors: bool
+) -> list[Any]:
+    """The results on one model. Each measurement can read those before it."""
+    for each in group:
+        named_step = step if each.steps and analysis.has_steps else None
+        compute = partial(_result_of, each, model, analysis)
+        result = _attempt(each, compute, survives_errors, named_step)
+        analysis = analysis.with_results({each: result})
+    return [analysis.results[each] for each in group]
+
+
+def _with_step(so_far: dict[int, Any] | Skipped, step: int, result: Any) -> Any:
+    """The results by step. The first step that is skipped skips them all."""
+    if isinstance(so_far, Skipped):
+        return so_far
+    if isinstance(result, Skipped):
+        return result
+    return {**so_far, step: result}
 
 
 def _steps_of(measured: Measurement[Any], analysis: Analysis) -> Sequence[int]:
@@ -129,9 +152,8 @@ def _check_insides(measured: Measurement[Any], analysis: Analysis) -> None:
 def _attempt(
     measured: Measurement[Any],
     compute: Callable[[], Any],
-    step: int | None = None,
-    *,
     survives_errors: bool,
+    step: int | None = None,
 ) -> Any:
     """What `compute` gives, or else why the measurement is `Skipped`."""
     try:

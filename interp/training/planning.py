@@ -185,7 +185,7 @@ def _describe_parent(parent: Run, model_spec: AnyModelSpec) -> Parent:
         for line in differences(stored, model_spec.model_dump(mode="json"))
         if ".init_" not in line  # How the weights would have started no longer matters.
     ]
-    if "tokens" in parent.config:
+    if parent.config.get("tokens"):
         changes.append("its tokens, which are not the states")
     if changes:
         raise InputError(

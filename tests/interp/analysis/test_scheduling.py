@@ -1,6 +1,7 @@
 """What `measure` promises, on measurements that only record how they were called."""
 
 import os
+import time
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ import interp
 from interp.analysis import NotMeasured, Skipped, measure, prepare
 from interp.analysis.history import every_step
 from interp.analysis.measurement import Measurement, not_applicable
+from interp.support import parallel
 from probes import InputError
 from probes.core import OutOfScope
 
@@ -125,6 +127,19 @@ def test_a_users_probe_runs_last_in_this_process_on_a_model_of_its_own(tiny_run)
         step: (os.getpid(), type(model), model.embed.W_E.sum().item())
         for step, model in tiny_run.checkpoints()
     }
+
+
+def test_an_error_that_only_a_fork_meets_is_no_failure(tiny_run, monkeypatch):
+    monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
+    parent = os.getpid()
+
+    def only_here(model, analysis):
+        time.sleep(0.05)  # Lets the fork take a task.
+        return 1 / (os.getpid() == parent)
+
+    picky = Measurement("picky", only_here, steps=every_step)
+    analysis = measure(*prepare(tiny_run, sequences=8), [picky], survives_errors=True)
+    assert analysis[picky] == dict.fromkeys(tiny_run.steps, 1)
 
 
 def test_a_timeline_of_one_checkpoint_has_one_phase(tiny_run):

@@ -50,7 +50,7 @@ def test_the_marked_matches_are_the_true_ones():
     tokens = torch.randint(2, (1, 80), generator=torch.Generator().manual_seed(0))
     truth = matching(tokens, [1, 2])[0].tril().bool()
     for window in windows_in(probes.Batch.from_tokens(tokens, order=2)):
-        span = window.described(None)
+        span = window.as_json(None)
         before, after = np.array(span["before"]), np.array(span["after"])[:, None]
         place = slice(span["start"], span["start"] + 64)
         assert (np.tril((before == after) & (after != "-1")) == truth[place, place].numpy()).all()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from interp.analysis.effort import held_out
+from interp.analysis import held_out
 
 import interp
 import probes
