@@ -39,6 +39,7 @@ def test_a_stored_notebook_asks_answers_and_is_small(path):
     assert path.stat().st_size < 300_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.hub] * ("gpt2" in name)) for name in SAYS]
 )

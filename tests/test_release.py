@@ -123,12 +123,14 @@ def test_the_documented_flags(name):
     assert set(FLAGS[name].split()) <= {flag for each in every[name].params for flag in each.opts}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIELDS)
 def test_the_documented_fields(name, bundled, batch):
     result = getattr(probes, name)(bundled.model(), batch[:16, :48])
     assert len(attrgetter(*FIELDS[name].split())(result)) == len(FIELDS[name].split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", FINDINGS)
 def test_the_documented_findings(path, default_report):
     _, found = default_report
@@ -137,6 +139,7 @@ def test_the_documented_findings(path, default_report):
     assert set(FINDINGS[path].split()) <= found.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VERDICTS)
 def test_a_bundled_run_keeps_its_verdicts(name):
     only = ["algorithm", "phases", "reliance", "heads", "circuit"]

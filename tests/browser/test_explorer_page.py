@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 import interp
 from tests.browser.conftest import HOSTILE, exploring, picture
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 expect.set_options(timeout=20_000)
 
 

@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 
 from tests.browser.conftest import INK, exploring
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 class Firefox:

@@ -11,7 +11,7 @@ from pypdf import PdfReader
 import interp
 from tests.browser.conftest import HOSTILE, picture
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 def attention_frame(page):

@@ -3,7 +3,7 @@ import pytest
 
 import interp
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 def test_the_page_says_what_was_run_and_what_it_found_even_on_a_phone(visit, tmp_path):

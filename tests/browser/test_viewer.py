@@ -7,7 +7,7 @@ import pytest
 import interp
 from tests.browser.conftest import picture
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

@@ -51,6 +51,7 @@ def test_a_mistake_exits_with_2(arguments, message, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_wheel_reports_away_from_the_checkout(tmp_path):
     python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), site := tmp_path / "site", "zip")

@@ -22,6 +22,7 @@ from tests.known import TINY
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_nothing_can_be_written_beside_the_code_or_in_home(tmp_path):
     # Permissions do not stop root, but a file in the place of each folder does.
     for package in ("interp", "probes"):

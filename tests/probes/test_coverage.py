@@ -1,10 +1,12 @@
 """A quick form of benchmarks/intervals.py, on a short context."""
 
 import pandas as pd
+import pytest
 
 from benchmarks.intervals import measure
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_large_sample_value(bundled):
     model, sample = bundled.model(), bundled.source.sample
     truth = measure(model, sample(8000, 20, 0), 0)

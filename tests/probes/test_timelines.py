@@ -61,6 +61,7 @@ def test_a_flicker_is_not_a_phase(leaders, expected):
     assert all(each.low <= each.step <= each.high for each in transitions)
 
 
+@pytest.mark.slow
 def test_the_trained_run_has_its_phases_and_its_heads_form_at_the_drop(bundled, batch):
     timeline = probes.transitions(((s, bundled.model(s)) for s in bundled.steps[::2]), batch[:64])
     assert [phase.strategy for phase in timeline.phases] == ["uniform", "unigram", "bigram"]

@@ -155,6 +155,7 @@ def test_an_npy_file_is_never_unpickled_or_read_past_the_limit(tmp_path):
             interp.source(f"file:{tmp_path / name}.npy")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "stationary", "floor"),
     [

@@ -57,6 +57,7 @@ def chain(read_saved):
     return chain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("times", TIMES.values(), ids=TIMES)
 def test_a_time_is_known_by_what_it_holds(times, chain):
     frame = log(wann=times)

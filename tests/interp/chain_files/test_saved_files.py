@@ -10,6 +10,8 @@ import interp
 from probes import InputError
 from tests.interp.chain_files.saved_files import pick, saved_matrix, saved_sequences
 
+pytestmark = pytest.mark.slow
+
 SAVERS = pytest.mark.parametrize("save", [saved_matrix, saved_sequences])
 
 

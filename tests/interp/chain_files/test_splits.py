@@ -31,6 +31,7 @@ def assert_fits(source, *sequences):
     np.testing.assert_allclose(source.matrix, law.loc[[*source.labels], [*source.labels]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("between", [",", " ", "\n", "; ", "\t", " > ", "->", " → "])
 @pytest.mark.parametrize("states", STATES.values(), ids=STATES)
 def test_names_are_not_cut_into_characters(states, between, read_saved):

@@ -27,6 +27,7 @@ def worst_divergence(model, states, order):
         return divergence(torch.from_numpy(law), model(tokens).log_softmax(-1)).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("states", "order"), [*((2, k) for k in range(1, 9)), (5, 1), (5, 2), (5, 3)]
 )
@@ -79,6 +80,7 @@ def test_constant_depth_matches_sparse_lags_past_its_highest_order():
     assert probes.strategy(model, source.sample(8, 128, 0), positions="all").bayes_gap.high < 1e-5
 
 
+@pytest.mark.slow
 def test_wider_codes_give_a_better_counter_and_full_ones_an_exact_one():
     batch = interp.source("dirichlet:states=16").sample(8, 128, 0)
     models = [assemble("compressed", states=16, code_width=width)[0] for width in (4, 8, 12, 15)]
@@ -98,6 +100,7 @@ def test_the_theorems_points_give_their_laws(spec, tied):
         np.testing.assert_allclose(model(tokens)[0].softmax(-1).detach(), law)
 
 
+@pytest.mark.slow
 def test_a_construction_is_stored_as_a_run_that_the_report_reads(tmp_path):
     flags = ["--states", "3", "--order", "2", "--length", "64", "--out", str(tmp_path)]
     assert CliRunner().invoke(app, ["construct", "constant-depth", *flags]).exit_code == 0

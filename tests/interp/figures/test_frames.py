@@ -43,6 +43,7 @@ def panels(frame):
     return [chart.data if len(chart.concat) == 1 else each.data for each in chart.concat]
 
 
+@pytest.mark.slow
 def test_a_sweep_has_a_band_over_seeds_and_a_scale_for_each_panel():
     first, second = panels(TABLE)
     assert first[["low", "value", "high"]].iloc[0].tolist() == pytest.approx([10, 20, 30])
@@ -87,6 +88,7 @@ def sections(table):
     return {each.id: each for each in sections_of(table, read_grid(grid)[0], read_jobs(grid))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["confidence", "width", "seed", "it's a.b [c]"])
 def test_a_users_measure_is_tabled_and_drawn_under_any_name(name):
     own = own_rows(name, value=0.5)

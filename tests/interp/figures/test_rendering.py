@@ -23,6 +23,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="It needs forks and ulimit -v.")
 @pytest.mark.parametrize(
     ("script", "printed"),

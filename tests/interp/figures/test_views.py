@@ -19,6 +19,7 @@ from probes.core import counter_name
 from tests.known import matching
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "magic"), [("a.pdf", b"%PDF"), ("a.png", b"\x89PNG")])
 def test_a_phase_plot_saves_without_a_browser(name, magic, tiny_run, tmp_path):
     interp.plot(interp.timeline(tiny_run)).save(tmp_path / name)
@@ -37,6 +38,7 @@ def test_results_draw_themselves_offline(bundled, batch):
     assert {"text/html", "image/png"} <= set(view)
 
 
+@pytest.mark.slow
 def test_the_slider_has_the_checkpoints_around_each_transition(bundled, batch):
     timeline = interp.timeline(bundled, batch[:32])
     steps = key_steps(timeline)

@@ -22,6 +22,7 @@ def assert_predicts_as(model, original, tokens=TOKENS):
     torch.testing.assert_close(model.log_probs(tokens), expected, rtol=0, atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"),
     [("gpt2", {}), ("llama", {}), ("qwen2", WINDOW), ("gemma", {}), ("olmo", {})],
@@ -36,6 +37,7 @@ def test_a_folder_has_the_originals_predictions_and_its_heads(kind, options, tmp
     assert len(probes.induction(run.model(), run.source.sample(8, 24, 0)).heads) == 4
 
 
+@pytest.mark.slow
 def test_tokens_are_ids_on_the_command_line(tmp_path):
     (original := transformers_model(vocab_size=6)).save_pretrained(tmp_path / "model")
     options = ["--tokens", "4,0,2", "--source", SOURCE, "--sequences", "4", "--length", "8"]
@@ -49,6 +51,7 @@ def test_tokens_are_ids_on_the_command_line(tmp_path):
             interp.load(tmp_path / "model", tokens=tokens)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_trainers_folders_are_one_series(tmp_path):
     from transformers import Trainer, TrainingArguments

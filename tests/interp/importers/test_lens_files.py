@@ -54,6 +54,7 @@ def test_an_old_full_mask_shows_a_window(tmp_path):
     opens_as(tmp_path / "model.pt", model, config=STOCK_CONFIG)
 
 
+@pytest.mark.slow
 def test_what_is_assumed_is_said_in_three_places(tmp_path):
     torch.save({"model": stock_model().state_dict(), **STOCK_CONFIG}, tmp_path / "model.pt")
     page, found = tmp_path / "page.html", tmp_path / "found.json"

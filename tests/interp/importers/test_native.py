@@ -22,6 +22,7 @@ TOKENS = tokens_of(2, 16)
 BATCH = interp.source("dirichlet").sample(16, 16, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
 def test_each_option_comes_back_from_a_file_and_from_the_recorder(options, tmp_path):
     bridge = native_bridge(**options)
@@ -63,6 +64,7 @@ def test_what_cannot_be_converted_is_refused(tmp_path):
             interp.load(tmp_path / "model.pt", config=config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["default", "rotary", "gated rms", "no norm", "weightless norm"])
 def test_in_memory_every_probe_agrees_with_the_conversion(name, tmp_path):
     interp.Recorder(tmp_path, "iid").save(bridge := native_bridge(**OPTIONS[name]), 0)
@@ -72,6 +74,7 @@ def test_in_memory_every_probe_agrees_with_the_conversion(name, tmp_path):
         assert_same_frames(*(MECHANISTIC[probe](model, BATCH) for model in (bridge, converted)))
 
 
+@pytest.mark.slow
 @pytest.mark.lens4
 def test_under_transformer_lens_4(tmp_path):
     if not (apart := ROOT / ".venv" / "lens-4").is_dir():

@@ -23,6 +23,7 @@ from tests.interp.importers.originals import (
 from tests.known import transformers_model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("tied", [False, True])
 def test_nanogpt_with_its_model_args(bias, tied, tmp_path):

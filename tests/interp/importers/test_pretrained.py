@@ -21,6 +21,7 @@ def saved(request, tmp_path_factory):
     return folder, save_language_model(folder, request.param)
 
 
+@pytest.mark.slow
 def test_states_become_tokens_after_the_bos(saved):
     folder, original = saved
     run = interp.load(f"hf:{folder}", source=SOURCE, tokens=["C", "sun", 2])
@@ -31,6 +32,7 @@ def test_states_become_tokens_after_the_bos(saved):
     assert any("'C', 'sun', 'A'" in note for note in run.assumptions)
 
 
+@pytest.mark.slow
 def test_a_bridge_gives_the_same_results(saved):
     run = interp.load(f"hf:{saved[0]}", source=SOURCE)
     hooked, batch = run.model(), run.source.sample(8, 16, 0)
@@ -81,6 +83,7 @@ def test_a_models_own_code_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_revision_is_fetched_and_its_commit_recorded(tmp_path, monkeypatch):
     commit, asked = "c0ffee" * 6 + "abcd", []
     save_language_model(tmp_path / commit)
@@ -96,6 +99,7 @@ def test_a_revision_is_fetched_and_its_commit_recorded(tmp_path, monkeypatch):
     assert f"hf:lab/model@{commit}" in report.html
 
 
+@pytest.mark.slow
 @pytest.mark.hub
 def test_distilgpt2_has_induction_heads_and_the_report_says_what_it_left_out(monkeypatch):
     needs_model("distilgpt2")

@@ -67,6 +67,7 @@ def test_the_pretend_gpu_refuses_what_a_real_one_would(gpu):
                 attempt()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROBES)
 def test_a_probe_mixes_no_devices_and_sends_no_float64(name, gpu):
     expected = PROBES[name](model := stock_model(), BATCH)
@@ -74,6 +75,7 @@ def test_a_probe_mixes_no_devices_and_sends_no_float64(name, gpu):
         assert_same_frames(PROBES[name](models.to_device(model, DEVICE), BATCH), expected, 1e-4)
 
 
+@pytest.mark.slow
 def test_the_report_and_the_explorer_run_on_the_device_that_is_given(tiny_run, gpu, monkeypatch):
     for module in ("interp.analysis.preparing", "interp.runs.run"):
         monkeypatch.setattr(f"{module}.checked_device", torch.device)

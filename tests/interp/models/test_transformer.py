@@ -27,6 +27,7 @@ def assert_causal(model):
     torch.testing.assert_close(model(TOKENS[:, :5]), logits[:, :5], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", EACH, ids=str)
 def test_each_option_is_causal_hookable_and_storable(options, tmp_path):
     model = build(**options)

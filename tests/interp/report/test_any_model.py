@@ -27,6 +27,7 @@ def series():
     return kept
 
 
+@pytest.mark.slow
 def test_a_grus_report_has_its_behaviour_and_says_why_it_has_no_more(series, tmp_path):
     report = interp.report.build(series, SOURCE, length=24, sequences=32)
     found = json.loads(report.save_json(tmp_path / "found.json").read_text())
@@ -41,6 +42,7 @@ def test_a_grus_report_has_its_behaviour_and_says_why_it_has_no_more(series, tmp
         assert absent not in report.html + report.summary
 
 
+@pytest.mark.slow
 def test_a_function_gets_a_report_at_a_length_that_is_said():
     report = interp.report.build(
         lambda tokens: torch.from_numpy(counted(tokens, 2, 0)).log(), "dirichlet", sequences=4
@@ -49,6 +51,7 @@ def test_a_function_gets_a_report_at_a_length_that_is_said():
     assert "trained at length 100" in report.findings["assumptions"][0]
 
 
+@pytest.mark.slow
 def test_a_timeline_and_a_comparison(series, tmp_path):
     batch = SOURCE.sample(32, 24, 1000)
     timeline = interp.timeline(series, batch)
@@ -91,6 +94,7 @@ def leaves(value, path=""):
     return {k: v for key, each in items for k, v in leaves(each, f"{path}/{key}").items()}
 
 
+@pytest.mark.slow
 def test_inference_mode_changes_no_finding(tiny_run):
     def findings():
         subjects = [(tiny_run.path, None), (stock_model(), "iid")]

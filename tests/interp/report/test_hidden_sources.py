@@ -17,6 +17,7 @@ from interp.sweeps.measuring import perform
 from tests.known import TINY
 
 
+@pytest.mark.slow
 def test_the_mess3_report_says_inference_dates_it_and_draws_the_beliefs():
     run = interp.load("bundled:mess3")
     steps = run.steps[0], run.steps[-1]
@@ -32,6 +33,7 @@ def test_the_mess3_report_says_inference_dates_it_and_draws_the_beliefs():
     assert report.html.count('href="data:image/png') >= 2 + 1 + len(steps)
 
 
+@pytest.mark.slow
 def test_a_pools_report_gives_the_blend_even_without_insides():
     pool = interp.source("pool:states=3,size=4")
     models = {
@@ -46,6 +48,7 @@ def test_a_pools_report_gives_the_blend_even_without_insides():
     assert "Weights of the competing algorithms" in report.html
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("share", "is_said"), [(0.4, True), (0, False)])
 def test_timid_retrieval_is_not_passed_off_as_its_null(share, is_said):
     pool = interp.source("pool:states=4,size=16")
@@ -58,6 +61,7 @@ def test_timid_retrieval_is_not_passed_off_as_its_null(share, is_said):
     assert remembers(model, pool, batch) == is_said
 
 
+@pytest.mark.slow
 def test_beating_the_null_is_not_memory_if_an_unseen_pool_does_as_well():
     pool, unseen = (interp.source("pool:states=4,size=16", seed=seed) for seed in (0, 3))
     own, other = (each.strategies["unigram retrieval"] for each in (pool, unseen))
@@ -72,6 +76,7 @@ def test_beating_the_null_is_not_memory_if_an_unseen_pool_does_as_well():
     assert not remembers(model, pool, batch)
 
 
+@pytest.mark.slow
 def test_on_another_pool_the_blend_is_of_the_one_it_was_trained_on(tmp_path):
     recipe = TINY | {"source": "pool:size=3"}
     run = interp.train(recipe, tmp_path, steps=1, progress=False)
@@ -86,6 +91,7 @@ def test_beliefs_that_cannot_be_read_leave_a_note():
     assert "Decoding beliefs needs at least 16 sequences" in repr(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", ["even", "mess3", "rrxor", "pool:size=12"])
 def test_any_number_of_hidden_states_is_drawn_inside_the_frame(spec):
     batch = interp.source(spec).sample(64, 8, 1)
@@ -97,6 +103,7 @@ def test_any_number_of_hidden_states_is_drawn_inside_the_frame(spec):
         assert as_image(interp.plot(result))[0]["image/png"].startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_sweeps_rows_hold_weights_and_beliefs(tmp_path):
     (job,) = read_jobs({"recipe": TINY | {"source": "pool:size=3"}, "seeds": [0]})
     rows = pd.DataFrame(perform(job, tmp_path, "cpu"))

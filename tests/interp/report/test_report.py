@@ -6,6 +6,7 @@ from dataclasses import replace
 from html import unescape
 from xml.etree import ElementTree
 
+import pytest
 from typer.testing import CliRunner
 
 import interp
@@ -18,6 +19,7 @@ def invoke(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments])
 
 
+@pytest.mark.slow
 def test_the_bundled_run_has_the_known_findings(default_report):
     _, found = default_report
     assert (found["format"], found["step"], found["assumptions"]) == (1, 1000, [])
@@ -31,6 +33,7 @@ def test_the_bundled_run_has_the_known_findings(default_report):
     assert {head["ablation"]["closest"] for head in found["heads"]} <= {"uniform", "unigram"}
 
 
+@pytest.mark.slow
 def test_the_findings_keep_their_keys(default_report):
     _, found = default_report
     assert set(found["loss"]) == set(found["bayes_gap"]) == {"value", "low", "high"}
@@ -41,6 +44,7 @@ def test_the_findings_keep_their_keys(default_report):
     assert {"from", "to", "step", "low", "high", "width"} <= {*found["transitions"][0]}
 
 
+@pytest.mark.slow
 def test_the_page_opens_with_sentences_and_needs_no_network(default_report):
     page = default_report[0].read_text(encoding="utf-8")
     assert len(page.encode()) < 10**7
@@ -52,6 +56,7 @@ def test_the_page_opens_with_sentences_and_needs_no_network(default_report):
     assert not re.search(r"""(src|href)=(["']|&quot;)(https?:)?//""", page)
 
 
+@pytest.mark.slow
 def test_every_figure_has_a_caption_and_both_downloads(default_report):
     page = default_report[0].read_text(encoding="utf-8")
     figures = [each for each in page.split("<figure")[1:] if not each.startswith(' class="table')]
@@ -63,6 +68,7 @@ def test_every_figure_has_a_caption_and_both_downloads(default_report):
         assert csv.count(b"\n") > 2
 
 
+@pytest.mark.slow
 def test_the_command_in_the_page_remakes_it(tiny_run, tmp_path):
     first = interp.report.build(tiny_run, "binary:p=0.2,q=0.3", length=10, sequences=8)
     words = shlex.split(unescape(re.search("<pre><code>(.*)</code>", first.html)[1]))
@@ -73,6 +79,7 @@ def test_the_command_in_the_page_remakes_it(tiny_run, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_one_checkpoint_has_no_phases(bundled):
     report = interp.report.build(min(bundled.path.glob("checkpoints/*")), sequences=16)
     assert (report.findings["step"], report.findings["transitions"]) == (0, [])
@@ -90,6 +97,7 @@ def test_a_pattern_without_an_effect_is_said_to_disagree():
     assert "Pattern and effect disagree" in interp.report.build(model, batch).summary
 
 
+@pytest.mark.slow
 def test_a_large_model_gets_its_candidates_ablated_and_says_so(monkeypatch):
     monkeypatch.setattr(budget, "LARGE_HEADS", 2)
     model, batch = built("redundant", count=32)
@@ -101,11 +109,13 @@ def test_a_large_model_gets_its_candidates_ablated_and_says_so(monkeypatch):
     assert "too large for a report to patch" in report.html
 
 
+@pytest.mark.slow
 def test_a_model_far_from_every_strategy_is_said_to_be():
     model = with_law(lambda tokens: counted(tokens, 2, 0)[..., ::-1].copy(), length=24)
     assert "none of the reference" in interp.report.build(model, "iid", sequences=16).summary
 
 
+@pytest.mark.slow
 def test_labels_stay_text(bundled, batch):
     hostile = replace(batch[:8], labels=("</script><img src=x onerror=alert(1)>", '"', "&"))
     assert "<img src=x" not in interp.report.build(bundled.model(), hostile).html

@@ -32,6 +32,7 @@ def section_ids(report):
     return re.findall('<section id="([^"]*)"', report.html)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("topic", TOPICS, ids=lambda topic: topic.name)
 def test_a_topic_alone_gives_its_own_part_of_the_whole_report(topic, subject, whole):
     report = interp.report.build(*subject, only=[topic.name])
@@ -43,6 +44,7 @@ def test_a_topic_alone_gives_its_own_part_of_the_whole_report(topic, subject, wh
     assert set(re.findall('<a href="#([^"]*)"', report.html)) <= set(section_ids(report))
 
 
+@pytest.mark.slow
 def test_a_topic_that_does_not_apply_says_so_only_if_it_was_asked_for(subject, whole):
     assert "no beliefs" in interp.report.build(*subject, only="beliefs").summary
     assert "beliefs" not in whole.summary + " ".join(section_ids(whole))
@@ -84,6 +86,7 @@ def test_the_command_takes_only_and_its_findings_may_be_replaced(tiny_run, tmp_p
     assert json.loads(found.read_text()) == first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["algorithm", "induction", "circuit"])
 def test_a_built_in_probe_that_raises_is_named_and_the_rest_stands(
     name, subject, monkeypatch, caplog

@@ -35,6 +35,7 @@ class Sticky:
         return "Sticky"
 
 
+@pytest.mark.slow
 def test_the_default_report_leads_with_the_algorithm_and_names_the_carrier(default_report):
     page, found = default_report
     assert [found["algorithm"][key] for key in ("kind", "order", "certain")] == ["counts", 1, True]
@@ -82,6 +83,7 @@ def test_with_no_source_a_table_is_printed():
     assert "inferred from the model" in told(report)
 
 
+@pytest.mark.slow
 def test_the_negative_image_is_explained():
     summary = interp.report.build(*built("negative-image", count=16, length=128)).summary
     assert "Head 1.0 carries the order-1 counts" in summary
@@ -89,18 +91,21 @@ def test_the_negative_image_is_explained():
     assert "disagree" not in summary
 
 
+@pytest.mark.slow
 def test_a_shifted_induction_head_is_named_as_one():
     report = interp.report.build(*shifted_counter(1, count=16))
     assert "Head 1.0 is a shifted induction head: it attends one place after" in report.summary
     assert report.findings["carriers"]["shifted"]["shift"] == 1
 
 
+@pytest.mark.slow
 def test_a_carrier_that_finds_no_match_in_random_tokens_is_not_given_a_gain_of_zero():
     summary = interp.report.build(*built("constant-depth", count=16, length=128, order=10)).summary
     assert "Head 2.0 carries the order-10 counts" in summary
     assert "The pattern is not measurable" in summary
 
 
+@pytest.mark.slow
 def test_a_head_that_shares_lags_is_named_by_them_all():
     summary = interp.report.build(*built("log-depth", count=32, length=32, order=3)).summary
     assert "Head 1.0 looks at lags 0 and 2 (100% of its attention) and skips lag 1" in summary
@@ -151,6 +156,7 @@ def test_compare_tells_two_instances_of_one_class_apart(tmp_path):
         interp.compare({"slow": slow, "fast": fast})
 
 
+@pytest.mark.slow
 def test_a_faint_counter_of_many_states_is_not_said_to_match_nothing():
     model, source = assemble("compressed", states=32, code_width=12, length=40)
     summary = " ".join(interp.report.build(model, source, length=40, sequences=16).summary.split())

@@ -20,6 +20,7 @@ class Sticky:
         return (np.random.default_rng(seed).random((count, length)) < 0.1).cumsum(1) % 2
 
 
+@pytest.mark.slow
 def test_a_users_model_loop_and_source_get_a_full_report(tmp_path):
     model, source = stock_model(n_layers=1, n_ctx=32, initializer_range=0.02), Sticky()
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-2)

@@ -55,6 +55,7 @@ def predictions(model):
     return probes.Adapter(model).log_probs(TOKENS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 def test_a_run_outlives_its_files(write, tmp_path):
     write(folder := tmp_path / "run", 0)

@@ -33,6 +33,7 @@ def loop(request):
     return *trained(model, model, positions), positions
 
 
+@pytest.mark.slow
 def test_a_file_is_probed_at_the_trained_length(loop, tmp_path):
     _, model, positions = loop
     torch.save({"model": model.state_dict(), "cfg": model.cfg}, path := tmp_path / "model.pt")
@@ -42,6 +43,7 @@ def test_a_file_is_probed_at_the_trained_length(loop, tmp_path):
     assert interp.load(path, source=SOURCE, length=12).length == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_first", [False, True])
 def test_a_recorded_run_is_too(loop, has_first, tmp_path):
     first, model, positions = loop
@@ -55,6 +57,7 @@ def test_a_recorded_run_is_too(loop, has_first, tmp_path):
     assert from_weights == (has_first and positions < model.cfg.n_ctx)
 
 
+@pytest.mark.slow
 def test_a_model_in_memory_gets_the_verdict_of_its_trained_positions(loop):
     _, model, positions = loop
     findings = interp.report.build(model.forward, SOURCE, length=positions).findings
@@ -63,6 +66,7 @@ def test_a_model_in_memory_gets_the_verdict_of_its_trained_positions(loop):
     assert found["algorithm"]["kind"] == findings["algorithm"]["kind"] == "table"
 
 
+@pytest.mark.slow
 def test_a_transformers_folder_is_too(tmp_path):
     no_dropout = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0)
     model = transformers_model(num_hidden_layers=1, hidden_size=32, **no_dropout)

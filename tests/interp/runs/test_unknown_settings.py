@@ -48,6 +48,7 @@ def bare(request, tmp_path_factory):
     return path, model, case.hidden
 
 
+@pytest.mark.slow
 def test_the_source_settles_them(bare):
     path, model, hidden = bare
     run = interp.load(path, source=SOURCE)
@@ -55,6 +56,7 @@ def test_the_source_settles_them(bare):
     assert all(f"{key} = {value}" in run.assumptions[0] for key, value in hidden.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [None, "symmetric:states=3,p=0.02"])
 def test_with_no_source_or_another_one_they_are_asked_for(bare, source):
     path, model, hidden = bare
@@ -84,6 +86,7 @@ def test_a_key_that_a_config_leaves_out_takes_its_librarys_default(tmp_path):
     assert_predicts_as(run.model(), model)
 
 
+@pytest.mark.slow
 def test_a_window_that_the_config_forgets_is_noticed(tmp_path):
     window = {"use_local_attn": True, "window_size": 2, "attn_types": ["local"]}
     model = stock_model(n_layers=1, d_model=32, d_head=16, d_vocab=3, n_ctx=11, **window)
@@ -94,6 +97,7 @@ def test_a_window_that_the_config_forgets_is_noticed(tmp_path):
     assert_predicts_as(run.model(), model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bos", [None, 3])
 def test_a_spare_token_is_tried_as_the_bos(bos, tmp_path):
     model = stock_model(n_layers=1, d_model=32, d_head=16, d_vocab=4, n_ctx=12)
@@ -102,6 +106,7 @@ def test_a_spare_token_is_tried_as_the_bos(bos, tmp_path):
     assert interp.load(tmp_path, source=SOURCE, tokens=[0, 1, 2]).model().bos == bos
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bos", [None, 0])
 def test_a_tokenizers_bos_is_used_only_if_training_used_it(bos, tmp_path):
     save_language_model(tmp_path)

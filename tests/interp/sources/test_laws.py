@@ -50,6 +50,7 @@ def probabilities(source, tokens):
     return np.take_along_axis(law[:, :-1], tokens[..., None], -1)[..., 0].prod(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", EXACT)
 def test_whole_sequences_are_as_common_as_the_bayes_law_says(spec):
     source, count = interp.source(spec), 40_000
@@ -64,6 +65,7 @@ def test_whole_sequences_are_as_common_as_the_bayes_law_says(spec):
     assert statistic <= chi2.isf(1e-4, max(possible.sum() - 1, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", EXACT + INEXACT)
 def test_tokens_follow_the_true_law(spec):
     batch = interp.source(spec).sample(4000, 10, 1)
@@ -164,6 +166,7 @@ def test_doubly_stochastic_kernels(states):
     assert (source.sample(2, 5, 0).bayes_law is None) == (states > 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("states", "expected"), [(2, [0.212, 0.087, 0.009]), (3, [0.279, 0.170, 0.026])]
 )

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from interp.analysis import held_out
 
 import interp
 import probes
+from interp.analysis import held_out
 from interp.sources import fixed, pools
 from interp.sources.stationary import solve_stationary
 from tests.known import stock_model
@@ -43,6 +43,7 @@ def test_a_sticky_chain_at_the_longest_lag():
     assert chain.sample(2000, 20).tokens.float().mean() == pytest.approx(0.25, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_report_asks_for_no_more_than_a_sample_may_hold():
     assert len(held_out("dirichlet:states=1024", 1024, 8)) == 128
     with pytest.raises(probes.InputError, match="at least 1"):

@@ -103,6 +103,7 @@ def test_a_run_that_was_stored_without_a_start_opens_as_stationary(tmp_path):
     np.testing.assert_allclose(interp.load(tmp_path / "run").source.stationary, E[2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", [HIDDEN, CHAIN], ids=["hmm", "chain"])
 def test_a_report_on_a_started_chain_is_finite(spec, tmp_path):
     run = interp.train(TINY, tmp_path, source=f"{spec},start=[1,0,0]", steps=5, progress=False)

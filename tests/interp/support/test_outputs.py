@@ -39,6 +39,7 @@ def writers():
 WRITERS = ["report", "findings", "viewer", *FORMATS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", WRITERS)
 def test_a_writer_replaces_its_own_output_and_an_empty_file(writer, writers, tmp_path):
     (path := tmp_path / "best.pth.tar").touch()
@@ -68,6 +69,7 @@ def test_no_writer_replaces_another_file(writer, content, writers, tmp_path):
     assert contents(tmp_path) == {"report.html": content}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", [each for each in WRITERS if each not in ("findings", "json")])
 def test_an_output_that_was_edited_is_kept(writer, writers, tmp_path):
     writers[writer](path := tmp_path / "out")
@@ -157,6 +159,7 @@ def test_the_command_refuses_before_it_opens_the_model(arguments, message, tmp_p
     assert contents(tmp_path) == {"notes.docx": b"mine"}
 
 
+@pytest.mark.slow
 def test_training_clears_only_its_own_leftovers(tmp_path):
     for name in (".thesis.partial", ".metrics.csv.123.partial"):
         (tmp_path / name).write_text("half")

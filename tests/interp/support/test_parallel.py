@@ -46,6 +46,7 @@ def watched(model):
     return model, seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(PROBES.keys() - {"composition"}))
 def test_a_small_model_is_probed_on_one_thread_and_settings_stay(name, three_threads):
     (model, seen), before = watched(stock_model()), thread_counts()
@@ -147,6 +148,7 @@ def test_jobs_take_turns_where_no_process_can_be_made(three_threads, monkeypatch
     assert parallel.run_in_parallel("", [os.getpid] * 3) == [os.getpid()] * 3
 
 
+@pytest.mark.slow
 @on_linux
 def test_a_helper_leaves_its_job_when_its_parent_is_killed():
     script = (
@@ -167,6 +169,7 @@ def test_an_error_in_a_helper_is_raised_as_it_is(three_threads, tmp_path):
         )
 
 
+@pytest.mark.slow
 @on_linux
 def test_a_report_is_the_same_on_any_number_of_cores(bundled, three_threads):
     def findings():
@@ -177,6 +180,7 @@ def test_a_report_is_the_same_on_any_number_of_cores(bundled, three_threads):
         assert findings() == shared
 
 
+@pytest.mark.slow
 def test_the_timeline_is_scored_on_the_reports_own_sequences(default_report, bundled):
     last, strategy = interp.timeline(bundled).kl[-1], default_report[1]["strategy"]["kl"]
     assert {name: kl.value for name, kl in last.items()} == {

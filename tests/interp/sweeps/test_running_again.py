@@ -44,6 +44,7 @@ def without_digests(folder):
         path.write_text(json.dumps(record))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_from_the_release", [False, True])
 @pytest.mark.parametrize("spec", ["file:{}", "mixture:parts=[file:{};binary:p=0.2,q=0.3]"])
 def test_rows_follow_a_file_that_changed(spec, is_from_the_release, tmp_path, performed):
@@ -155,6 +156,7 @@ def test_someone_elses_results_are_kept_even_beside_a_folder_of_runs(name, text,
     assert contents(tmp_path) == {name: text.encode()}
 
 
+@pytest.mark.slow
 def test_a_sweep_replaces_its_own_table_until_someone_adds_to_it(tmp_path):
     interp.sweep(GRID, tmp_path, progress=False)
     page, table = tmp_path / "report.html", tmp_path / "results.csv"

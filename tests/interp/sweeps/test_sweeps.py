@@ -41,6 +41,7 @@ def swept(tmp_path_factory):
     return folder, CliRunner().invoke(app, arguments)
 
 
+@pytest.mark.slow
 def test_failures_are_recorded_and_the_other_runs_measured(swept):
     folder, result = swept
     assert result.exit_code == 1
@@ -55,6 +56,7 @@ def test_failures_are_recorded_and_the_other_runs_measured(swept):
     assert own["bayes gap"].max() < 0.01 < 0.5 < other["bayes gap"].min()
 
 
+@pytest.mark.slow
 def test_the_report_has_its_figures_and_names_stay_text(swept):
     page = (swept[0] / "out" / "report.html").read_text(encoding="utf-8")
     assert page.count("<svg") >= 5
@@ -63,6 +65,7 @@ def test_the_report_has_its_figures_and_names_stay_text(swept):
     assert ",'=1+1<script>," in (swept[0] / "out" / "results.csv").read_text()
 
 
+@pytest.mark.slow
 def test_finished_runs_are_skipped_and_give_the_same_table(swept, monkeypatch):
     folder, tried = swept[0] / "out", []
 

@@ -28,6 +28,7 @@ def in_this_process(monkeypatch):
     monkeypatch.setattr(workers, "locally", locally)
 
 
+@pytest.mark.slow
 def test_a_probe_has_rows_at_each_step_and_one_that_raises_is_named(tmp_path, capsys):
     table = interp.sweep(GRID, tmp_path, probes=[confidence, by_lag, broken], workers=1)
     rows = table.query("measure == 'confidence' and seed == 1 and probed_on == 'training'")
@@ -51,6 +52,7 @@ def test_a_probe_has_rows_at_each_step_and_one_that_raises_is_named(tmp_path, ca
     assert len(pd.read_csv(tmp_path / "results.csv")) == len(table)
 
 
+@pytest.mark.slow
 def test_a_finished_sweep_gets_a_new_or_changed_probe_without_training(tmp_path, in_this_process):
     plain = interp.sweep(GRID, tmp_path, progress=False)
     stored = contents(tmp_path / "runs")

@@ -28,6 +28,7 @@ def test_a_process_that_dies_fails_only_its_own_call():
     assert outcomes == {0: 0, 2: 4, 3: 6, 4: 8, 5: 10}
 
 
+@pytest.mark.slow
 def test_workers_end_when_their_parent_is_killed(tmp_path):
     script = (
         "import os, time; from interp.sweeps.workers import locally;"
@@ -53,12 +54,14 @@ def unused_address():
         return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
 
 
+@pytest.mark.slow
 def test_an_absent_scheduler_is_named(monkeypatch):
     monkeypatch.setattr(workers, "_CONNECT_SECONDS", 1)
     with pytest.raises(InputError, match="Cannot reach a Dask scheduler"):
         list(workers.on_cluster(abs, [(1,)], unused_address()))
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_midway_gives_the_same_runs(tmp_path, monkeypatch):
     address, out = unused_address(), tmp_path / "out"
     # The workers start in another folder, where this file is not.

@@ -64,6 +64,7 @@ def assert_paths_agree(model, tokens, tolerance):
                 assert (found[key] - value).abs().max() <= tolerance * scale, (name, key)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", EACH, ids=str)
 def test_each_option_in_its_own_precision(options):
     model, tokens = randomised(options, states=3, seed=2)
@@ -71,6 +72,7 @@ def test_each_option_in_its_own_precision(options):
     assert_paths_agree(model, tokens, 1e-4)
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     COMBINED,
@@ -87,6 +89,7 @@ def test_combinations_with_odd_sizes_and_large_scores(
     assert_paths_agree(*randomised(options, states, length, sharpness, seed), 1e-7)
 
 
+@pytest.mark.slow
 @given(COMBINED, st.integers(2, 70), st.sampled_from([1, 10, 100]), st.integers(0, 1000))
 def test_float32_is_as_near_the_exact_answer_as_the_hooked_model_is(
     options, length, sharpness, seed
@@ -106,6 +109,7 @@ def test_float32_is_as_near_the_exact_answer_as_the_hooked_model_is(
     assert error("cpu") <= 10 * error("autograd") + 1e-5 * size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [EACH[3], *EACH[16:18], *EACH[20:23]], ids=str)
 @pytest.mark.parametrize(("kept", "batch"), [(0, None), (0, 1), (2**21, 1)])
 def test_scores_computed_again_and_sequences_divided(options, kept, batch, monkeypatch):
@@ -116,6 +120,7 @@ def test_scores_computed_again_and_sequences_divided(options, kept, batch, monke
         assert_paths_agree(*randomised(options, length=length, seed=2), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", EACH, ids=str)
 def test_passes_without_gradients_give_what_transformer_lens_gives(options):
     model, tokens = randomised(options, states=3, length=70, seed=2)
@@ -154,6 +159,7 @@ def test_a_loop_that_numba_cannot_compile_runs_in_python(caplog):
     assert "running <lambda> in Python" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", [{"batch": 70, "length": 100}, {"batch": 1, "length": 600}])
 def test_the_run_does_not_depend_on_the_number_of_threads(overrides, tmp_path):
     threads = torch.get_num_threads()
@@ -194,6 +200,7 @@ def test_the_kernels_never_see_a_token_out_of_range(tokens):
         Backend("cpu").open(FlatWeights(interp.build_model(2, 2))).backward(torch.tensor(tokens))
 
 
+@pytest.mark.slow
 def test_the_kernels_are_right_on_a_processor_with_no_special_instructions():
     check = (
         "from tests.interp.training.test_backends import *;"

@@ -128,6 +128,7 @@ def test_an_impossible_intervention_is_refused(overrides, message, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_ours", [True, False])
 def test_a_prepared_model_is_copied_trained_and_resumed(is_ours, tmp_path, caplog):
     mine = interp.build_model(2, 20, seed=5, width=6) if is_ours else stock_model()
@@ -187,6 +188,7 @@ def test_the_callback_hears_of_every_step_and_changes_nothing(tiny_run, tmp_path
     assert sum(losses) / len(losses) == pytest.approx(run.metrics["loss"].iloc[-1])
 
 
+@pytest.mark.slow
 def test_a_sweep_takes_stages_freezing_a_model_and_a_callback(tmp_path):
     log = tmp_path / "log.jsonl"
 

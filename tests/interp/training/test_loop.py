@@ -33,6 +33,7 @@ def test_progress_shows_the_loss_beside_the_floor(tmp_path, capsys):
     assert run.metrics["step"].tolist() == run.steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writes", range(13))
 def test_a_disk_that_fills_at_any_write_loses_nothing(writes, tiny_run, tmp_path, monkeypatch):
     allowed = iter(range(writes))
@@ -53,6 +54,7 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(writes, tiny_run, tmp_path
     assert contents(folder) == contents(tiny_run.path)
 
 
+@pytest.mark.slow
 def test_many_checkpoints_rewrite_few_rows_and_still_resume(tmp_path, monkeypatch):
     def stop(record):
         if record["step"] == 37:
@@ -73,6 +75,7 @@ def test_many_checkpoints_rewrite_few_rows_and_still_resume(tmp_path, monkeypatc
     assert sum(rows) <= (4 + 1) * 60
 
 
+@pytest.mark.slow
 def test_a_killed_run_opens_and_resumes_to_the_same_weights(tmp_path):
     folder, whole = tmp_path / "killed", tmp_path / "whole"
     command = [sys.executable, "-m", "interp", "train", "skip", "--steps", "400", "--out", folder]

@@ -12,6 +12,7 @@ from interp.training.recipes import Training, parse_assignment, read_recipe
 from interp.training.schedules import checkpoint_steps, learning_rate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "closest", "verdict"),
     [("skip", "kernel", "skip"), ("trapped", "stationary", "neither")],
@@ -43,6 +44,7 @@ def test_a_bundled_run_is_its_recipe_and_has_its_answer(name, closest, order):
     assert max(head.order for head in probes.induction(model, batch)) == order
 
 
+@pytest.mark.slow
 def test_the_bundled_climb_is_its_recipe_and_counts_at_order_8():
     run = interp.load("bundled:climb-8")
     planned = make_plan(read_recipe("climb-8", {"seed": 10}), None).manifest

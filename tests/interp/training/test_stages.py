@@ -73,6 +73,7 @@ def test_a_stage_is_what_training_further_would_be(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [2, 6, 8, 11, 13, 15])
 def test_a_run_resumes_exactly_within_and_between_stages(stop, staged, tmp_path):
     def interrupt(record):
@@ -101,6 +102,7 @@ def test_a_released_run_is_trained_further(tmp_path):
     assert train(TINY, tmp_path, start_from=parent, steps=2).steps[-1] == 8
 
 
+@pytest.mark.slow
 def test_lags_past_the_training_length_are_like_the_far_trained_ones(tmp_path):
     run = train(TINY, tmp_path, overrides={"context": 30})
     table = run.model().blocks[0].attn.W_rel_K

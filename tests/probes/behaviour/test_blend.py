@@ -25,6 +25,7 @@ def mixed(weights):
     return lambda tokens: sum(w * ALGORITHMS[name](tokens) for name, w in weights.items()).log()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "weights", [*({name: 1} for name in ALGORITHMS), {"pool": 0.3, "bigram": 0.6, "unigram": 0.1}]
 )
@@ -45,6 +46,7 @@ def test_an_untrained_model_is_uniform_and_another_pools_retrieval_has_no_leader
     assert "of the model unexplained" in found.fresh.notes[-1].text
 
 
+@pytest.mark.slow
 def test_retrieval_over_a_large_pool_is_not_credited_to_a_model_that_never_saw_it():
     seen, other = (interp.source("pool:states=3,size=300", seed=seed) for seed in (0, 1))
     retrieve, batch = other.strategies["unigram retrieval"], seen.sample(64, 48, 1)

@@ -6,6 +6,8 @@ import interp
 import probes
 from tests.known import matching
 
+pytestmark = pytest.mark.slow
+
 BATCH = interp.source("dirichlet:states=3").sample(64, 40, 0)
 
 

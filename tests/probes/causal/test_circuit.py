@@ -81,6 +81,7 @@ def test_with_too_many_members_it_says_so_and_tests_the_strongest(padded, batch)
     assert found.increase["head 0.7 -> head 1.3 k"].low > 0.05
 
 
+@pytest.mark.slow
 def test_faithfulness_is_given_at_every_size_beside_random_circuits():
     model, batch = built("redundant", states=3)
     found = probes.circuit(model, batch)

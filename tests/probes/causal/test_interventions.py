@@ -72,6 +72,7 @@ def test_a_part_that_is_not_there_is_refused(part):
         cached(stock_model(attn_only=True), part)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fails", [False, True])
 @pytest.mark.parametrize("probe", PROBES)
 def test_a_probe_leaves_everything_as_it_found_it(probe, fails):
@@ -118,6 +119,7 @@ def test_a_model_that_does_not_suit_the_batch_is_refused(probe):
             probe(model, BATCH)
 
 
+@pytest.mark.slow
 def test_an_adapter_maps_states_and_hides_the_bos_position():
     model = stock_model(d_vocab=7, n_ctx=17)
     mapped = probes.Adapter(model, token_ids=[5, 2], bos=6)

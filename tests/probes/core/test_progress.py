@@ -44,6 +44,7 @@ def test_work_that_ends_within_the_delay_writes_nothing(show_on):
     assert shown.getvalue() == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [Terminal, Notebook])
 def test_the_clock_runs_in_one_long_step_on_one_line_that_is_then_erased(stream, show_on):
     shown = show_on(stream(), delay=0.05)

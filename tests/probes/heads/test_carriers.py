@@ -6,6 +6,7 @@ import probes
 from tests.known import built, lag_of, shifted_counter, with_pattern
 
 
+@pytest.mark.slow
 def test_a_negative_image_is_shown_by_an_edit_and_its_control():
     found = probes.carriers(*built("negative-image", length=128))
     image = found.negative_image
@@ -16,6 +17,7 @@ def test_a_negative_image_is_shown_by_an_edit_and_its_control():
     assert found.shifted is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [0, 1, 3])
 def test_a_shifted_induction_head_is_found_with_its_shift(shift):
     model, batch = shifted_counter(shift)

@@ -48,6 +48,7 @@ def test_a_function_has_its_closed_form_and_its_transition():
     assert "only its predictions" in found.notes[0].text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("probe", BEHAVIOURAL.values(), ids=BEHAVIOURAL)
 def test_a_transformer_in_a_function_gets_the_same_results(probe):
     model = stock_model(d_vocab=3, n_ctx=20)

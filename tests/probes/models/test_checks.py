@@ -221,6 +221,7 @@ assert is_loose() and backends.cuda.matmul.allow_tf32
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.__version__ < "2.9", reason="The new switch came with torch 2.9.")
 def test_both_switches_for_tf32_widen_the_tolerance():
     # In a process of its own, since torch remembers which of the two switches was used.

@@ -27,6 +27,7 @@ def scaled_at(name, model, factor=3.0):
     return model
 
 
+@pytest.mark.slow
 def test_compiled_blocks_are_ablated_like_any_other(trained):
     model, batch = trained
     right = probes.ablation(model, (1, 0), batch).loss_increase.value
@@ -71,6 +72,7 @@ def test_resetting_hooks_does_not_end_an_ablation(trained):
     assert probes.strategy(model, batch).closest == "bigram"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [POST_NORM, *(each for each in STOCK_OPTIONS.values() if "n_key_value_heads" not in each)],
@@ -129,6 +131,7 @@ def test_edges_are_refused_across_a_hook_that_breaks_the_sum(name, trained):
             probe(model, batch)
 
 
+@pytest.mark.slow
 def test_a_hook_on_the_stream_keeps_shares_and_loses_direct_effects(bundled, batch):
     plain, hooked = bundled.model(), bundled.model()
     with torch.no_grad():
@@ -176,6 +179,7 @@ def test_logits_that_bypass_the_stream_have_no_lens():
         probes.logit_lens(model, BATCH)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROBES)
 def test_inference_mode_changes_nothing(name):
     options = {} if name in ("patching", "circuit") else STOCK_OPTIONS["shared keys"]
@@ -188,6 +192,7 @@ def test_inference_mode_changes_nothing(name):
         assert_same_frames(each, expected, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_gives_the_same_verdicts(dtype, bundled, batch):
     single, half = bundled.model(), bundled.model().to(dtype, print_details=False)

@@ -12,6 +12,7 @@ from tests.known import transformers_model
 BATCH = interp.source("dirichlet:states=3").sample(16, 16, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gpt2", "gpt_neox", "llama"])
 def test_every_probe_agrees_with_the_conversion_and_leaves_the_model_alone(kind, tmp_path):
     model = transformers_model(kind).train()
@@ -51,6 +52,7 @@ def test_the_users_own_calls_are_ablated_inside_the_block_alone():
     assert torch.equal(model(BATCH.tokens).logits, intact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options", "refused"),
     [
@@ -82,6 +84,7 @@ def test_other_architectures_are_probed_or_refused(kind, options, refused):
         assert_same_frames(lens, probes.strategy(model, BATCH), 1e-4)
 
 
+@pytest.mark.slow
 def test_a_model_without_attention_gets_the_behavioural_probes():
     report = interp.report.build(transformers_model("mamba"), BATCH)
     assert report.findings["heads"] == []

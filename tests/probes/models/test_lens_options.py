@@ -18,6 +18,7 @@ def model(request):
     return stock_model(**STOCK_OPTIONS[request.param])
 
 
+@pytest.mark.slow
 def test_the_readouts_add_up_to_the_model(model):
     logits = sum(probes.attribution(model, BATCH).logits.values())
     torch.testing.assert_close(logits.float(), model(BATCH.tokens), atol=1e-4, rtol=0)
@@ -33,6 +34,7 @@ def test_cutting_all_of_a_layers_heads_is_cutting_its_attention(model):
     assert by_head.loss_increase.value == pytest.approx(whole.loss_increase.value, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["head 0.1", "attention 1", "skip 1"])
 def test_a_pass_resumed_at_the_cut_equals_a_whole_one(part, model):
     with probes.ablated(model, part, BATCH):
@@ -46,6 +48,7 @@ def test_without_both_paths_nothing_of_the_tokens_is_left(model):
         assert model(BATCH.tokens).std(0).max() < 1e-6
 
 
+@pytest.mark.slow
 def test_an_untrained_model_has_no_induction_head_and_no_gain(model):
     assert probes.induction(model, BATCH).best is None
     assert probes.counting(model, BATCH).heads == ()
@@ -53,6 +56,7 @@ def test_an_untrained_model_has_no_induction_head_and_no_gain(model):
     assert probes.transitions([(0, model), (1, model)], BATCH).transitions == ()
 
 
+@pytest.mark.slow
 def test_the_other_probes_give_numbers(model, monkeypatch):
     # An untrained model barely tells the pairs apart, so patching would give no fractions.
     monkeypatch.setattr(import_module("probes.causal.patching"), "MIN_TOLERANCE", 0)

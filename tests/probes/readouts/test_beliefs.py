@@ -37,6 +37,7 @@ def probed(spec, content=None, count=1000, **options):
     return probes.beliefs(model, source.sample(count, LENGTH, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spec",
     [

@@ -15,6 +15,7 @@ def test_the_untied_trap_has_the_curvature_that_theory_gives():
     assert result.highest.value == pytest.approx((5 / 13) * (8 / 13), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_sampling_noise_is_not_taken_for_a_way_out_of_the_tied_trap(seed):
     model, _ = built("stationary", length=32)

@@ -9,6 +9,7 @@ from interp.studies.calibration import running
 from interp.studies.calibration.cases import CASES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_probes_find_the_known_answers(case):
     """On under half of the command's sequences, which is quicker and no easier."""

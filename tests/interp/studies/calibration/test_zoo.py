@@ -18,6 +18,7 @@ TUNING = {specimen.name: (specimen, seed) for specimen, seed in specimens("tunin
 BOXES = {box.name: box for box in black_boxes("tuning")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
@@ -34,11 +35,13 @@ def test_a_trained_model_gets_its_label_and_no_false_carrier(name, kind, tmp_pat
     assert (found.label.kind, found.mark, found.carried) == (kind, "ok", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BOXES)
 def test_a_black_box_gets_its_label(name):
     assert verdicts.judge_box(BOXES[name]).mark == "ok"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["unigram counter", "counter, on a pool", "table, on fresh chains", "pool's posterior"]
 )
@@ -48,6 +51,7 @@ def test_the_labelling_inputs_name_a_black_box(name):
     assert (found.kind, list(found.orders)) == (box.label.kind, list(box.label.orders))
 
 
+@pytest.mark.slow
 def test_a_head_that_only_reads_recent_tokens_carries_no_counts(tmp_path):
     """Head 0.0 reads lags 2 and 3 here, and the logits depend on them beyond the counts."""
     specimen, seed = next(each for each in specimens("tuning") if each[0].name == "order-2")

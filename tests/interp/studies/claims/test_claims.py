@@ -41,6 +41,7 @@ def test_the_verdict_follows_the_rule(claimed, control, expected):
     assert verdict(checks) == expected
 
 
+@pytest.mark.slow
 def test_every_claim_is_listed_and_asks_for_sound_runs_on_three_seeds():
     listed = CliRunner().invoke(app, ["reproduce"]).stdout
     assert list(reproducing.CLAIMS) == list(range(1, 21))
@@ -52,6 +53,7 @@ def test_every_claim_is_listed_and_asks_for_sound_runs_on_three_seeds():
     assert CliRunner().invoke(app, ["reproduce", "21"]).exit_code == 2
 
 
+@pytest.mark.slow
 def test_a_claim_that_the_runs_do_not_bear_out_is_not_reproduced(tmp_path, monkeypatch):
     def judge(found):
         return [Check("gap", found.values("runs", "bayes gap"), high=1e-6, reference="0")]

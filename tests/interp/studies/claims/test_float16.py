@@ -31,6 +31,7 @@ def test_with_loss_scaling_the_gradient_is_that_of_float32(settings):
         assert (rounded[name] - gradient).norm() <= 0.02 * gradient.norm(), name
 
 
+@pytest.mark.slow
 def test_without_it_the_queries_of_a_wide_window_lose_their_gradient():
     name = "blocks.0.attn.W_Q"
     exact = gradients(AutogradBackend, 1024, 16, window=101)[name]

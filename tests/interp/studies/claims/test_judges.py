@@ -218,6 +218,7 @@ def make_up_measurements(patch, holds):
     patch(constant_depth, "attainment_of", lambda run: Made(success=run.facts["succeeds"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holds", [True, False])
 @pytest.mark.parametrize("number", CLAIMS)
 def test_a_claim_is_reproduced_only_by_results_that_bear_it_out(number, holds, monkeypatch):
@@ -226,6 +227,7 @@ def test_a_claim_is_reproduced_only_by_results_that_bear_it_out(number, holds, m
     assert found == ("reproduced" if holds else "not reproduced" if number == 10 else "partly")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("built", "success"),
     [(("counter", 2), True), (("counter", 1), False), (("negative-image", 1), False)],
