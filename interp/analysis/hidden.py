@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from probes.readouts import BeliefsResult
 
 _POOL_STRATEGIES = (FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, POOL)
 _NO_POOL = "The source is no pool of chains."
+
+_pool_batches: WeakKeyDictionary[Batch, Batch] = WeakKeyDictionary()
 
 
 @measurement("batch for beliefs")
@@ -47,17 +50,25 @@ def beliefs(model: Predictor, analysis: Analysis) -> BeliefsResult:
     return probes.beliefs(model, analysis[belief_batch])
 
 
-def _pool_batch(analysis: Analysis) -> Batch:
+def _sampled_pool(analysis: Analysis) -> Batch | None:
     """What a model remembers is the pool that it was trained on, wherever it is probed."""
-    for batch in (analysis.training_batch, analysis.batch):
-        if POOL in batch.strategies:
-            own = {name: law for name, law in batch.strategies.items() if name in _POOL_STRATEGIES}
-            return replace(batch, strategies=own)
-    raise not_applicable(_NO_POOL)
+    batches = (analysis.training_batch, analysis.batch)
+    return next((batch for batch in batches if POOL in batch.strategies), None)
+
+
+def _pool_batch(analysis: Analysis) -> Batch:
+    """That batch with only the pool's strategies. It is made once, as `blend` caches by batch."""
+    batch = _sampled_pool(analysis)
+    if batch is None:
+        raise not_applicable(_NO_POOL)
+    if batch not in _pool_batches:
+        own = {name: law for name, law in batch.strategies.items() if name in _POOL_STRATEGIES}
+        _pool_batches[batch] = replace(batch, strategies=own)
+    return _pool_batches[batch]
 
 
 def _blend_steps(analysis: Analysis) -> Sequence[int]:
-    if POOL not in {*analysis.training_batch.strategies, *analysis.batch.strategies}:
+    if _sampled_pool(analysis) is None:
         raise not_applicable(_NO_POOL)
     return analysis.steps
 

@@ -3,6 +3,7 @@
 import probes
 from interp.analysis.budget import LARGE_STATES
 from interp.analysis.measurement import Analysis, left_out, measurement
+from probes import Batch
 from probes.causal import CircuitResult, RelianceResult
 from probes.core import Note, OutOfScope, iid_tokens
 from probes.heads import (
@@ -26,6 +27,11 @@ def top_heads(result: InductionResult, count: int) -> list[HeadResult]:
     return sorted(ranked[:count], key=lambda head: head.id)
 
 
+def _first(batch: Batch, count: int | None) -> Batch:
+    """With no count it is the batch itself, since a copy would not share its cached passes."""
+    return batch if count is None else batch[:count]
+
+
 def _induction_notes(analysis: Analysis) -> list[Note]:
     budget = analysis.budget
     if not budget.is_large:
@@ -42,7 +48,7 @@ def _induction_notes(analysis: Analysis) -> list[Note]:
 def induction(model: Inspectable, analysis: Analysis) -> InductionResult:
     """Each head's pattern, and the effect of cutting it."""
     budget = analysis.budget
-    batch = analysis.batch[: budget.for_ablation]
+    batch = _first(analysis.batch, budget.for_ablation)
     return probes.induction(
         model, batch, sequences=budget.for_patterns, candidates=budget.ablated_heads
     )
@@ -58,7 +64,7 @@ def _reliance_notes(analysis: Analysis) -> list[Note]:
 @measurement("reliance on paths", needs_insides=True, notes=_reliance_notes)
 def reliance(model: Inspectable, analysis: Analysis) -> RelianceResult:
     """How much each layer needs its attention and its skip path."""
-    return probes.reliance(model, analysis.batch[: analysis.budget.for_reliance])
+    return probes.reliance(model, _first(analysis.batch, analysis.budget.for_reliance))
 
 
 @measurement("search for carriers", needs_insides=True)

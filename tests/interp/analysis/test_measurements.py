@@ -26,6 +26,18 @@ def test_a_measurement_is_its_probe_on_the_batch(measured, probe):
     pd.testing.assert_frame_equal(analysis[measured].to_frame(), probe(model, batch).to_frame())
 
 
+def test_probes_get_one_batch_and_not_copies_so_that_they_share_what_is_cached(monkeypatch):
+    seen = {"blend": [], "induction": [], "reliance": []}
+    for name, calls in seen.items():
+        monkeypatch.setattr(probes, name, lambda model, batch, to=calls, **_: to.append(batch))
+    models = {step: interp.build_model(2, 8, layers=1) for step in range(3)}
+    wanted = [hidden.blends, mechanism.induction, mechanism.reliance]
+    analysis = measure(*prepare(models, "pool:states=2,size=3", length=8, sequences=8), wanted)
+    first, second, third = seen["blend"]
+    assert first is second is third
+    assert seen["induction"][0] is seen["reliance"][0] is analysis.batch
+
+
 def test_the_timeline_is_that_of_the_probe(tiny_run):
     analysis = measure(*prepare(tiny_run, sequences=8), [history.timeline])
     expected = probes.transitions(tiny_run.checkpoints(), analysis.batch)
