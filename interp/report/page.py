@@ -30,12 +30,19 @@ from probes.core import working
 
 FORMAT = 1
 
+_KEYS_OF_EVERY_RELEASE = {
+    *("format", "step", "assumptions", "batch"),
+    *("loss", "bayes_gap", "strategy", "heads"),
+}
+
 
 def _are_findings(content: bytes) -> bool:
-    """With a key of any other name, the file holds someone's own work too."""
-    always = {"format", "step", "assumptions", "batch"}
-    of_topics = {key for topic in (fit.TOPIC, *TOPICS) for key in topic.findings}
-    return always <= json.loads(content).keys() <= {"probes", *always, *of_topics}
+    """With a key of another name, or one too few, the file was edited by someone."""
+    keys = json.loads(content).keys()
+    always = {"format", "assumptions", "probes", *fit.TOPIC.findings}
+    of_topics = {key for topic in TOPICS for key in topic.findings}
+    is_whole = keys >= always or keys >= _KEYS_OF_EVERY_RELEASE
+    return is_whole and keys <= always | of_topics
 
 
 REPORT = page_kind("report", "What .* has learnt", PAGE_MARKUP)

@@ -87,6 +87,15 @@ def test_findings_with_a_key_of_the_users_are_kept(writers, tmp_path):
         writers["findings"](path)
 
 
+def test_findings_that_the_user_has_cut_down_are_kept(writers, tmp_path):
+    path = writers["findings"](tmp_path / "found.json")
+    found = json.loads(path.read_text())
+    kept = ("format", "step", "assumptions", "batch", "algorithm")
+    path.write_text(json.dumps({key: found[key] for key in kept}))
+    with pytest.raises(InputError, match=KEPT):
+        writers["findings"](path)
+
+
 def test_one_kind_does_not_replace_another(writers, tmp_path):
     kinds = {"report", "findings", "viewer", "html"}
     for first in kinds:
