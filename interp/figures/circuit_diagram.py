@@ -59,7 +59,7 @@ def circuit_diagram(result: CircuitResult, width: int, roles: Mapping[str, str] 
 def _rows(result: CircuitResult, edges: Sequence[Edge]) -> list[list[Part]]:
     """The members to draw, from the bottom up. Of a large circuit, only those tested alone."""
     ends = {end for edge in edges for end in (edge.sender, edge.receiver)}
-    nodes = [Part("head", *head) for head in result.heads] + [Part("mlp", i) for i in result.mlps]
+    nodes = [Part.from_head(head) for head in result.heads] + [Part("mlp", i) for i in result.mlps]
     nodes = [node for node in nodes if node in ends or str(node) in result.without]
     nodes.sort(key=lambda node: (node.layer, node.kind, node.head))
     return [list(row) for _, row in groupby(nodes, key=lambda node: (node.layer, node.kind))]

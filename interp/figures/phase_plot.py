@@ -9,7 +9,7 @@ import pandas as pd
 from interp.figures.caps import PHASE_POINTS
 from interp.figures.marks import KL_TITLE, band_and_line, step_axis
 from interp.figures.style import INK, legend_above, strategy_scale
-from probes.core import Head, columns
+from probes.core import columns
 from probes.heads import Formation
 from probes.timelines import Timeline
 
@@ -57,7 +57,7 @@ def phase_table(timeline: Timeline) -> pd.DataFrame:
 
 
 def _formation_label(formed: Formation) -> str:
-    return f"head {Head(formed.layer, formed.head)}: {formed.role}"
+    return f"head {formed.id}: {formed.role}"
 
 
 def _phase_names(spans: pd.DataFrame, step: alt.X, width: int) -> Any:

@@ -8,7 +8,6 @@ import pandas as pd
 from interp.figures.caps import LABELLED_CELLS
 from interp.figures.labels import short_labels
 from interp.figures.style import SIGNED
-from probes.core import Head
 from probes.heads import TokenTables
 
 _TITLES = {
@@ -85,5 +84,5 @@ def tables_plot(tables: TokenTables, width: int) -> Any:
         plots.append(qk_relative_plot(tables.qk_relative, width))
     if tables.ov_relative is not None:
         plots.append(ov_relative_plot(tables.ov_relative, width))
-    title = f"head {Head(tables.layer, tables.head)}"
+    title = f"head {tables.id}"
     return alt.vconcat(*plots, title=title).resolve_scale(color="independent")

@@ -99,7 +99,7 @@ class Run:
         If the files do not say, it is inferred from the model's predictions.
         """
         if self.origin.source is not None:
-            # Only a report opens a run with a batch in place of a source.
+            # It is a batch only if the user gave one in place of a source.
             return cast(Source, self.origin.source)
         if self.inferred is not None:
             return self.inferred.source

@@ -10,11 +10,11 @@ import pandas as pd
 from interp.models import checked_device
 from interp.runs import locked
 from interp.support.outputs import check_output
-from interp.sweeps import workers as pools
 from interp.sweeps.grid import Job, with_stored_names
 from interp.sweeps.measuring import failure, perform
 from interp.sweeps.records import RECORD, error_in, record_path, store_rows, stored_rows
 from interp.sweeps.tables import COLUMNS
+from interp.sweeps.workers import run_calls
 from interp.training.planning import TRAINING_DEVICES
 from probes import InputError
 
@@ -42,10 +42,7 @@ def run_jobs(
         calls = [(job, runs / job.name, device) for job in todo]
         if progress:
             print(f"{len(todo)} run(s) to do; {len(rows)} already done.", file=sys.stderr)
-        if scheduler is None or not todo:
-            outcomes = pools.locally(perform, calls, workers)
-        else:
-            outcomes = pools.on_cluster(perform, calls, scheduler)
+        outcomes = run_calls(perform, calls, scheduler, workers)
         start = perf_counter()
         for done, (index, outcome) in enumerate(outcomes, start=1):
             job = todo[index]

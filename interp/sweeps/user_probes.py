@@ -17,10 +17,10 @@ from interp.analysis import UserProbe
 from interp.figures.sweep_plots import table_plot
 from interp.report.layout import Item, Section, chart
 from interp.runs import load
-from interp.sweeps import workers as pools
 from interp.sweeps.measuring import OWN_SOURCE, failure, measure_run
 from interp.sweeps.rows import LEFT_OUT, Row, left_out, row
 from interp.sweeps.tables import COLUMNS
+from interp.sweeps.workers import run_calls
 from probes import Estimate, InputError, Source
 
 _BUILT_IN_MEASURE = re.compile(
@@ -54,10 +54,7 @@ def with_probes(
         return table
     last_steps = finished.groupby("run", sort=False)["step"].max()
     calls = [(runs / name, probes, probe_on) for name in last_steps.index]
-    if scheduler is None:
-        outcomes = dict(pools.locally(_probe_run, calls, workers))
-    else:
-        outcomes = dict(pools.on_cluster(_probe_run, calls, scheduler))
+    outcomes = dict(run_calls(_probe_run, calls, scheduler, workers))
     rows = []
     for index, (name, last) in enumerate(last_steps.items()):
         found = outcomes[index]

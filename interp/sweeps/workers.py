@@ -17,6 +17,15 @@ Outcomes = Iterator[tuple[int, Any]]
 """Each call's index and its result, or the exception that ended it, in order of finishing."""
 
 
+def run_calls(
+    function: Callable[..., Any], calls: Sequence[tuple], scheduler: str | None, workers: int | None
+) -> Outcomes:
+    """Make the calls on the cluster at `scheduler`, or else in `workers` local processes."""
+    if scheduler is None or not calls:
+        return locally(function, calls, workers)
+    return on_cluster(function, calls, scheduler)
+
+
 def locally(function: Callable[..., Any], calls: Sequence[tuple], workers: int | None) -> Outcomes:
     """Make the calls in local processes. One that kills its process fails alone."""
     cores = usable_cores()

@@ -154,7 +154,7 @@ def circuit(
     without = {str(member): few.divergence(kept.without([member])) for member in tested}
     curve = _within(held_out, _CURVE_TOKENS)
     return CircuitResult(
-        heads=tuple(_head(node) for node in kept.nodes if node.kind == "head"),
+        heads=tuple(node.to_head() for node in kept.nodes if node.kind == "head"),
         mlps=tuple(node.layer for node in kept.nodes if node.kind == "mlp"),
         edges=kept.edges,
         backups=_backups(search, kept, held_out.nodes) if found.minimal else {},
@@ -177,10 +177,6 @@ def _within(runner: SubgraphRunner, tokens: int) -> SubgraphRunner:
     return SubgraphRunner(runner.model, runner.batch[:count], runner.intact[:count], runner.ablator)
 
 
-def _head(node: Part) -> Head:
-    return Head(node.layer, node.head or 0)
-
-
 def _backups(
     search: CircuitSearch, kept: Subgraph, nodes: list[Part]
 ) -> dict[Head, tuple[Head, ...]]:
@@ -192,7 +188,7 @@ def _backups(
         nearby = [new for new in spare if new.layer == old.layer]
         able = [new for new in nearby if search.suffices(kept.swapping(old, new).adding(mlps))]
         if able:
-            backups[_head(old)] = tuple(map(_head, able))
+            backups[old.to_head()] = tuple(map(Part.to_head, able))
     return backups
 
 

@@ -58,7 +58,7 @@ def _circuit(found: CircuitResult) -> list[str]:
     if not found.faithful:
         return ["unfaithful"]
     choices = (sorted([head, *found.backups.get(head, ())]) for head in found.heads)
-    return [" or ".join(str(Head(*head)) for head in heads) for heads in choices]
+    return [" or ".join(str(head) for head in heads) for heads in choices]
 
 
 def _edges(found: CircuitResult) -> list[str]:
@@ -94,7 +94,7 @@ def _readable(found: Any) -> list[str]:
 
 QUESTIONS: dict[str, tuple[Callable[..., Any], Callable[[Any], Any]]] = {
     "algorithm": (probes.algorithm, _algorithm),
-    "carries": (probes.carriers, lambda found: {str(Head(*h)): found.order for h in found.heads}),
+    "carries": (probes.carriers, lambda found: {str(h): found.order for h in found.heads}),
     "skips": (probes.induction, lambda found: {h.name: list(h.skips) for h in found if h.skips}),
     "negative image": (probes.carriers, _negative_image),
     "strategy": (probes.strategy, lambda found: found.closest),
