@@ -1,30 +1,25 @@
 """Plain functions from tokens to logits, whose algorithm is known because it is their code."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
 from interp.sources import source
-from interp.studies.calibration.hand_tests import Label
+from interp.studies.calibration.boxes import BlackBox
+from interp.studies.calibration.labels import (
+    CONSTANT,
+    INFERENCE,
+    UNEXPLAINED,
+    Label,
+    counts,
+    looks_up,
+)
+from interp.studies.calibration.varied_boxes import varied_boxes
 from interp.studies.calibration.zoo import Mess3, SetName, chooser
+from probes.behaviour import first_lags
 from probes.core import UNIGRAM_RETRIEVAL, Law, Source, Strategy, Tokens, add_alpha
-
-
-@dataclass(frozen=True)
-class BlackBox:
-    """A function, its label, and the source that it is probed on, which it may be wrong for."""
-
-    name: str
-    law: Strategy
-    source: Source
-    label: Label
-    length: int
-
-    def __call__(self, tokens: Tokens) -> Law:
-        return torch.as_tensor(self.law(tokens)).clamp(min=1e-12).log()
 
 
 def _counter(states: int, lags: Sequence[int], alpha: float = 1.0) -> Strategy:
@@ -45,7 +40,12 @@ def _changed(law: Strategy, change: Callable[[Any], Any]) -> Strategy:
 
 
 def black_boxes(which: SetName, seed: int = 1) -> list[BlackBox]:
-    """The black boxes of a set. Each `seed` gives the judging set other chains."""
+    """The black boxes of a set. Each `seed` gives the judging set other numbers."""
+    return [*basic_boxes(which, seed), *varied_boxes(which, seed)]
+
+
+def basic_boxes(which: SetName, seed: int = 1) -> list[BlackBox]:
+    """Plain counters, tables and Bayes laws. Each `seed` gives the judging set other chains."""
     by_set = chooser(which)
     states = by_set(3, 4)
     high = by_set(10, 9)
@@ -64,31 +64,26 @@ def black_boxes(which: SetName, seed: int = 1) -> list[BlackBox]:
     even = source("even")
     bigram = _counter(states, [1])
     high_order = _counter(2, range(1, high + 1))
-    inference = Label("inference")
-    unexplained = Label("unexplained")
-
-    def counts(order: int) -> Label:
-        return Label("counts", [order])
-
+    long_table = looks_up(first_lags(deep))
     boxes: list[tuple[str, Strategy, Source, Label]] = [
-        ("unigram counter", _counter(states, []), many, counts(0)),
-        ("counter, on a fixed chain", bigram, chain, counts(1)),
-        ("counter, on a pool", bigram, pool, counts(1)),
-        ("counter, on a mixture", _counter(2, [1]), mixture, counts(1)),
-        ("counter, little smoothing", _counter(states, [1, 2], 0.1), many, counts(2)),
-        ("timid counter", _changed(bigram, lambda p: 0.7 * p + 0.3 / states), many, counts(1)),
-        ("sparse counter", _counter(2, lags), two, counts(max(lags))),
-        (f"order {high}, probed at {high + 2}", high_order, higher, counts(high)),
-        ("table, on fresh chains", chain.strategies["kernel"], many, Label("table", [1])),
-        ("long table", long_chain.strategies["kernel"], long_chain, Label("table", [deep])),
-        ("mixture's posterior", mixture.strategies["bayes"], mixture, inference),
-        ("pool's posterior", pool.strategies["pool"], pool, inference),
-        ("hidden chain's filter", hidden.law, hidden, inference),
-        ("unigram retrieval", pool.strategies[UNIGRAM_RETRIEVAL], pool, inference),
-        ("RRXOR's filter", rrxor.bayes_law, rrxor, inference),
-        ("even process's filter", even.bayes_law, even, inference),
-        ("position alone", _by_position, two, Label("constant")),
-        ("parity", _parity, two, unexplained),
-        ("counter, reversed", _changed(_counter(2, [1]), lambda p: 1 - p), two, unexplained),
+        ("unigram counter", _counter(states, []), many, counts([])),
+        ("counter, on a fixed chain", bigram, chain, counts([1])),
+        ("counter, on a pool", bigram, pool, counts([1])),
+        ("counter, on a mixture", _counter(2, [1]), mixture, counts([1])),
+        ("counter, little smoothing", _counter(states, [1, 2], 0.1), many, counts([1, 2])),
+        ("timid counter", _changed(bigram, lambda p: 0.7 * p + 0.3 / states), many, counts([1])),
+        ("sparse counter", _counter(2, lags), two, counts(lags)),
+        (f"order {high}, probed at {high + 2}", high_order, higher, counts(first_lags(high))),
+        ("table, on fresh chains", chain.strategies["kernel"], many, looks_up([1])),
+        ("long table", long_chain.strategies["kernel"], long_chain, long_table),
+        ("mixture's posterior", mixture.strategies["bayes"], mixture, INFERENCE),
+        ("pool's posterior", pool.strategies["pool"], pool, INFERENCE),
+        ("hidden chain's filter", hidden.law, hidden, INFERENCE),
+        ("unigram retrieval", pool.strategies[UNIGRAM_RETRIEVAL], pool, INFERENCE),
+        ("RRXOR's filter", rrxor.bayes_law, rrxor, INFERENCE),
+        ("even process's filter", even.bayes_law, even, INFERENCE),
+        ("position alone", _by_position, two, CONSTANT),
+        ("parity", _parity, two, UNEXPLAINED),
+        ("counter, reversed", _changed(_counter(2, [1]), lambda p: 1 - p), two, UNEXPLAINED),
     ]
     return [BlackBox(*box, length=by_set(100, 64)) for box in boxes]

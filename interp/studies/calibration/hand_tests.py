@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from interp.studies.calibration.labels import Label
 from probes import Adapter
 from probes.core import Law, Strategy, Tokens, as_tokens
 
@@ -21,14 +22,6 @@ Motif = tuple[int, ...]
 _ENDING = 12
 _FOLLOWS = 0.6
 _IGNORES = 0.35
-
-
-@dataclass(frozen=True)
-class Label:
-    """A kind of algorithm, and the orders that are right: several, if a table's reach fades."""
-
-    kind: str
-    orders: Sequence[int | None] = (None,)
 
 
 def label(model: Any, states: int, length: int, hidden_law: Strategy | None = None) -> Label | None:

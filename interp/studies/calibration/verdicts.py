@@ -1,20 +1,24 @@
 """Judging `probes.algorithm` and `probes.carriers` on the zoo and the black boxes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 import probes
 from interp.sources import as_source
-from interp.studies.calibration.black_boxes import BlackBox, black_boxes
-from interp.studies.calibration.hand_tests import Label, label
+from interp.studies.calibration.black_boxes import black_boxes
+from interp.studies.calibration.boxes import BlackBox
+from interp.studies.calibration.hand_tests import label
+from interp.studies.calibration.labels import Label, has_memory, written
 from interp.studies.calibration.zoo import SetName, Specimen, specimens
 from probes.behaviour import AlgorithmResult
 from probes.core import draw
 from probes.models import Model
 
+MARKS = ("ok", "named", "unsure", "WRONG", "no label")
 _SEQUENCES = 256
+_Member = TypeVar("_Member")
 
 
 @dataclass(frozen=True)
@@ -29,23 +33,33 @@ class Judgement:
 
     @property
     def mark(self) -> str:
-        """One of ok, unsure, WRONG and no label. A false or missed carrier is wrong too."""
+        """One of `MARKS`. A right verdict is ok if it is certain, and named if it is not.
+
+        Any other is WRONG if it is certain of a kind, and else unsure.
+        A false or missed carrier makes a certain verdict wrong too.
+        """
         if self.label is None:
             return "no label"
-        is_right = self.found.kind == self.label.kind and self.found.order in self.label.orders
-        if not self.found.certain or (self.found.kind == "unexplained" and not is_right):
-            return "unsure"
-        needs_carrier = self.has_heads and self.found.kind == "counts" and self.found.order
-        expected = self.found.order if needs_carrier else None
-        return "ok" if is_right and self.carried == expected else "WRONG"
+        is_right = self.label.accepts(self.found)
+        if not self.found.certain:
+            return "named" if is_right else "unsure"
+        if not is_right:
+            return "unsure" if self.found.kind == "unexplained" else "WRONG"
+        return "ok" if self.carried == self._carrier(self.label) else "WRONG"
+
+    def _carrier(self, truth: Label) -> int | None:
+        """The order that a head must carry, even if the counting is rightly called inference."""
+        orders = [order for each in truth.answers if each.kind == "counts" for order in each.orders]
+        return (max(orders, default=0) or None) if self.has_heads else None
 
     def __str__(self) -> str:
         found = self.found
-        truth = _described(self.label.kind, self.label.orders) if self.label else ""
+        lags = "" if found.lags is None else written(found.lags)
+        verdict = f"{found.kind} {lags}{' forgets' if has_memory(found) else ''}"
         explained = f"{found.explained.value:.2f}" if found.explained else ""
         return (
-            f"  {self.mark:10}{self.name:28}{truth:20}{_described(found.kind, [found.order]):16}"
-            f"{float(found.counting or 0):<10.2f}{explained:11}{self.carried or ''}"
+            f"  {self.mark:10}{self.name:28}{verdict:24} {explained:11}"
+            f"{self.carried or '':<9}{self.label or ''}"
         )
 
 
@@ -67,27 +81,46 @@ def judge_box(box: BlackBox, seed: int = 1) -> Judgement:
     return Judgement(box.name, box.label, probes.algorithm(box, batch, seed=seed))
 
 
-def _judgements(which: SetName, folder: Path, seed: int) -> Iterator[Judgement]:
-    for specimen, training_seed in specimens(which, seed):
+def judge_specimens(
+    which: SetName, folder: Path, seed: int = 1, names: Collection[str] | None = None
+) -> Iterator[Judgement]:
+    """Judge a set's trained models, or those in `names`. What `folder` lacks is trained."""
+    members = {each.name: (each, training_seed) for each, training_seed in specimens(which, seed)}
+    for specimen, training_seed in _named(members, names):
         yield judge_specimen(specimen, specimen.trained(folder / which, training_seed), seed)
-    for box in black_boxes(which, seed):
+
+
+def judge_boxes(
+    which: SetName, seed: int = 1, names: Collection[str] | None = None
+) -> Iterator[Judgement]:
+    """Judge a set's exact predictors, or those in `names`."""
+    for box in _named({box.name: box for box in black_boxes(which, seed)}, names):
         yield judge_box(box, seed)
 
 
-def _described(kind: str, orders: Sequence[int | None]) -> str:
-    return f"{kind} {'/'.join(str(order) for order in orders if order is not None)}"
+def _named(members: Mapping[str, _Member], names: Collection[str] | None) -> list[_Member]:
+    return [members[name] for name in (members if names is None else names)]
+
+
+def totals(judgements: Iterable[Judgement]) -> str:
+    """How many have each mark."""
+    marks = [judgement.mark for judgement in judgements]
+    return ", ".join(f"{marks.count(mark)} {mark}" for mark in MARKS)
 
 
 def print_zoo(folder: Path, seed: int = 1) -> bool:
     """Train what `folder` lacks, and judge both sets. True if no confident verdict is wrong."""
-    wrong = 0
+    is_sound = True
     for which in get_args(SetName):
-        print(f"\n{which:40}{'label':20}{'found':16}counting  explained  carried", flush=True)
-        marks = []
-        for judgement in _judgements(which, folder, seed):
-            print(judgement, flush=True)
-            marks.append(judgement.mark)
-        counts = (f"{marks.count(mark)} {mark}" for mark in ("ok", "unsure", "WRONG", "no label"))
-        print(f"Of {len(marks)} models: {', '.join(counts)}.")
-        wrong += marks.count("WRONG")
-    return not wrong
+        for group, judgements in (
+            ("trained models", judge_specimens(which, folder, seed)),
+            ("exact predictors", judge_boxes(which, seed)),
+        ):
+            print(f"\n{f'{which}: {group}':40}{'found':25}explained  carried  label", flush=True)
+            judged = []
+            for judgement in judgements:
+                print(judgement, flush=True)
+                judged.append(judgement)
+            print(f"Of {len(judged)} {group}: {totals(judged)}.")
+            is_sound &= all(each.mark != "WRONG" for each in judged)
+    return is_sound

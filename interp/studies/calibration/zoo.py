@@ -4,8 +4,9 @@ There are two sets. The thresholds of `probes.algorithm` were fixed on `tuning`.
 seeds, sizes and chains. What each model has really learnt is for `hand_tests` to say.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from io import BytesIO
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -16,9 +17,10 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from interp.sources import MarkovSource, SourceLike, as_source
+from interp.support.files import write_atomically
 from interp.training import train
 from probes import Batch
-from probes.core import Law, Strategy, Tokens, draw
+from probes.core import Law, Source, Strategy, Tokens, draw
 
 SetName: TypeAlias = Literal["tuning", "judging"]
 Laws: TypeAlias = Float[np.ndarray, "sequence hidden"]
@@ -79,9 +81,9 @@ class Specimen:
         return batch.strategy_functions.get("pool") or batch.strategy_functions["bayes"]
 
     def trained(self, folder: Path, seed: int) -> Any:
-        """The trained model. A transformer is kept in `folder`, and is not trained twice."""
+        """The trained model. It is kept in `folder`, and is not trained twice."""
         if self.is_recurrent:
-            return _trained_gru(self, seed)
+            return _kept_gru(self, seed, folder / f"{self.name}-{seed}.pt")
         run = train(
             "bigram",
             folder / f"{self.name}-{seed}",
@@ -97,6 +99,12 @@ class Specimen:
 def chooser(which: SetName) -> Callable[[Any, Any], Any]:
     """A function that takes a tuning value and a judging value, and returns this set's."""
     return lambda tuning, judging: tuning if which == "tuning" else judging
+
+
+def mixed_lags(kernel: Float[np.ndarray, "state next"], lags: Sequence[int]) -> dict[str, Any]:
+    """The source that follows one kernel, at a lag that is drawn for each sequence."""
+    parts = [{"kind": "chain", "kernel": kernel.tolist(), "lags": [lag]} for lag in lags]
+    return {"kind": "mixture", "parts": parts}
 
 
 def specimens(which: SetName, seed: int = 1) -> list[tuple[Specimen, int]]:
@@ -170,12 +178,23 @@ class _Recurrent(nn.Module):
         return self.out(self.gru(self.embed(tokens))[0])
 
 
-def _trained_gru(specimen: Specimen, seed: int) -> nn.Module:
+def _kept_gru(specimen: Specimen, seed: int, path: Path) -> nn.Module:
     source = as_source(specimen.source)
     assert isinstance(source, MarkovSource | Mess3)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         model = _Recurrent(source.states, specimen.changes["width"])
+    if path.exists():
+        model.load_state_dict(torch.load(path, weights_only=True))
+        return model
+    _train_gru(model, source, specimen, seed)
+    saved = BytesIO()
+    torch.save(model.state_dict(), saved)
+    write_atomically(path, saved.getvalue())
+    return model
+
+
+def _train_gru(model: nn.Module, source: Source, specimen: Specimen, seed: int) -> None:
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-2)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.02, specimen.steps)
     for step in range(specimen.steps):
@@ -185,4 +204,3 @@ def _trained_gru(specimen: Specimen, seed: int) -> nn.Module:
         loss.backward()
         optimiser.step()
         schedule.step()
-    return model

@@ -10,12 +10,13 @@ import interp
 import probes
 from interp.cli.commands import app
 from interp.studies.calibration import verdicts
-from interp.studies.calibration.black_boxes import black_boxes
-from interp.studies.calibration.hand_tests import Label, label
+from interp.studies.calibration.black_boxes import basic_boxes
+from interp.studies.calibration.hand_tests import label
+from interp.studies.calibration.labels import Label
 from interp.studies.calibration.zoo import Mess3, specimens
 
 TUNING = {specimen.name: (specimen, seed) for specimen, seed in specimens("tuning")}
-BOXES = {box.name: box for box in black_boxes("tuning")}
+BOXES = {box.name: box for box in basic_boxes("tuning")}
 
 
 @pytest.mark.slow
@@ -48,7 +49,10 @@ def test_a_black_box_gets_its_label(name):
 def test_the_labelling_inputs_name_a_black_box(name):
     box = BOXES[name]
     found = label(box, box.source.states, box.length, BOXES["pool's posterior"].law)
-    assert (found.kind, list(found.orders)) == (box.label.kind, list(box.label.orders))
+    assert (found.kind, list(found.orders)) == (
+        box.label.kind,
+        [len(lags) for lags in box.label.lags],
+    )
 
 
 @pytest.mark.slow
