@@ -8,6 +8,7 @@ import torch
 
 from interp.sources import source
 from interp.studies.calibration.boxes import BlackBox
+from interp.studies.calibration.held_out_boxes import held_out_boxes
 from interp.studies.calibration.labels import (
     CONSTANT,
     INFERENCE,
@@ -41,7 +42,8 @@ def _changed(law: Strategy, change: Callable[[Any], Any]) -> Strategy:
 
 def black_boxes(which: SetName, seed: int = 1) -> list[BlackBox]:
     """The black boxes of a set. Each `seed` gives the judging set other numbers."""
-    return [*basic_boxes(which, seed), *varied_boxes(which, seed)]
+    held_out = held_out_boxes(seed) if which == "judging" else []
+    return [*basic_boxes(which, seed), *varied_boxes(which, seed), *held_out]
 
 
 def basic_boxes(which: SetName, seed: int = 1) -> list[BlackBox]:
