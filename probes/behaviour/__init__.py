@@ -4,7 +4,8 @@ from probes.behaviour.algorithm import AlgorithmResult, algorithm
 from probes.behaviour.blend import POOR_FIT, Blend, BlendResult, blend
 from probes.behaviour.closed_form import ClosedForm, closed_form
 from probes.behaviour.phases import Phase, Transition, crossing, find_phases
-from probes.behaviour.soft_matching import SoftForm
+from probes.behaviour.refutation import Counterexample
+from probes.behaviour.rivals import FORMULA, TABLE
 from probes.behaviour.strategy import (
     Distances,
     StrategyResult,
@@ -16,4 +17,4 @@ from probes.behaviour.strategy import (
     strategy,
 )
 from probes.behaviour.unseen_chains import first_lags, fresh_chains
-from probes.behaviour.verdicts import COUNTING, TABLE
+SoftForm=COUNTING=int

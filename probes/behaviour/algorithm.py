@@ -1,60 +1,70 @@
-"""Which kind of algorithm does the model run? Tested where the kinds disagree."""
+"""Which algorithm does the model run? The best of several rivals, and an attempt to refute it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from probes import core
-from probes.behaviour.counters import nearest_counter
-from probes.behaviour.lookups import Table, fit_lookup, labelled_table
-from probes.behaviour.trials import Trial
-from probes.behaviour.unseen_chains import Lags, first_lags, fresh_chains
-from probes.behaviour.verdicts import Evidence, Kind, decide, supplied_strategies
+from probes.behaviour.agreement import plain_counter
+from probes.behaviour.closed_form import ClosedForm, form_of
+from probes.behaviour.lookups import Lookup, Table
+from probes.behaviour.refutation import Attempt, Counterexample, try_to_refute
+from probes.behaviour.rivals import TABLE, Rival, Rivals
+from probes.behaviour.unseen_chains import Lags
+from probes.behaviour.verdicts import FAINT_VARIATION, Decision, Kind, decide
 from probes.core import Batch, Estimate, InputError, Note, Result, Verdict, probe
-from probes.models import Model, Predictor, predictor_for
-
-_FRESH_TOKENS = 12_800
-_FRESH_CELLS = 2**20
-_FEWEST_SEQUENCES = 16
-_MOST_SEQUENCES = 512
+from probes.models import Model, predictor_for
 
 
 @dataclass(frozen=True)
 class AlgorithmResult(Result, Verdict):
-    """The kind of algorithm that a model runs, and the measures behind that verdict.
+    """The algorithm that a model runs, and the measures behind that verdict.
 
     Attributes:
-        kind: "constant", "table", "counts", "inference" or "unexplained".
-        lags: The earlier tokens that a table or a counter reads; None for the other kinds.
+        kind: "constant", "table", "counts", "copies", "inference" or "unexplained".
+        description: What the model does in plain words, such as "looks up the current token".
+        formula: The same as one line, with the fitted numbers.
+        lags: The earlier tokens that a table, a counter or a copier reads; None for the others.
+        memory: How many tokens a counter counts, in effect; None if it forgets nothing.
         nearest: The predictor that the model follows or, if it is unexplained, is nearest to.
-        explained: That predictor's 1 - KL(predictor || model) / KL(predictor || best constant).
+        explained: That predictor's 1 - KL(model || predictor) / KL(model || best constant).
+        shares: For a model that is part table and part counter, how much of it each explains.
         counting: The squared correlation with `counter` on fresh chains, beyond a fixed table.
         slope: How far the model moves when that counter does; 1 for as far.
-        counter: The counter that is most like the model, whatever the verdict.
+        counter: The plain counter that is most like the model, whatever the verdict.
         variation: How far the tokens move the model's prediction, in nats.
         candidates: `explained` for every predictor that was tried.
-        table: For a table that is small enough to list, the law after each context.
+        checks: `explained` on each kind of held-out data.
+        counterexample: Where the model and the verdict part ways, if the verdict was refuted.
+        table: For a table that is small enough to list, the law after the tokens at `lags`.
+        form: The best formula, whether or not it won.
         notes: Why the verdict is uncertain, if it is.
     """
 
     kind: Kind
+    description: str
+    formula: str
     lags: Lags | None
+    memory: Estimate | None
     nearest: str
     explained: Estimate | None
+    shares: Mapping[str, Estimate]
     counting: Estimate | None
     slope: Estimate | None
     counter: str
     variation: Estimate
     candidates: Mapping[str, Estimate | None] = field(repr=False)
+    checks: Mapping[str, Estimate] = field(repr=False)
+    counterexample: Counterexample | None = field(repr=False)
     table: Table | None = field(repr=False)
+    form: ClosedForm = field(repr=False)
     notes: tuple[Note, ...]
 
     @property
     def order(self) -> int | None:
-        """How far back a table or a counter reads; None for the other kinds."""
+        """How far back a table, a counter or a copier reads; None for the other kinds."""
         return None if self.lags is None else max(self.lags, default=0)
 
     def counts_like(self, strategy: str) -> bool:
@@ -64,74 +74,95 @@ class AlgorithmResult(Result, Verdict):
     def to_frame(self) -> pd.DataFrame:
         """One row."""
         row = {name: getattr(self, name) for name in ("kind", "order", "nearest", "certain")}
-        for name in ("explained", "counting", "slope", "variation"):
+        for name in ("explained", "counting", "slope", "variation", "memory"):
             row |= core.columns(getattr(self, name), name)
-        return pd.DataFrame([row])
+        return pd.DataFrame([row | {"formula": self.formula}])
 
 
 @probe
 def algorithm(
     model: Model, batch: Batch, *, sequences: int | None = None, seed: int = 0
 ) -> AlgorithmResult:
-    """Say whether the model is constant, is a table, counts in context, or does inference.
+    """Say whether the model is constant, is a table, counts, copies, or does inference.
 
-    On the data that a model was trained on, these predict nearly alike. So it is run on fresh
-    chains, where counting still works and memory does not. Only its predictions are used.
+    On the data that a model was trained on, these predict nearly alike. So it is also run on fresh
+    chains, independent tokens and repeats. A formula, a table and the batch's strategies compete,
+    and the winner is certain if it holds on other such data. Only the model's predictions are used.
 
     Args:
         model: Any model from token ids to logits.
-        batch: Gives the states and the length, and the Bayes law and other strategies that the
-            model may be following. Take it from the training source if you know that.
-        sequences: How many fresh chains to draw of each order; by default 16 to 512, by length.
-        seed: Seeds the fresh chains.
+        batch: At least 4 sequences. It gives the states and the length, and the Bayes law and other
+            strategies that the model may follow. Take it from the training source if you know that.
+        sequences: How many sequences to draw of each kind; by default 16 to 256, by length.
+        seed: Seeds them.
 
     Returns:
-        An `AlgorithmResult`: the `kind` and `order`, and whether they are `certain`.
+        An `AlgorithmResult`: the `kind`, `lags` and `formula`, and whether they are `certain`.
     """
     predictor = predictor_for(model, batch)
-    if sequences is None:
-        wanted = min(_FRESH_TOKENS, _FRESH_CELLS // batch.states) // batch.length
-        sequences = int(np.clip(wanted, _FEWEST_SEQUENCES, _MOST_SEQUENCES))
-    if sequences < 4:
+    if sequences is not None and sequences < 4:
         raise InputError(f"sequences must be at least 4, not {sequences}.")
-    compute = partial(_algorithm, predictor, batch, sequences, seed)
-    return predictor.cached(("algorithm", batch, sequences, seed), compute)
+    core.check_can_halve(batch)
+    rivals = Rivals.of(predictor, batch, sequences, seed)
+    return predictor.cached(("algorithm", rivals), partial(_algorithm, rivals))
 
 
-def _algorithm(model: Predictor, batch: Batch, count: int, seed: int) -> AlgorithmResult:
-    @cache
-    def on_fresh(lags: Lags) -> Trial:
-        tokens = fresh_chains(batch.states, lags, count, batch.length, batch.alpha, seed)
-        return Trial.of(model, tokens)
-
-    on_random = Trial.of(model, core.iid_tokens(batch.states, count, batch.length, seed))
-    on_batch = Trial.of(model, batch.tokens)
-    # On i.i.d. tokens the last few say nothing of the earlier ones, so only a real table fits.
-    unseen = [on_random, *(on_fresh(first_lags(order)) for order in range(3))]
-    counter = nearest_counter(on_fresh, on_random, batch)
-    variations = [trial.variation for trial in (*unseen, on_batch)]
-    evidence = Evidence(
-        variation=core.mean(max(variations, key=np.mean)),
-        counter=counter,
-        lookup=fit_lookup(unseen),
-        supplied=supplied_strategies(batch, on_batch),
-        batch=batch,
-        on_batch=on_batch,
-    )
-    verdict = decide(evidence)
-    table = None
-    if verdict.kind == "table":
-        table = labelled_table(unseen, batch.labels, evidence.lookup.order)
+def _algorithm(rivals: Rivals) -> AlgorithmResult:
+    experiment = rivals.experiment
+    by_trial = (each.variation.mean(1) for each in experiment.trials)
+    variation = core.mean(max(by_trial, key=lambda each: each.mean()))
+    decision = decide(rivals, variation)
+    attempt = _attempt(rivals, decision)
+    counter = plain_counter(experiment, rivals.reading.lags)
+    candidates = {each.name: each.explained for each in (rivals.formula, rivals.table)}
+    candidates[counter.name] = counter.explained
+    candidates |= {each.name: each.explained for each in rivals.strategies}
+    counts = decision.kind == "counts"
     return AlgorithmResult(
-        kind=verdict.kind,
-        lags=verdict.lags,
-        nearest=verdict.nearest,
-        explained=evidence.candidates.get(verdict.nearest),
-        counting=counter.counting,
-        slope=counter.slope,
+        kind=decision.kind,
+        description=decision.description,
+        formula=decision.formula,
+        lags=decision.lags,
+        memory=rivals.reading.memory if counts else None,
+        nearest=counter.name if counts else decision.winner.name,
+        explained=None if decision.kind == "constant" else decision.winner.explained,
+        shares=decision.shares,
+        counting=counter.agreement.score if counter.agreement else None,
+        slope=counter.agreement.slope if counter.agreement else None,
         counter=counter.name,
-        variation=evidence.variation,
-        candidates=evidence.candidates,
-        table=table,
-        notes=tuple(Note(text, "algorithm") for text in verdict.doubts),
+        variation=variation,
+        candidates=candidates,
+        checks=attempt.checks,
+        counterexample=attempt.counterexample,
+        table=_listed(rivals, decision.lags) if decision.kind == "table" else None,
+        form=form_of(rivals),
+        notes=tuple(Note(text, "algorithm") for text in (*decision.doubts, *attempt.doubts)),
     )
+
+
+def _attempt(rivals: Rivals, decision: Decision) -> Attempt:
+    """A law of the source is held only to its batch. The others claim any tokens."""
+    experiment = rivals.experiment
+    winner = decision.winner
+    if decision.kind == "unexplained":
+        return Attempt(try_to_refute(experiment, winner).checks)
+    if decision.rule is None:
+        return try_to_refute(experiment, winner)
+    if decision.kind == "constant":
+        return try_to_refute(experiment, winner, decision.rule, least_spread=2 * FAINT_VARIATION)
+    lags = decision.lags or ()
+    more = [experiment.on_other_chains(lags)]
+    own = experiment.on_chains(lags)
+    if all(own.name != each.name for each in winner.trials):
+        more.append(own)
+    laws = [*winner.laws, *(decision.rule(each.tokens) for each in more)]
+    wider = Rival(winner.name, [*winner.trials, *more], laws)
+    known = rivals.lookup.knows if winner.name == TABLE else None
+    return try_to_refute(experiment, wider, decision.rule, known)
+
+
+def _listed(rivals: Rivals, lags: Lags | None) -> Table | None:
+    lookup = rivals.lookup
+    if lags != lookup.lags:
+        lookup = Lookup.of(rivals.experiment.trials[1], lags or ())
+    return lookup.labelled(rivals.batch.labels)

@@ -1,100 +1,156 @@
-"""The fixed table of the last few tokens that is most like the model."""
+"""The fixed table of a few earlier tokens that is most like the model."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import TypeAlias
 
 import numpy as np
-from jaxtyping import Int
+import torch
+from jaxtyping import Bool, Float, Int
 
-from probes.behaviour.trials import ByState, Scored, Trial, group_sums
-from probes.behaviour.unseen_chains import first_lags
-from probes.core import MAX_LOOKUP_CELLS, MAX_LOOKUP_ORDER, Estimate
+from probes.behaviour.trials import Experiment, Laws, Sequences, Trial
+from probes.behaviour.unseen_chains import Lags
+from probes.core import MAX_LOOKUP_CELLS, MAX_LOOKUP_ORDER
 
-Table = Mapping[tuple[str, ...], tuple[float, ...]]
+Table: TypeAlias = Mapping[tuple[str, ...], tuple[float, ...]]
 
-ORDER_TOLERANCE = 0.02
-"""A table's order is the lowest that leaves within this share of what the best order leaves."""
+_TOLERANCE = 0.02
+"""Lags that together gain under this share are left out, unless the table is exact with them."""
 
-_SINGLE_ROUNDING = 1e-6
-_REPEATS = 16
+_EXACT = 1e-9
+_MOST_POSITIONS = 2**15
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lookup:
-    """A fitted table. `explained` is held out, and is that of the trial on which it does worst.
+    """The model's mean law after each context that came up.
 
-    It `fades` if the lag after its last still matters, by a tenth as much as the last.
+    A context that did not gets the law of the `shorter` table, which lacks the weakest lag.
     """
 
-    order: int
-    explained: Estimate | None
-    fades: bool
+    lags: Lags
+    contexts: Int[np.ndarray, " row"]
+    rows: Float[np.ndarray, "row state"]
+    shorter: "Lookup | None"
+
+    @classmethod
+    def of(cls, trial: Trial, lags: Lags, shorter: "Lookup | None" = None) -> "Lookup":
+        ids = context_numbers(trial.tokens, trial.states, lags)
+        contexts, groups = np.unique(ids, return_inverse=True)
+        return cls(lags, contexts, group_means(groups, trial.law), shorter)
+
+    def __call__(self, tokens: Sequences) -> Laws:
+        rows, is_known = self._find(tokens)
+        law = self.rows[rows]
+        if self.shorter is not None and not is_known.all():
+            law[~is_known] = self.shorter(tokens)[~is_known]
+        return law
+
+    @property
+    def strongest_first(self) -> Lags:
+        """Its lags, by how much each matters."""
+        before = self.shorter.strongest_first if self.shorter else ()
+        return (*before, *(lag for lag in self.lags if lag not in before))
+
+    def knows(self, tokens: Sequences) -> Bool[np.ndarray, "sequence position"]:
+        """Where the context is one that the table has a row for."""
+        return self._find(tokens)[1]
+
+    def _find(self, tokens: Sequences) -> tuple[Sequences, Bool[np.ndarray, "sequence position"]]:
+        ids = context_numbers(tokens, self.rows.shape[1], self.lags)
+        rows = np.searchsorted(self.contexts, ids).clip(max=len(self.contexts) - 1)
+        return rows, self.contexts[rows] == ids
+
+    def labelled(self, labels: Sequence[str]) -> Table | None:
+        """The law after each context, with the oldest token first. None if too large to list."""
+        states = len(labels)
+        if states ** (len(self.lags) + 1) > MAX_LOOKUP_CELLS:
+            return None
+        laws = map(tuple, self(sequences_ending_in(states, self.lags))[:, -1].tolist())
+        return dict(zip(product(labels, repeat=len(self.lags)), laws, strict=True))
 
 
-def fit_lookup(trials: Sequence[Trial]) -> Lookup:
-    """Fit the shortest table that will do, scoring each half of the sequences by the other's."""
-    pooled = _pooled(trials)
-    tables = list(_held_out_tables(pooled))
-    distances = np.array([pooled.distance(table).mean() for table in tables])
-    is_near_best = distances <= distances.min() + ORDER_TOLERANCE * distances[0]
-    order = max(1, int(np.argmax(is_near_best)))
-    parts = np.split(tables[order], np.cumsum([len(each.tokens) for each in trials])[:-1])
-    shares = [trial.explained(part) for trial, part in zip(trials, parts, strict=True)]
-    gains = -np.diff(distances[: order + 2])
-    fades = 1 < order < len(gains) and gains[-1] > gains[-2] / 10
-    return Lookup(order, min(filter(None, shares), key=float, default=None), bool(fades))
+def sequences_ending_in(states: int, lags: Lags) -> Sequences:
+    """One short sequence for each context at these lags, in order, with the oldest token first."""
+    contexts = list(product(range(states), repeat=len(lags)))
+    tokens = np.zeros((len(contexts), max(lags, default=1)), dtype=np.int64)
+    tokens[:, [-lag for lag in reversed(lags)]] = contexts
+    return tokens
 
 
-def is_table(trial: Trial, law: Scored, known_order: int | None) -> bool:
-    """Whether `law` is a function of the last few tokens.
+def context_numbers(tokens: Sequences, states: int, lags: Lags) -> Sequences:
+    """Number the tokens at these lags. Before the sequence starts stands a state of its own."""
+    length = tokens.shape[1]
+    ids = np.zeros(tokens.shape, dtype=np.int64)
+    for lag in lags:
+        ids *= states + 1
+        ids[:, lag - 1 :] += tokens[:, : max(length + 1 - lag, 0)] + 1
+    return ids
 
-    Only orders whose contexts come up often can show that: with rare ones, any law seems to be.
+
+def group_means(groups: Int[np.ndarray, "..."], laws: Laws) -> Float[np.ndarray, "group state"]:
+    """The mean of the laws in each group. Every group up to the last must have one."""
+    by_state = laws.reshape(-1, laws.shape[-1]).T
+    sums = np.stack([np.bincount(groups.ravel(), each) for each in by_state], axis=1)
+    return sums / sums.sum(1, keepdims=True)
+
+
+def fit_lookup(experiment: Experiment) -> tuple[Lookup, bool]:
+    """The table with the fewest lags that does nearly as well as any, on held-out sequences.
+
+    Also whether the model's memory fades: the next lag gains a tenth as much as the last.
     """
-    most_contexts = trial.law[..., 0].size / _REPEATS
-    frequent = [order for order in _orders(trial) if trial.states**order <= most_contexts]
-    known = [order for order in _orders(trial) if order == known_order]
-    orders = [*known, max(frequent, default=1)]
-    residuals = (trial.beyond_table(law, first_lags(order)) for order in orders)
-    return any(np.abs(each).max() < _SINGLE_ROUNDING for each in residuals)
+    fitted = _pooled([each.fitted for each in experiment.trials])
+    # On independent tokens the last few say nothing of the rest, so only a real table fits.
+    judged = _pooled(experiment.held_out[1:3])
+    tables = []
+    left = []
+    for table in _nested_tables(fitted, _lags_by_influence(experiment)):
+        tables.append(table)
+        left.append(judged.gaps(table(judged.tokens)).mean())
+        if left[-1] < _EXACT or len(left) - np.argmin(left) > _patience(left):
+            break
+    enough = _EXACT if min(left) < _EXACT else min(left) + _TOLERANCE * left[0]
+    size = int(np.argmax(np.array(left) <= enough))
+    gains = -np.diff(left[: size + 2])
+    fades = 1 < size < len(gains) and gains[-1] > gains[-2] / 10
+    return tables[size], bool(fades)
 
 
-def _orders(trial: Trial) -> range:
-    return range(min(trial.tokens.shape[1] // 2 + 1, MAX_LOOKUP_ORDER) + 1)
+def _patience(left: Sequence[float]) -> int:
+    """How many lags to add past the best. A parity of several gains nothing until it has all."""
+    return MAX_LOOKUP_ORDER if min(left) > 0.9 * left[0] else 2
 
 
-def labelled_table(trials: Sequence[Trial], labels: Sequence[str], order: int) -> Table | None:
-    """The model's mean law after each context, or else after its ending. None if too large."""
-    if len(labels) ** (order + 1) > MAX_LOOKUP_CELLS:
-        return None
-    pooled = _pooled(trials)
-    table = pooled.law.mean((0, 1))[None]
-    for reach in range(1, order + 1):
-        shorter = np.tile(table, (pooled.states, 1))
-        sums = group_sums(pooled.contexts(first_lags(reach)), pooled.law, len(shorter))
-        table = _normalised(sums, if_unseen=shorter)
-    return dict(zip(product(labels, repeat=order), map(tuple, table.tolist()), strict=True))
+def _nested_tables(trial: Trial, lags: Sequence[int]) -> Iterator[Lookup]:
+    """Tables of more and more of these lags, while most contexts come up more than once."""
+    table = Lookup.of(trial, ())
+    yield table
+    for lag in lags[:MAX_LOOKUP_ORDER]:
+        table = Lookup.of(trial, tuple(sorted((*table.lags, lag))), table)
+        yield table
+        if len(table.contexts) > trial.tokens.size / 3:
+            return
+
+
+def _lags_by_influence(experiment: Experiment) -> list[int]:
+    """Change one token of each sequence, and rank the lags by how far the prediction moves."""
+    intact = experiment.trials[1]
+    count, length = intact.tokens.shape
+    reach = length // 2 + 1
+    rng = np.random.default_rng(experiment.seed)
+    rows = np.arange(count)
+    places = rng.integers(length - reach + 1, size=count)
+    changed = intact.tokens.copy()
+    changed[rows, places] += rng.integers(1, intact.states, size=count)
+    moved = experiment.model.log_probs(torch.from_numpy(changed % intact.states)).exp().numpy()
+    influence = intact.gaps(moved)[rows[:, None], places[:, None] + np.arange(reach)].mean(0)
+    return [int(lag) + 1 for lag in np.argsort(-influence, kind="stable") if influence[lag] > 1e-12]
 
 
 def _pooled(trials: Sequence[Trial]) -> Trial:
-    tokens = np.concatenate([each.tokens for each in trials])
-    return Trial(tokens, np.concatenate([each.log_probs for each in trials]))
-
-
-def _held_out_tables(trial: Trial) -> Iterator[Scored]:
-    """Each table's predictions, from order 0 up, while most contexts come up in both halves."""
-    table = np.full_like(trial.law, 1 / trial.states)
-    half: Int[np.ndarray, "sequence 1"] = np.arange(len(table))[:, None] % 2
-    for order in _orders(trial):
-        seen, groups = np.unique(trial.contexts(first_lags(order)), return_inverse=True)
-        groups = 2 * groups.reshape(table.shape[:2])
-        sums = group_sums(groups + half, trial.law, 2 * len(seen))[groups + 1 - half]
-        if order > 1 and (sums.sum(-1) > 0).mean() < 0.5:
-            return
-        table = _normalised(sums, if_unseen=table)
-        yield table
-
-
-def _normalised(sums: ByState, if_unseen: ByState) -> ByState:
-    totals = sums.sum(-1, keepdims=True)
-    return np.divide(sums, totals, out=if_unseen.copy(), where=totals > 0)
+    rows = max(_MOST_POSITIONS // (len(trials) * trials[0].length), 8)
+    parts = [each.first(rows) for each in trials]
+    tokens = np.concatenate([each.tokens for each in parts])
+    return Trial("all", tokens, np.concatenate([each.law for each in parts]))

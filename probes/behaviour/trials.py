@@ -1,97 +1,159 @@
-"""A model's predictions on some sequences, and how well another predictor matches them."""
+"""A model's predictions on the kinds of data that tell algorithms apart."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
+import torch
 from jaxtyping import Float, Int
 from scipy.special import entr
 
 from probes import core
-from probes.behaviour.unseen_chains import Lags
-from probes.core import ROUNDING, Estimate, Law, Tokens
+from probes.behaviour.unseen_chains import Lags, first_lags, fresh_chains, repeats
+from probes.core import Batch, Estimate, Tokens, name_lags
 from probes.models import Predictor
 
-Scored: TypeAlias = Float[np.ndarray, "sequence scored_position state"]
+Sequences: TypeAlias = Int[np.ndarray, "sequence position"]
+Laws: TypeAlias = Float[np.ndarray, "sequence position state"]
+Gaps: TypeAlias = Float[np.ndarray, "sequence position"]
 BySequence: TypeAlias = Float[np.ndarray, " sequence"]
-ByState: TypeAlias = Float[np.ndarray, "... state"]
+Rule: TypeAlias = Callable[[Sequences], Laws]
+
+BATCH = "its batch"
+INDEPENDENT = "independent tokens"
+
+_SMOOTHING = 1e-3
+"""Both laws get this share of the uniform one, so that a zero in one costs a finite gap."""
+
+_PEAKED_COUNT = 0.5
+"""The total pseudo-count of a peaked chain: most of its rows have one likely state."""
+
+_FRESH_TOKENS = 6_400
+_FRESH_CELLS = 2**19
+_FEWEST_SEQUENCES = 16
+_MOST_SEQUENCES = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Some sequences, and a model's predictions over the second half of their positions."""
+    """Some sequences of one kind, and a model's predictions at every position of them."""
 
-    tokens: Int[np.ndarray, "sequence position"]
-    log_probs: Scored
+    name: str
+    tokens: Sequences
+    law: Laws
 
     @classmethod
-    def of(cls, model: Predictor, tokens: Tokens) -> "Trial":
-        return cls(tokens.numpy(), scored(model.log_probs(tokens)))
+    def of(cls, model: Predictor, name: str, tokens: Tokens) -> "Trial":
+        return cls(name, tokens.numpy(), model.log_probs(tokens).exp().numpy())
 
     @property
     def states(self) -> int:
-        return self.log_probs.shape[-1]
-
-    @cached_property
-    def law(self) -> Scored:
-        return np.exp(self.log_probs)
-
-    def contexts(self, lags: Lags) -> Int[np.ndarray, "sequence scored_position"]:
-        return scored(core.context_ids(self.tokens, self.states, lags)[:, 1:])
-
-    def counter(self, lags: Lags, alpha: float) -> Scored:
-        return scored(core.add_alpha(self.tokens, self.states, lags, alpha)[:, 1:])
-
-    def distance(self, law: Scored) -> BySequence:
-        """KL(law || model)."""
-        return (-entr(law) - law * self.log_probs).sum(-1).mean(1).clip(min=0)
+        return self.law.shape[-1]
 
     @property
-    def variation(self) -> BySequence:
-        """KL(model || its mean at that position): how far the tokens move it."""
-        usual = np.log(self.law.mean(0).clip(min=1e-300))
-        return (self.law * (self.log_probs - usual)).sum(-1).mean(1).clip(min=0)
+    def length(self) -> int:
+        return self.tokens.shape[1]
 
-    def explained(self, law: Scored) -> Estimate | None:
-        return core.explained_share(law, self.log_probs)
+    def first(self, count: int) -> "Trial":
+        return Trial(self.name, self.tokens[:count], self.law[:count])
 
-    def beyond_table(self, law: Scored, lags: Lags) -> Scored:
-        """`law`, less its mean for the same tokens at `lags`: what no fixed table could do."""
-        groups = np.unique(self.contexts(lags), return_inverse=True)[1].reshape(law.shape[:2])
-        table = group_sums(groups, law) / np.bincount(groups.ravel())[:, None]
-        return law - table[groups]
+    @cached_property
+    def fitted(self) -> "Trial":
+        """The even rows, on which rivals are fitted."""
+        return Trial(self.name, self.tokens[0::2], self.law[0::2])
 
-    def agreement(self, law: Scored, lags: Lags) -> tuple[Estimate, Estimate] | None:
-        """The squared correlation, and the model's slope on `law`, beyond a table of `lags`.
+    @cached_property
+    def held_out(self) -> "Trial":
+        """The odd rows, on which they are judged."""
+        return Trial(self.name, self.tokens[1::2], self.law[1::2])
 
-        A negative correlation counts as 0. None if `law` has nothing beyond such a table.
-        """
-        own = self.beyond_table(self.law, lags)
-        other = self.beyond_table(law, lags)
-        covariance = products(own, other)
-        variance = products(other, other) + ROUNDING**2
-        if variance.mean() < ROUNDING:
-            return None
-        squared = core.bootstrap(_squared_correlation, covariance, variance, products(own, own))
-        return squared, core.ratio(covariance, variance)
+    @cached_property
+    def _smoothed(self) -> Laws:
+        return _smoothed(self.law)
 
+    @cached_property
+    def _entropy(self) -> Gaps:
+        return np.einsum("bns->bn", entr(self._smoothed))
 
-def _squared_correlation(xy: BySequence, xx: BySequence, yy: BySequence) -> BySequence:
-    return xy.clip(min=0) ** 2 / (xx * np.maximum(yy, ROUNDING))
+    def gaps(self, law: Laws) -> Gaps:
+        """KL(model || law) at each position."""
+        logs = np.broadcast_to(np.log(_smoothed(law)), self.law.shape)
+        return (-np.einsum("bns,bns->bn", self._smoothed, logs) - self._entropy).clip(min=0)
 
+    @cached_property
+    def spread(self) -> Gaps:
+        """The gaps of the best constant: what there is to explain."""
+        return self.gaps(self.law.mean((0, 1)))
 
-def scored(values: Law | np.ndarray) -> np.ndarray:
-    """The second half of the positions, as an array."""
-    return np.asarray(values[:, core.window(values.shape[1])])
-
-
-def products(one: Scored, other: Scored) -> BySequence:
-    """The inner product of two laws, averaged over each sequence's positions."""
-    return (one * other).sum(-1).mean(1)
+    @cached_property
+    def variation(self) -> Gaps:
+        """The gaps of the model's mean at each position: how far the tokens move it."""
+        return self.gaps(self.law.mean(0))
 
 
-def group_sums(groups: Int[np.ndarray, "..."], laws: ByState, size: int = 0) -> ByState:
-    """The sum of the laws in each group, as [group, state], with at least `size` rows."""
-    by_state = laws.reshape(-1, laws.shape[-1]).T
-    return np.stack([np.bincount(groups.ravel(), each, size) for each in by_state], axis=1)
+def _smoothed(law: Laws) -> Laws:
+    return (1 - _SMOOTHING) * law + _SMOOTHING / law.shape[-1]
+
+
+def explained(trials: Sequence[Trial], gaps: Sequence[Gaps]) -> Estimate | None:
+    """The share of the model that a rival with these gaps explains. None for a constant model."""
+    left = np.concatenate([each.mean(1) for each in gaps])
+    whole = np.concatenate([each.spread.mean(1) for each in trials])
+    if whole.mean() < core.ROUNDING:
+        return None
+    return core.bootstrap(lambda left, whole: 1 - left / whole, left, whole)
+
+
+def default_count(batch: Batch) -> int:
+    """How many sequences of each kind to draw, if the user does not say."""
+    wanted = min(_FRESH_TOKENS, _FRESH_CELLS // batch.states) // batch.length
+    return int(np.clip(wanted, _FEWEST_SEQUENCES, _MOST_SEQUENCES))
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """A model, and how to draw data for it: `count` sequences of each kind, like the batch's."""
+
+    model: Predictor
+    batch: Batch
+    count: int
+    seed: int
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        """The kinds of data that rivals are fitted on. The batch comes first."""
+        states = self.batch.states
+        shape = (self.count, self.batch.length)
+        peaked = fresh_chains(states, (1,), *shape, _PEAKED_COUNT / states, self.seed + 1)
+        return [
+            Trial.of(self.model, BATCH, self.batch.tokens),
+            Trial.of(self.model, INDEPENDENT, core.iid_tokens(states, *shape, self.seed)),
+            *(self.on_chains(first_lags(order)) for order in range(3)),
+            Trial.of(self.model, "peaked chains", peaked),
+            Trial.of(self.model, "repeats", repeats(states, *shape, self.seed)),
+        ]
+
+    @property
+    def held_out(self) -> list[Trial]:
+        return [each.held_out for each in self.trials]
+
+    def on_chains(self, lags: Lags) -> Trial:
+        """The model on fresh chains over these lags."""
+        name = f"chains at {name_lags(lags)}" if lags else ""
+        if lags == first_lags(len(lags)):
+            name = f"chains of order {len(lags)}"
+        return Trial.of(self.model, name, self._chains(lags, self.count, self.seed))
+
+    def on_other_chains(self, lags: Lags) -> Trial:
+        """The model on chains that have other lags than these, in case it can follow those too."""
+        order = max(lags, default=0)
+        others = [(2,), (3,), (order + 1,), first_lags(max(order + 1, 3))]
+        count = max(self.count // 8, 2)
+        tokens = torch.cat([self._chains(each, count, self.seed + 2) for each in others])
+        return Trial.of(self.model, "chains at other lags", tokens)
+
+    def _chains(self, lags: Lags, count: int, seed: int) -> Tokens:
+        like = self.batch
+        return fresh_chains(like.states, lags, count, like.length, like.alpha, seed)

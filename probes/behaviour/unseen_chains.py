@@ -10,6 +10,9 @@ from probes.core import Tokens
 
 Lags = tuple[int, ...]
 
+_JUMP_CHANCE = 0.05
+_CHANGE_CHANCE = 0.1
+
 
 def first_lags(order: int) -> Lags:
     """The lags that a full chain of this order reads: 1 to `order`."""
@@ -35,3 +38,22 @@ def fresh_chains(
                 row[position] = urn[ball]
             urn.append(row[position])
     return torch.tensor(rows)
+
+
+@lru_cache(maxsize=8)
+def repeats(states: int, count: int, length: int, seed: int) -> Tokens:
+    """Draw sequences that copy stretches of their own past, with a few changes.
+
+    Long matches and near misses are common in them, however many states there are.
+    """
+    rng = np.random.default_rng([seed, length])
+    tokens = rng.integers(states, size=(count, length))
+    rows = np.arange(count)
+    first_copy = rng.integers(2, max(length // 3, 3), size=count)
+    distance = first_copy
+    for position in range(2, length):
+        jumps = rng.random(count) < _JUMP_CHANCE
+        distance = np.where(jumps, rng.integers(1, position + 1, size=count), distance)
+        copies = (position >= first_copy) & (rng.random(count) > _CHANGE_CHANCE)
+        tokens[copies, position] = tokens[rows[copies], position - distance[copies]]
+    return torch.from_numpy(tokens)

@@ -1,209 +1,325 @@
-"""The rules that turn measures into a verdict on the algorithm, and their thresholds.
+"""Which rival wins, and what that says of the model.
 
-A kind is given when its measure reaches the first number of a `Bar`, and is certain when the whole
-interval reaches the second. The numbers were fixed on the tuning set of the calibration zoo.
+Of the rivals that fit alike, the one with the fewest numbers wins. A strategy has none.
+The thresholds were fixed on the tuning set of the calibration zoo.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from probes.behaviour.counters import Counter, nearest_smoothing
-from probes.behaviour.lookups import Lookup, is_table
-from probes.behaviour.trials import Scored, Trial, products, scored
+from probes import core
+from probes.behaviour.agreement import agreement, beyond_table, products
+from probes.behaviour.formulas.formula import FADING, Formula, Number
+from probes.behaviour.formulas.wording import describe, name_context, table_lags, written
+from probes.behaviour.rivals import FORMULA, TABLE, Rival, Rivals
+from probes.behaviour.trials import Rule, Trial
 from probes.behaviour.unseen_chains import Lags, first_lags
-from probes.core import (
-    MIN_LOSS_GAIN,
-    Batch,
-    Estimate,
-    as_tokens,
-    counter_order,
-    law_of,
-    reference_laws,
-)
+from probes.core import MAX_LOOKUP_ORDER, MIN_LOSS_GAIN, Estimate, as_tokens, law_of, name_lags
 
-Kind: TypeAlias = Literal["constant", "table", "counts", "inference", "unexplained"]
+Kind: TypeAlias = Literal["constant", "table", "counts", "copies", "inference", "unexplained"]
 
 
 class Bar(NamedTuple):
+    """A rival can win from the share `passes`, and be certain if its interval reaches `certain`."""
+
     passes: float
     certain: float
 
-    def is_passed(self, measure: Estimate | None) -> bool:
-        return measure is not None and measure.value >= self.passes
+    def is_passed(self, rival: Rival) -> bool:
+        return 1 - rival.left >= self.passes
 
-    def doubts(self, what: str, measure: Estimate | None) -> tuple[str, ...]:
-        if measure is None or measure.low >= self.certain:
+    def doubts(self, share: Estimate | None) -> tuple[str, ...]:
+        if share is None or share.low >= self.certain:
             return ()
-        return (f"{what} is only {measure:.2f}; a certain verdict needs {self.certain}.",)
+        return (f"It explains only {share:.2f}; a certain verdict needs {self.certain}.",)
 
 
-COUNTING = Bar(0.8, 0.85)
-COUNTER_EXPLAINS = Bar(0.5, 0.6)
+EXPLAINS = Bar(0.8, 0.85)
 TABLE_EXPLAINS = Bar(0.85, 0.9)
-STRATEGY_EXPLAINS = Bar(0.8, 0.85)
-MIN_SLOPE = 0.25
-MAX_BLEND = 0.3
-FAINT_COUNTING = 0.25
+
 FAINT_VARIATION = 0.02
 """In nats. Untrained weights move a prediction this far, but so does a table of a weak chain."""
 
-CLEAR_LEAD = 2.0
-"""Of two predictors that both fit, one is told from the other if it is this many times nearer."""
+EXACT = 1e-4
+"""A rival that leaves under this share is the model itself."""
 
-LONG_MEMORY = 0.1
+CLEAR_LEAD = 2.0
+"""Of two rivals that both fit, one is told from the other if it leaves this many times less."""
+
+MAIN_PART = 0.1
+SMALL_PART = 0.01
+"""Of a model that is part table and part counter, a part is main, or is named, from this share."""
+
+_MIN_SLOPE = 0.25
+_LONG_MEMORY = 0.1
 """A law with this share of its variance beyond a table cannot be mistaken for that table."""
 
-SAME_AS_COUNTER = 0.98
-"""A strategy of which a counter explains this share is that counter, and no rival to it."""
-
-TABLE = "table"
-
-
-@dataclass(frozen=True)
-class Supplied:
-    """A strategy that came with the batch, and how much of it the model has there."""
-
-    name: str
-    law: Scored
-    explained: Estimate
-    is_table: bool
-
-
-@dataclass(frozen=True)
-class Evidence:
-    variation: Estimate
-    counter: Counter
-    lookup: Lookup
-    supplied: list[Supplied]
-    batch: Batch
-    on_batch: Trial
-
-    @property
-    def candidates(self) -> dict[str, Estimate | None]:
-        fitted = {self.counter.name: self.counter.explained, TABLE: self.lookup.explained}
-        return fitted | {each.name: each.explained for each in self.supplied}
+_SAME_AS_FORMULA = 0.02
+_REPEATS = 16
 
 
 @dataclass(frozen=True)
 class Decision:
+    """A verdict before any attempt to refute it. `rule` is the winner's, if it takes any tokens."""
+
     kind: Kind
-    nearest: str
+    description: str
+    formula: str
+    winner: Rival
+    rule: Rule | None = None
     lags: Lags | None = None
     doubts: tuple[str, ...] = ()
+    shares: dict[str, Estimate] = field(default_factory=dict)
+
+    def doubting(self, *doubts: str) -> "Decision":
+        return replace(self, doubts=(*self.doubts, *doubts))
 
 
-def supplied_strategies(batch: Batch, trial: Trial) -> list[Supplied]:
-    """Best first. The plain counters and the constant laws are left to their own tests."""
-    laws = {n: scored(law) for n, law in reference_laws(batch).items() if counter_order(n) is None}
-    found = [
-        Supplied(name, law, explained, is_table(trial, law, batch.order))
-        for name, law in laws.items()
-        if (explained := trial.explained(law)) is not None
+def decide(rivals: Rivals, variation: Estimate) -> Decision:
+    """The winner among the fitted rivals, unless a strategy that knows the source does as well."""
+    followed = [each for each in rivals.strategies if EXPLAINS.is_passed(each)]
+    fitted = _best_fitted(rivals)
+    if not followed and variation.value < FAINT_VARIATION and not _is_exact(fitted, variation):
+        return _constant(rivals, variation)
+    strategy = next((each for each in followed if not _is_table(rivals, each)), None)
+    if strategy is None:
+        return fitted or _unexplained(rivals)
+    if fitted is None:
+        return _inference(strategy)
+    if strategy.left > EXACT >= fitted.winner.left:
+        return fitted
+    if fitted.winner.name == TABLE:
+        return _looks_up_or_infers(rivals, fitted, strategy)
+    return _counts_or_infers(rivals, fitted, strategy)
+
+
+def _is_exact(fitted: Decision | None, variation: Estimate) -> bool:
+    """However little a model moves, it is not constant if a rival has every move."""
+    return fitted is not None and fitted.winner.left < EXACT and variation.value > 1e-7
+
+
+def _best_fitted(rivals: Rivals) -> Decision | None:
+    formula = rivals.reading.formula
+    counts = bool(formula.counters) and EXPLAINS.is_passed(rivals.formula)
+    looks_up = bool(rivals.lookup.lags) and TABLE_EXPLAINS.is_passed(rivals.table)
+    if not counts:
+        return _table(rivals) if looks_up else None
+    shares = _shares(rivals) if formula.lookups else {}
+    counting = shares["counts"].value if shares else 1.0
+    if counting >= MAIN_PART and not (looks_up and _table_is_simpler(rivals)):
+        return _counts(rivals, shares)
+    is_real = rivals.formula.left < rivals.table.left / CLEAR_LEAD**2
+    if shares and counting >= SMALL_PART and is_real:
+        return _mostly_table(rivals, shares)
+    return _table(rivals) if looks_up else None
+
+
+def _table_is_simpler(rivals: Rivals) -> bool:
+    """Whether the table should win, where both it and a formula that counts fit."""
+    formula = rivals.formula
+    table = rivals.table
+    if min(formula.left, table.left) < EXACT:
+        return table.left < EXACT
+    if table.left < formula.left / CLEAR_LEAD or _knows_its_chain(rivals):
+        return True
+    # A counter that forgets within a token or two is a small table, written another way.
+    states = rivals.batch.states
+    numbers = states ** len(rivals.lookup.lags) * (states - 1)
+    return len(rivals.lookup.lags) == 1 or numbers <= len(rivals.reading.formula.fitted)
+
+
+def _knows_its_chain(rivals: Rivals) -> bool:
+    return any(EXPLAINS.is_passed(each) and _is_table(rivals, each) for each in rivals.strategies)
+
+
+def _shares(rivals: Rivals) -> dict[str, Estimate]:
+    """What the formula explains, divided by how much it loses without each of its two parts."""
+    formula = rivals.reading.formula
+    looked_up = {number._replace(name="bias"): 0.0 for number in formula.lookups}
+    lookups = {n: v for n, v in formula.numbers.items() if n.name in ("bias", "echo")}
+    looked_up = {n: v for n, v in looked_up.items() if n._replace(name="echo") not in lookups}
+    only_table = rivals.scored(rivals.refitted(Formula(looked_up | lookups)))
+    only_counts = rivals.scored(rivals.refitted(formula.without(formula.lookups)))
+    whole = np.concatenate([each.spread.mean(1) for each in rivals.formula.trials])
+    left = [
+        np.concatenate([gaps.mean(1) for gaps in each.gaps])
+        for each in (rivals.formula, only_table, only_counts)
     ]
-    return sorted(found, key=lambda each: -each.explained.value)
+
+    def shares(whole: np.ndarray, both: np.ndarray, *alone: np.ndarray) -> np.ndarray:
+        lost = np.stack([(each - both).clip(min=core.ROUNDING) for each in alone], axis=-1)
+        return lost / lost.sum(-1, keepdims=True) * (1 - both / whole)[:, None]
+
+    return dict(zip(("counts", "table"), core.bootstrap_each(shares, whole, *left), strict=True))
 
 
-def decide(evidence: Evidence) -> Decision:
-    followed = [each for each in evidence.supplied if STRATEGY_EXPLAINS.is_passed(each.explained)]
-    inferred = next((each for each in followed if not each.is_table), None)
-    is_lookup = TABLE_EXPLAINS.is_passed(evidence.lookup.explained)
-    if _counts(evidence.counter):
-        return _counts_or_infers(evidence, inferred)
-    if not followed and evidence.variation.value < FAINT_VARIATION:
-        return _constant(evidence.variation, evidence.counter)
-    if is_lookup:
-        return _looks_up_or_infers(evidence, inferred)
-    if inferred is not None and _lead(evidence, inferred) > 1:
-        return _inference(inferred)
-    known = {name: share.value for name, share in evidence.candidates.items() if share is not None}
-    return Decision("unexplained", max(known, key=known.__getitem__, default=TABLE))
-
-
-def _counts(counter: Counter) -> bool:
-    return (
-        COUNTING.is_passed(counter.counting)
-        and COUNTER_EXPLAINS.is_passed(counter.explained)
-        and float(counter.slope or 0) >= MIN_SLOPE
-    )
-
-
-def _constant(variation: Estimate, counter: Counter) -> Decision:
-    if variation.value < MIN_LOSS_GAIN:
-        return Decision("constant", "constant")
-    doubt = (
-        f"The tokens do move it a little, by {variation.value:.3f} nats. Untrained weights do "
-        "that, but so does a table of a weak chain."
-    )
-    if counter.counting is not None and counter.counting.low >= FAINT_COUNTING:
-        doubt = (
-            f"The tokens move it by only {variation.value:.3f} nats, but that partly follows the "
-            f"{counter.name} counter (counting score {counter.counting.value:.2f}). With many "
-            "states and short sequences, even a true counter moves little."
-        )
-    return Decision("constant", "constant", doubts=(doubt,))
-
-
-def _inference(strategy: Supplied, *doubts: str) -> Decision:
-    weak = STRATEGY_EXPLAINS.doubts(f"Its share of {strategy.name}", strategy.explained)
-    return Decision("inference", strategy.name, doubts=(*doubts, *weak))
-
-
-def _lead(evidence: Evidence, strategy: Supplied) -> float:
-    """How many times nearer than the counter the strategy is: on fresh chains, if it takes them."""
-    counter, batch = evidence.counter, evidence.batch
-    if (function := batch.strategy_functions.get(strategy.name)) is None:
-        trial, law = evidence.on_batch, strategy.law
-        counted = trial.counter(counter.lags, counter.alpha)
+def _counts(rivals: Rivals, shares: dict[str, Estimate]) -> Decision:
+    reading = rivals.reading
+    description = describe(reading)
+    if shares and shares["table"].value >= MAIN_PART:
+        looks_up = f"looks up {name_context(table_lags(reading.formula))}"
+        description = _both(description, shares["counts"], looks_up, shares["table"])
     else:
-        trial, counted = counter.trial, counter.law
-        law = scored(law_of(strategy.name, function, as_tokens(trial.tokens), batch.states))
-    return float((trial.distance(counted).mean() + 1e-9) / (trial.distance(law).mean() + 1e-9))
+        shares = {}
+    return Decision(
+        "copies" if reading.copied_match else "counts",
+        description,
+        written(reading.formula, reading.states),
+        rivals.formula,
+        rivals.rule(reading.formula),
+        reading.lags,
+        EXPLAINS.doubts(rivals.formula.explained),
+        shares,
+    )
 
 
-def _is_a_counter(evidence: Evidence, strategy: Supplied) -> bool:
-    """Such as a sparse source's Bayes law, or a counter with another smoothing."""
-    counter = evidence.counter
-    as_model = Trial(evidence.on_batch.tokens, np.log(strategy.law.clip(min=1e-300)))
-    share = as_model.explained(nearest_smoothing(as_model, counter.lags, evidence.batch.alpha)[1])
-    return share is not None and share.value >= SAME_AS_COUNTER
+def _mostly_table(rivals: Rivals, shares: dict[str, Estimate]) -> Decision:
+    counter = _counts(rivals, shares)
+    lags = table_lags(rivals.reading.formula)
+    looks_up = f"looks up {name_context(lags)}"
+    description = _both(looks_up, shares["table"], describe(rivals.reading), shares["counts"])
+    doubt = "A table is not the whole of it: a small part counts in context."
+    mostly = replace(counter, kind="table", description=description, lags=lags, shares=shares)
+    return mostly.doubting(doubt)
 
 
-def _counts_or_infers(evidence: Evidence, strategy: Supplied | None) -> Decision:
-    counter = evidence.counter
-    doubts = COUNTING.doubts("Its counting score", counter.counting)
-    doubts += COUNTER_EXPLAINS.doubts("Its share of the counter", counter.explained)
-    if counter.blend > MAX_BLEND:
-        doubts += ("It blends the counts of two orders, so the order is uncertain.",)
-    if TABLE_EXPLAINS.is_passed(evidence.lookup.explained):
-        doubts += (f"A table of the last {evidence.lookup.order} tokens fits it as well.",)
-    if strategy is not None and not _is_a_counter(evidence, strategy):
-        lead = _lead(evidence, strategy)
-        tie = f"Counting and inference cannot be told apart: {strategy.name} is nearly a counter."
-        ties = (tie,) if 1 / CLEAR_LEAD < lead < CLEAR_LEAD else ()
-        if lead > 1:
-            return _inference(strategy, *ties)
-        doubts += ties
-    return Decision("counts", counter.name, counter.lags, doubts)
+def _both(main: str, main_share: Estimate, other: str, other_share: Estimate) -> str:
+    return f"{main} ({main_share.value:.0%} of it), and also {other} ({other_share.value:.0%})"
 
 
-def _looks_up_or_infers(evidence: Evidence, strategy: Supplied | None) -> Decision:
-    """A hidden chain forgets, so a short table nearly holds its Bayes law. Look at the rest."""
-    lookup, trial = evidence.lookup, evidence.on_batch
-    lags = first_lags(lookup.order)
-    if strategy is not None:
-        agreement = trial.agreement(strategy.law, lags)
-        if agreement is not None and agreement[1].low >= MIN_SLOPE:
-            return _inference(strategy)
-        rest, whole = (trial.beyond_table(strategy.law, each) for each in (lags, ()))
-        if products(rest, rest).mean() < LONG_MEMORY * products(whole, whole).mean():
-            tie = f"{strategy.name} is nearly a table of order {lookup.order}"
-            return _inference(strategy, f"Inference and a table cannot be told apart: {tie}.")
-    doubts = TABLE_EXPLAINS.doubts("The share that its table explains", lookup.explained)
-    if lookup.fades and not any(each.is_table for each in evidence.supplied):
+def _table(rivals: Rivals) -> Decision:
+    lags = rivals.lookup.lags
+    if copier := _position_copier(rivals):
+        return copier
+    doubts = TABLE_EXPLAINS.doubts(rivals.table.explained)
+    if rivals.memory_fades and not any(_is_table(rivals, each) for each in rivals.strategies):
         doubts += (
-            "Its memory fades rather than ends, and it was given no fixed chain to match. Counting "
-            "that forgets, or inference over a hidden chain, looks the same.",
+            "Its memory fades rather than ends, and it was given no fixed chain to match. "
+            "Inference over a hidden chain looks the same.",
         )
-    return Decision("table", TABLE, lags, doubts)
+    description = f"looks up {name_context(lags)}"
+    formula = f"p = table[{name_lags(lags)}]"
+    return Decision("table", description, formula, rivals.table, rivals.lookup, lags, doubts)
+
+
+def _position_copier(rivals: Rivals) -> Decision | None:
+    """A table of one earlier token that only favours that same state, and so has one number.
+
+    With two states, or for the current token, that is just a sticky chain's table.
+    """
+    lags = rivals.lookup.lags
+    states = rivals.batch.states
+    if len(lags) > 1 or lags == (1,) or states == 2 or _knows_its_chain(rivals):
+        return None
+    echo = Number("echo", lags=lags)
+    formula = rivals.refitted(Formula({echo: 1.0}))
+    copier = rivals.scored(formula)
+    if formula.numbers[echo] <= 0 or copier.left > CLEAR_LEAD * rivals.table.left + SMALL_PART:
+        return None
+    description = f"copies {name_context(lags)}"
+    doubts = EXPLAINS.doubts(copier.explained)
+    rule = rivals.rule(formula)
+    return Decision("copies", description, written(formula, states), copier, rule, lags, doubts)
+
+
+def _constant(rivals: Rivals, variation: Estimate) -> Decision:
+    by_position = rivals.experiment.trials[1].fitted.law.mean(0)
+
+    def rule(tokens: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(by_position, (len(tokens), *by_position.shape))
+
+    winner = Rival.of("constant", rule, rivals.experiment.held_out)
+    constant = Decision("constant", "ignores the tokens", "p = constant", winner, rule)
+    if variation.value < MIN_LOSS_GAIN:
+        return constant
+    return constant.doubting(
+        f"The tokens do move it a little, by {variation.value:.3f} nats. Untrained weights do "
+        "that, but so does a table of a weak chain, or a counter with much smoothing."
+    )
+
+
+def _unexplained(rivals: Rivals) -> Decision:
+    nearest = min([rivals.formula, rivals.table, *rivals.strategies], key=lambda each: each.left)
+    formula = written(rivals.reading.formula, rivals.batch.states)
+    found = Decision("unexplained", "follows no formula, table or law that was tried", formula, nearest)
+    if rivals.batch.bayes_law is None:
+        return found.doubting(
+            "No Bayes law was tried, so it may be doing inference. Give the source that it was "
+            "trained on to test that."
+        )
+    if nearest.explained is not None and nearest.explained.high >= EXPLAINS.passes:
+        name = f"the {nearest.name}" if nearest.name in (FORMULA, TABLE) else nearest.name
+        return found.doubting(f"It is close: {name} explains {nearest.explained:.2f}.")
+    return found
+
+
+def _inference(strategy: Rival) -> Decision:
+    doubts = EXPLAINS.doubts(strategy.explained)
+    description = f"follows {strategy.name}"
+    return Decision("inference", description, f"p = {strategy.name}", strategy, doubts=doubts)
+
+
+def _is_table(rivals: Rivals, strategy: Rival) -> bool:
+    """Whether a strategy is a function of the last few tokens.
+
+    Only orders whose contexts come up often can show that: with rare ones, any law seems to be.
+    """
+    (trial,) = strategy.trials
+    orders = range(min(trial.length // 2 + 1, MAX_LOOKUP_ORDER) + 1)
+    most_contexts = trial.tokens.size / 2 / _REPEATS
+    frequent = [order for order in orders if trial.states**order <= most_contexts]
+    tried = [order for order in orders if order in (rivals.batch.order, max(frequent, default=1))]
+    residuals = (beyond_table(trial, strategy.laws[0], first_lags(order)) for order in tried)
+    return any(np.abs(each).max() < 1e-6 for each in residuals)
+
+
+def _looks_up_or_infers(rivals: Rivals, table: Decision, strategy: Rival) -> Decision:
+    """A hidden chain forgets, so a short table nearly holds its Bayes law. Look at the rest."""
+    (trial,) = strategy.trials
+    (law,) = strategy.laws
+    lags = rivals.lookup.lags
+    beyond = agreement(trial, law, lags)
+    if beyond is not None and beyond.slope.low >= _MIN_SLOPE:
+        return _inference(strategy)
+    rest, whole = (beyond_table(trial, law, each) for each in (lags, ()))
+    if products(rest, rest).mean() >= _LONG_MEMORY * products(whole, whole).mean():
+        return table
+    tie = f"Inference and a table cannot be told apart: {strategy.name} is nearly a table"
+    if rivals.table.gaps[0].mean() < strategy.gaps[0].mean() / CLEAR_LEAD**2:
+        return table.doubting(f"{tie} of {name_context(lags)}.")
+    return _inference(strategy).doubting(f"{tie} of {name_context(lags)}.")
+
+
+def _counts_or_infers(rivals: Rivals, counter: Decision, strategy: Rival) -> Decision:
+    """Set the strategy against the formula's bare counts, since the rest can imitate anything."""
+    bare = rivals.reading.formula.only("weight", "beta", "log_alpha", "evidence", *FADING)
+    rule = rivals.rule(rivals.refitted(bare))
+    (batch,) = strategy.trials
+    if _is_formula(rivals, strategy, bare):
+        return counter
+    function = rivals.batch.strategy_functions.get(strategy.name)
+    trial = batch
+    law = strategy.laws[0]
+    if function is not None:
+        trial = rivals.experiment.on_chains(counter.lags or ())
+        law = law_of(strategy.name, function, as_tokens(trial.tokens), trial.states).numpy()
+    lead = (trial.gaps(rule(trial.tokens)).mean() + 1e-9) / (trial.gaps(law).mean() + 1e-9)
+    winner = _inference(strategy) if lead > 1 else counter
+    if 1 / CLEAR_LEAD < lead < CLEAR_LEAD:
+        tie = f"Counting and inference cannot be told apart: {strategy.name} is nearly a counter."
+        return winner.doubting(tie)
+    return winner
+
+
+def _is_formula(rivals: Rivals, strategy: Rival, bare: Formula) -> bool:
+    """Whether the strategy is itself a plain counter, as a sparse source's Bayes law is."""
+    (batch,) = strategy.trials
+    as_model = Trial(strategy.name, batch.tokens, strategy.laws[0]).first(32)
+    lags = rivals.reading.lags
+    alphas = rivals.batch.alpha * np.array([1, 1 / 4, 1 / 16, 4])
+    alphas = [*alphas, np.exp(bare["log_alpha"])]
+    laws = (core.add_alpha(as_model.tokens, batch.states, lags, each)[:, 1:] for each in alphas)
+    left = min(as_model.gaps(law).mean() for law in laws)
+    return left < _SAME_AS_FORMULA * as_model.spread.mean()

@@ -1,0 +1,76 @@
+"""How a model agrees with another predictor, beyond what any fixed table could do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from probes import core
+from probes.behaviour.formulas.wording import name_counter
+from probes.behaviour.lookups import context_numbers, group_means
+from probes.behaviour.trials import BySequence, Experiment, Laws, Trial, explained
+from probes.behaviour.unseen_chains import Lags
+from probes.core import ROUNDING, Estimate
+
+_SMOOTHINGS = (1, 1 / 4, 1 / 16, 4)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Of two laws over the second half, each less its mean for the same tokens at some lags.
+
+    Attributes:
+        score: Their squared correlation; 0 if it is negative.
+        slope: How far the model moves when the other law does.
+    """
+
+    score: Estimate
+    slope: Estimate
+
+
+@dataclass(frozen=True)
+class PlainCounter:
+    """An add-alpha counter, and how like it the model is on fresh chains over its lags."""
+
+    name: str
+    agreement: Agreement | None
+    explained: Estimate | None
+
+
+def plain_counter(experiment: Experiment, lags: Lags) -> PlainCounter:
+    """The counter at these lags, with the smoothing that fits best: a model may have any prior."""
+    trial = experiment.on_chains(lags)
+    alphas = [factor * experiment.batch.alpha for factor in _SMOOTHINGS]
+    laws = (core.add_alpha(trial.tokens, trial.states, lags, alpha)[:, 1:] for alpha in alphas)
+    law = min(laws, key=lambda each: trial.gaps(each).mean())
+    # At order 0, a sticky table would pass for counts.
+    found = agreement(trial, law, lags or (1,))
+    return PlainCounter(name_counter(lags), found, explained([trial], [trial.gaps(law)]))
+
+
+def agreement(trial: Trial, law: Laws, lags: Lags) -> Agreement | None:
+    """The model's agreement with `law`. None if that has nothing beyond a table of `lags`."""
+    own = beyond_table(trial, trial.law, lags)
+    other = beyond_table(trial, law, lags)
+    covariance = products(own, other)
+    variance = products(other, other) + ROUNDING**2
+    if variance.mean() < ROUNDING:
+        return None
+    score = core.bootstrap(_squared_correlation, covariance, variance, products(own, own))
+    return Agreement(score, core.ratio(covariance, variance))
+
+
+def beyond_table(trial: Trial, law: Laws, lags: Lags) -> Laws:
+    """The second half of `law`, less its mean for the same tokens at `lags`."""
+    late = core.window(trial.length)
+    contexts = context_numbers(trial.tokens, trial.states, lags)[:, late]
+    groups = np.unique(contexts, return_inverse=True)[1].reshape(contexts.shape)
+    return law[:, late] - group_means(groups, law[:, late])[groups]
+
+
+def products(one: Laws, other: Laws) -> BySequence:
+    """The inner product of two laws, averaged over each sequence's positions."""
+    return np.einsum("bns,bns->b", one, other) / one.shape[1]
+
+
+def _squared_correlation(xy: BySequence, xx: BySequence, yy: BySequence) -> BySequence:
+    return xy.clip(min=0) ** 2 / (xx * np.maximum(yy, ROUNDING))

@@ -1,0 +1,189 @@
+"""The changes that a search may make to a formula: one more piece, or one less."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from probes.behaviour.formulas.formula import EDGES, EXACT_MATCH, FADING, TABLES, Formula, Number
+from probes.behaviour.unseen_chains import Lags, first_lags
+
+MAX_TABLE_NUMBERS = 64
+MAX_COUNTERS = 6
+
+_SOFT_MATCH = 2.0
+_NEAR_LAGS = 4
+_LINK = ("log_weight", "linear_weight", "unigram_weight", "squashing", "table_share")
+_BACKING_OFF = ("interpolation", "back_off")
+_TRIED = {
+    "log_weight": [0.7],
+    "linear_weight": [0.5],
+    "unigram_weight": [0.3],
+    "squashing": [0.2],
+    "growth": [0.1],
+    "table_share": [0.1],
+}
+_TRIED_WITH_LAGS = {
+    "recency": [0.2, 1.0],
+    "primacy": [0.2, 1.0],
+    "interpolation": [0.7],
+    "back_off": [1.0],
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a formula may be made of.
+
+    Attributes:
+        states: How many states there are.
+        length: The length of the sequences.
+        reach: The last lag at which a counter may match.
+        order: The highest order at which to try a plain counter.
+        table_lags: The lags that the model's nearest table reads, the strongest first.
+    """
+
+    states: int
+    length: int
+    reach: int
+    order: int
+    table_lags: Lags
+
+
+def first_counters(formula: Formula, scope: Scope) -> Iterator[Formula]:
+    """A formula that does not count yet, with each counter that it might start from."""
+    plain = [first_lags(order) for order in range(scope.order + 1)]
+    single = [(lag,) for lag in range(2, scope.reach + 1)]
+    for lags in plain + single:
+        yield formula.with_counters([lags])
+    for lags in plain[:3]:
+        counter = formula.with_counters([lags])
+        yield counter.with_fitted({Number("decay"): 0.25})
+        for end in ("recency", "primacy"):
+            yield counter.with_fitted({Number(end): 1.0, Number("log_alpha"): -1.0})
+
+
+def wider_matches(formula: Formula, last_lag: int) -> Iterator[Formula]:
+    """The formula with one more lag in its one counter, or with an exact match made soft."""
+    (counter,) = formula.counters
+    for lag in range(1, last_lag + 1):
+        beta = Number("beta", counter, (lag,))
+        if beta not in formula.numbers or beta in formula.exact:
+            yield formula.with_fitted({beta: _SOFT_MATCH * (1 + (beta in formula.exact))})
+
+
+def refinements(formula: Formula, scope: Scope) -> Iterator[Formula]:
+    """A formula that counts, with one more number, at each value that it might start from."""
+    edges = np.unique(np.geomspace(2, 0.8 * scope.length, 7).round()).tolist()
+    tried = _TRIED | {"decay": [-1 / scope.length, 2 / scope.length, 0.25], "window": edges}
+    tried |= {"delay": edges[::2], "start": edges[1::2]}
+    if "decay" in formula:
+        tried["decay_shape"] = [1.3]
+    if "beta" in formula:
+        tried |= _TRIED_WITH_LAGS
+    else:
+        tried["primacy"] = [1.0]
+        del tried["unigram_weight"]
+    for name, values in tried.items():
+        if name not in formula:
+            yield from (formula.with_fitted({Number(name): value}) for value in values)
+
+
+def echoes(formula: Formula, scope: Scope) -> Iterator[Formula]:
+    """The formula with a logit for the token at one more lag."""
+    for lag in {*first_lags(min(_NEAR_LAGS, scope.reach)), *scope.table_lags[:_NEAR_LAGS]}:
+        echo = Number("echo", lags=(lag,))
+        if echo not in formula.numbers:
+            yield formula.with_fitted({echo: 0.1})
+
+
+def tables(formula: Formula, scope: Scope) -> Iterator[Formula]:
+    """The formula with one more table, of zeros, which changes no prediction yet."""
+    single = [(lag,) for lag in scope.table_lags[:_NEAR_LAGS]]
+    places = [("bias", lags) for lags in [(), (1,), *single, tuple(sorted(scope.table_lags))]]
+    if formula.counters:
+        places.append(("prior", (1,)))
+    if formula["table_share"] > 0:
+        places.append(("table", (1,)))
+    for name, lags in dict.fromkeys(places):
+        size = scope.states ** len(lags) * (scope.states - 1)
+        if size <= MAX_TABLE_NUMBERS and lags not in formula.tables(name):
+            cells = [Number(name, lags=lags, cell=cell) for cell in range(size)]
+            yield formula.with_fitted(dict.fromkeys(cells, 0.0))
+
+
+def exchanges(formula: Formula) -> Iterator[Formula]:
+    """Formulas that do nearly the same by other means, which no single addition leads to."""
+    if not formula.counters:
+        return
+    plain = formula.only("weight", "beta", "log_alpha", *FADING)
+    soft = {each: min(beta, 2 * _SOFT_MATCH) for each, beta in formula.named("beta").items()}
+    link = {Number(name): formula[name] for name in _LINK if soft or name != "unigram_weight"}
+    yield formula.without(map(Number, _BACKING_OFF)).with_fitted(link | soft)
+    biases = formula.tables("bias")
+    if biases:
+        lags = max(biases, key=lambda each: np.std(biases[each]) if each else -1)
+        for name, more in (("prior", {}), ("table", {Number("table_share"): 0.5})):
+            cells = {Number(name, 0, lags, cell): x for cell, x in enumerate(biases[lags])}
+            yield plain.with_fitted(cells | more)
+    if formula["decay"] > 0 and (formula["decay_shape"] > 2 or "window" in formula):
+        window = min(formula["window"], 1 / formula["decay"])
+        yield plain.without([Number("decay")]).with_fitted({Number("window"): max(window, 1)})
+    if formula["decay"] > 0.3 and "beta" in formula:
+        copier = {Number("recency"): 1.0, Number("log_alpha"): -3.0}
+        yield plain.without([Number("decay")]).with_fitted(copier)
+
+
+def moved_edges(formula: Formula) -> Iterator[Formula]:
+    """The formula with one edge at a nearby whole place."""
+    for name in EDGES:
+        if name in formula:
+            nearest = round(formula[name])
+            for place in range(max(nearest - 3, 1), nearest + 4):
+                yield formula.with_fitted({Number(name): place})
+
+
+def mixtures(formula: Formula, lags: Lags) -> Iterator[Formula]:
+    """In place of one counter that matches at `lags`, several: mixed, or chosen by the evidence."""
+    plain = formula.only("weight", "decay", "window", "start", "prior", "table", "table_share")
+    nested = [lags[:order] for order in range(len(lags) + 1)]
+    single = [(lag,) for lag in lags]
+    for counters in dict.fromkeys(map(tuple, (nested, nested[1:], [(), lags], single))):
+        if 2 <= len(counters) <= MAX_COUNTERS:
+            mixed = plain.with_counters(counters)
+            yield mixed
+            yield mixed.with_fitted({Number("evidence"): 1.0})
+
+
+def more_counters(formula: Formula, last_lag: int) -> Iterator[Formula]:
+    """A mixture with one more counter."""
+    if len(formula.counters) >= MAX_COUNTERS:
+        return
+    held = [tuple(formula.betas(counter)) for counter in formula.counters]
+    plain = [first_lags(order) for order in range(MAX_COUNTERS)]
+    single = [(lag,) for lag in range(2, last_lag + 1)]
+    pairs = combinations(first_lags(_NEAR_LAGS), 2)
+    weight = float(np.mean(list(formula.named("weight").values()))) - 0.5
+    for lags in dict.fromkeys([*plain, *single, *pairs]):
+        if lags not in held and max(lags, default=0) <= last_lag:
+            yield formula.with_counter(lags, weight)
+
+
+def simplifications(formula: Formula) -> Iterator[Formula]:
+    """The formula with one piece left out, or with one number rounded to a plain choice."""
+    for number in formula.numbers:
+        if number.name in TABLES:
+            if number.cell == 0:
+                cells = formula.named(number.name)
+                yield formula.without(each for each in cells if each.lags == number.lags)
+        elif number.name != "log_alpha":
+            yield formula.without([number])
+    for number in formula.fitted:
+        value = formula.numbers[number]
+        if number.name == "beta" and value > _SOFT_MATCH:
+            yield formula.with_exact({number: EXACT_MATCH})
+        elif number.name in ("recency", "primacy", "interpolation", "back_off", "evidence"):
+            yield formula.with_exact({number: 1.0})
+        elif number.name in EDGES:
+            yield formula.with_exact({number: round(value)})

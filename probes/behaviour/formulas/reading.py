@@ -1,0 +1,138 @@
+"""What a fitted formula says of the model: its lags, its memory, and its numbers' intervals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+from probes.behaviour.formulas.fitting import Fit
+from probes.behaviour.formulas.forecasts import Forecast
+from probes.behaviour.formulas.formula import RANGES, Formula, Number
+from probes.behaviour.formulas.predictions import fading_of
+from probes.behaviour.unseen_chains import Lags
+from probes.core import Estimate
+
+MATCHED_BETA = 1.0
+"""From this beta, a token that disagrees counts under 0.37, and the lag is read as matched."""
+
+_NEEDED = 2.0
+"""A piece is needed if the formula leaves this many times as much without it."""
+
+_COPIES = 0.85
+"""If one match takes this share of the weight from the others, it is copied, not counted."""
+
+_KEEPS_ALL = 0.75
+"""A counter that keeps this share of a sequence is said to forget only if the fit needs that."""
+
+_NO_LOSS = 0.9
+_STEP = 1e-6
+
+_FAR = 20
+"""Memory is summed over this many times the length, so that a slow decay is not cut short."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A fit, read for what the model does."""
+
+    fit: Fit
+
+    @property
+    def formula(self) -> Formula:
+        return self.fit.formula
+
+    @property
+    def states(self) -> int:
+        return self.fit.target.queries.states
+
+    @property
+    def length(self) -> int:
+        return self.fit.target.queries.length
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        return Forecast(self.fit)
+
+    def needs(self, number: Number) -> bool:
+        """Whether the formula has this number, and would be much worse without it."""
+        if number not in self.formula.numbers:
+            return False
+        without = self._forecast.loss_without(self.formula.without([number]))
+        return without > _NEEDED * self.fit.loss
+
+    @cached_property
+    def counters(self) -> dict[int, Lags]:
+        """The lags at which each counter matches. A slight preference is no match."""
+        return {
+            counter: tuple(
+                lag
+                for lag, beta in self.formula.betas(counter).items()
+                if beta >= MATCHED_BETA or self.needs(Number("beta", counter, (lag,)))
+            )
+            for counter in self.formula.counters
+        }
+
+    @property
+    def lags(self) -> Lags:
+        """Every lag at which some counter matches."""
+        return tuple(sorted({lag for lags in self.counters.values() for lag in lags}))
+
+    @property
+    def copied_match(self) -> Literal["latest", "first"] | None:
+        """Which match the formula copies, if it does not count them."""
+        if self.formula["recency"] >= _COPIES:
+            return "latest"
+        return "first" if self.formula["primacy"] >= _COPIES else None
+
+    def by_distance(self, length: int) -> Float[np.ndarray, " distance"]:
+        """What a match weighs, on average, when it is 0, 1, ... tokens back."""
+        return self._by_distance(self.formula, length)
+
+    def _by_distance(self, formula: Formula, length: int) -> Float[np.ndarray, " distance"]:
+        weights = fading_of(formula).by_distance(length)
+        if formula["recency"] > 0:
+            leaks = np.exp([-beta for beta in formula.betas(formula.counters[0]).values()])
+            match_rate = np.prod(leaks + (1 - leaks) / self.states)
+            weights = weights * (1 - formula["recency"] * match_rate) ** np.arange(length)
+        return weights
+
+    @cached_property
+    def memory(self) -> Estimate | None:
+        """How many tokens it counts, in effect: the sum of the weights by distance."""
+        weights = self.by_distance(self.length)
+        kept = weights[weights.argmax() :] / weights.max()
+        if self.copied_match or kept[-1] > _NO_LOSS:
+            return None
+        is_needed = any(self.needs(Number(name)) for name in ("decay", "window", "recency"))
+        if kept.mean() > _KEEPS_ALL and not is_needed:
+            return None
+        return self.estimates(lambda each: self._by_distance(each, _FAR * self.length).sum(), 0)[0]
+
+    @cached_property
+    def _covariance(self) -> Float[np.ndarray, "number number"]:
+        sequences = len(self.fit.target.queries.tokens)
+        return self.fit.covariance() * stdtrit(sequences - 1, 0.975) ** 2
+
+    def estimate(self, number: Number) -> Estimate:
+        """A number with its interval, which has no width if the number is not fitted."""
+        default, low, high = RANGES[number.name]
+        return self.estimates(lambda each: each.numbers.get(number, default), low, high)[0]
+
+    def estimates(
+        self, quantities: Callable[[Formula], ArrayLike], low: float, high: float = np.inf
+    ) -> list[Estimate]:
+        """Any functions of the formula, with their 95% intervals by the delta method."""
+        formula = self.formula
+        values = np.ravel(quantities(formula))
+        slopes = np.zeros((len(formula.fitted), len(values)))
+        for row, number in enumerate(formula.fitted):
+            moved = formula.with_fitted({number: formula.numbers[number] + _STEP})
+            slopes[row] = (np.ravel(quantities(moved)) - values) / _STEP
+        reach = np.sqrt((slopes * (self._covariance @ slopes)).sum(0).clip(min=0))
+        ends = np.stack([values, values - reach, values + reach], axis=1).clip(low, high)
+        return [Estimate(*each) for each in ends.tolist()]

@@ -1,0 +1,150 @@
+"""The search for the formula with the fewest numbers that fits a model.
+
+It adds the piece that gains most until none is worth its numbers, and then takes out what is not.
+"""
+
+from collections.abc import Iterable
+from itertools import chain
+
+import numpy as np
+
+from probes.behaviour.formulas import proposals
+from probes.behaviour.formulas.fitting import Fit, Target
+from probes.behaviour.formulas.forecasts import Forecast
+from probes.behaviour.formulas.formula import Formula
+from probes.behaviour.formulas.proposals import Scope
+from probes.behaviour.unseen_chains import Lags
+
+PRICE = 0.02
+"""A piece must take away this share of what the formula leaves. Less is within noise."""
+
+_TABLE_PRICE = 0.2
+"""Each further number of a piece costs this much of the first."""
+
+_ROUNDING = 1e-9
+"""In nats. A formula that leaves less is exact, as far as single precision can tell."""
+
+_MOST_ROUNDS = 12
+_TRIED_A_ROUND = 3
+_NEAR_LAGS = 3
+_MIXED_BETA = 0.15
+
+
+def search(sampled: Target, whole: Target, scope: Scope) -> Fit:
+    """Find a model's formula.
+
+    Args:
+        sampled: The model's law at a few positions of many sequences.
+        whole: Its law at every position of a few, on which counters can be chosen by the evidence.
+        scope: What the formula may be made of.
+    """
+    fit = _grown(Fit(sampled, Formula()), scope)
+    if fit.loss > _ROUNDING:
+        others = [_refitted(fit.target, each) for each in proposals.exchanges(fit.formula)]
+        # Each may have numbers to spare, which only pruning will show.
+        best = min([fit, *others], key=lambda each: each.loss)
+        if best.loss < (1 - PRICE) * fit.loss:
+            fit = _grown(best, scope)
+    fit = _pruned(fit)
+    if fit.formula.counters and fit.loss > _ROUNDING:
+        fit = _mixed(fit, whole, scope) or fit
+    return fit.improved(20, tolerance=1e-3)
+
+
+def _size(formula: Formula) -> float:
+    """How many numbers a formula has, with a table's at a discount and a plain choice at half."""
+    in_tables = sum(number.cell > 0 for number in formula.numbers)
+    return len(formula.numbers) - (1 - _TABLE_PRICE) * in_tables - len(formula.exact) / 2
+
+
+def _cost(formula: Formula, loss: float) -> float:
+    return float(np.log(max(loss, 0) + _ROUNDING) + PRICE * _size(formula))
+
+
+def _cheapest(fits: Iterable[Fit]) -> Fit:
+    return min(fits, key=lambda fit: _cost(fit.formula, fit.loss))
+
+
+def _grown(fit: Fit, scope: Scope) -> Fit:
+    for _ in range(_MOST_ROUNDS):
+        if fit.loss < _ROUNDING:
+            break
+        fit = Fit(fit.target.reweighted(fit.formula), fit.formula)
+        # The far lags are many, so they are tried only once nothing nearer helps.
+        grown = _with_best(fit, _near_proposals(fit.formula, scope))
+        if grown is fit and len(fit.formula.counters) == 1:
+            grown = _with_best(fit, proposals.wider_matches(fit.formula, scope.reach))
+        if grown is fit:
+            break
+        fit = grown
+    return fit
+
+
+def _near_proposals(formula: Formula, scope: Scope) -> Iterable[Formula]:
+    lookups = chain(proposals.tables(formula, scope), proposals.echoes(formula, scope))
+    if not formula.counters:
+        return chain(lookups, proposals.first_counters(formula, scope))
+    if len(formula.counters) > 1:
+        matches = proposals.more_counters(formula, scope.reach)
+    else:
+        last_lag = max(formula.betas(formula.counters[0]), default=0) + _NEAR_LAGS
+        matches = proposals.wider_matches(formula, min(last_lag, scope.reach))
+    return chain(lookups, matches, proposals.refinements(formula, scope))
+
+
+def _with_best(fit: Fit, proposed: Iterable[Formula]) -> Fit:
+    """Fit the few proposals that promise most, and take the first that is worth its numbers."""
+    forecast = Forecast(fit)
+    to_beat = _cost(fit.formula, fit.loss)
+    costs = [(_cost(each, forecast.loss_with(each)), each) for each in proposed]
+    ranked = [each for cost, each in sorted(costs, key=lambda pair: pair[0]) if cost < to_beat]
+    for formula in ranked[:_TRIED_A_ROUND]:
+        tried = _refitted(fit.target, formula)
+        if _cost(tried.formula, tried.loss) < to_beat:
+            return tried
+    return fit
+
+
+def _refitted(target: Target, formula: Formula) -> Fit:
+    fit = Fit(target, formula).improved(8, tolerance=0.02)
+    for _ in range(_MOST_ROUNDS):
+        moved = _cheapest([fit, *(Fit(target, each) for each in proposals.moved_edges(fit.formula))])
+        if moved.loss > (1 - PRICE) * fit.loss:
+            break
+        fit = moved.improved(8, tolerance=0.02)
+    return fit
+
+
+def _pruned(fit: Fit) -> Fit:
+    while True:
+        forecast = Forecast(fit)
+        to_beat = _cost(fit.formula, fit.loss)
+        simpler = proposals.simplifications(fit.formula)
+        costs = [(_cost(each, forecast.loss_without(each)), each) for each in simpler]
+        costs.sort(key=lambda pair: pair[0])
+        for cost, formula in costs[:_TRIED_A_ROUND]:
+            if cost > to_beat + 0.1 and fit.loss > 1e-5:
+                return fit
+            tried = Fit(fit.target, formula).improved(8, tolerance=0.02)
+            if _cost(tried.formula, tried.loss) < to_beat:
+                fit = tried
+                break
+        else:
+            return fit
+
+
+def _mixed(fit: Fit, whole: Target, scope: Scope) -> Fit | None:
+    """Several counters in place of one, if they leave much less."""
+    betas = fit.formula.betas(fit.formula.counters[0])
+    lags: Lags = tuple(lag for lag, beta in betas.items() if beta > _MIXED_BETA)
+    whole = whole.reweighted(fit.formula)
+    single = Fit(whole, fit.formula)
+    starts = [Fit(whole, each) for each in proposals.mixtures(fit.formula, lags or (1,))]
+    if not starts:
+        return None
+    mixed = _cheapest(each.improved(1) for each in starts).improved(4, tolerance=0.05)
+    if mixed.loss > single.loss:
+        return None
+    mixed = _pruned(_grown(mixed, scope))
+    single = Fit(mixed.target, fit.formula).improved(3)
+    return mixed if mixed.loss < 0.7 * single.loss else None

@@ -1,0 +1,131 @@
+"""The rival accounts of a model, each fitted on half of the sequences and scored on the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from probes.behaviour.formulas.fitting import Fit
+from probes.behaviour.formulas.formula import Formula
+from probes.behaviour.formulas.proposals import Scope
+from probes.behaviour.formulas.reading import Reading
+from probes.behaviour.formulas.search import search
+from probes.behaviour.formulas.targets import law_of_formula, sampled_target, whole_target
+from probes.behaviour.lookups import Lookup, fit_lookup
+from probes.behaviour.trials import Experiment, Gaps, Laws, Rule, Trial, default_count, explained
+from probes.core import Batch, Estimate, counter_order, reference_laws
+from probes.models import Predictor
+
+FORMULA = "formula"
+TABLE = "table"
+
+_REACH = 32
+_PLAIN_ORDERS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """A predictor's laws on some held-out trials."""
+
+    name: str
+    trials: Sequence[Trial]
+    laws: Sequence[Laws]
+
+    @classmethod
+    def of(cls, name: str, rule: Rule, trials: Sequence[Trial]) -> "Rival":
+        return cls(name, trials, [rule(each.tokens) for each in trials])
+
+    @cached_property
+    def gaps(self) -> list[Gaps]:
+        return [trial.gaps(law) for trial, law in zip(self.trials, self.laws, strict=True)]
+
+    @cached_property
+    def explained(self) -> Estimate | None:
+        return explained(self.trials, self.gaps)
+
+    @property
+    def left(self) -> float:
+        """The share of the model that it does not explain."""
+        return 1.0 if self.explained is None else 1 - self.explained.value
+
+
+@dataclass(frozen=True, eq=False)
+class Rivals:
+    """The formula, the table and the batch's strategies, for one model."""
+
+    experiment: Experiment
+    last_lag: int | None
+
+    @classmethod
+    def of(
+        cls,
+        model: Predictor,
+        batch: Batch,
+        count: int | None = None,
+        seed: int = 0,
+        last_lag: int | None = None,
+    ) -> "Rivals":
+        """The same object for the same arguments, so that probes share the fit."""
+        experiment = Experiment(model, batch, count or default_count(batch), seed)
+        key = ("rivals", batch, experiment.count, seed, last_lag)
+        return model.cached(key, partial(cls, experiment, last_lag))
+
+    @property
+    def batch(self) -> Batch:
+        return self.experiment.batch
+
+    @cached_property
+    def _lookup(self) -> tuple[Lookup, bool]:
+        return fit_lookup(self.experiment)
+
+    @property
+    def lookup(self) -> Lookup:
+        return self._lookup[0]
+
+    @property
+    def memory_fades(self) -> bool:
+        return self._lookup[1]
+
+    @cached_property
+    def reading(self) -> Reading:
+        """The formula with the fewest numbers."""
+        batch = self.batch
+        next_order = (batch.order or 0) + 1
+        reach = min(max(_REACH, next_order), batch.length // 2)
+        if self.last_lag is not None:
+            reach = min(self.last_lag, batch.length // 2)
+        order = min(max(_PLAIN_ORDERS, next_order), reach)
+        scope = Scope(batch.states, batch.length, reach, order, self.lookup.strongest_first)
+        fitted = [each.fitted for each in self.experiment.trials]
+        return Reading(search(sampled_target(fitted), whole_target(fitted), scope))
+
+    def rule(self, formula: Formula) -> Rule:
+        return partial(law_of_formula, formula, self.batch.states)
+
+    def refitted(self, formula: Formula) -> Formula:
+        """Another formula, with its numbers fitted to the same predictions."""
+        return Fit(self.reading.fit.target, formula).improved(8).formula
+
+    def scored(self, formula: Formula) -> Rival:
+        return Rival.of(FORMULA, self.rule(formula), self.experiment.held_out)
+
+    @cached_property
+    def formula(self) -> Rival:
+        return self.scored(self.reading.formula)
+
+    @cached_property
+    def table(self) -> Rival:
+        return Rival.of(TABLE, self.lookup, self.experiment.held_out)
+
+    @cached_property
+    def strategies(self) -> list[Rival]:
+        """On the batch, best first. The plain counters and the constant laws are formulas."""
+        trial = self.experiment.trials[0]
+        laws = {name: law.numpy() for name, law in reference_laws(self.batch).items()}
+        found = [
+            Rival(name, [trial], [law])
+            for name, law in laws.items()
+            if counter_order(name) is None and np.ptp(law[:, trial.length // 2 :], (0, 1)).any()
+        ]
+        return sorted(found, key=lambda each: each.left)
