@@ -3,7 +3,7 @@
 Nothing here is shared with `probes.algorithm`: no random chain, no fitted table, no correlation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice, permutations
 from math import log
@@ -13,6 +13,9 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from interp.sources import MarkovSource, SourceLike, as_source
+from interp.sources.mixtures import Mixture
+from interp.sources.switching import Switching
 from interp.studies.calibration.labels import Label
 from probes import Adapter
 from probes.core import Law, Strategy, Tokens, as_tokens
@@ -22,23 +25,69 @@ Motif = tuple[int, ...]
 _ENDING = 12
 _FOLLOWS = 0.6
 _IGNORES = 0.35
+_SHARED = 6
+_NO_RECENCY = 0.02
+_RECENCY = 0.1
+_PICKS = 0.5
 
 
-def label(model: Any, states: int, length: int, hidden_law: Strategy | None = None) -> Label | None:
+def label(
+    model: Any,
+    states: int,
+    length: int,
+    hidden_law: Strategy | None = None,
+    source: SourceLike | None = None,
+) -> Label | None:
     """What the model has learnt; None if the tests disagree, or cannot tell the kinds apart.
 
     `hidden_law` is the Bayes law of a training source that is a pool, a mixture or a hidden chain.
     It is the control: on these inputs a large pool's looks like a counter, and some like a table.
+    A training `source` that switches its kernel, or mixes lags, has tests of its own.
     """
+    source = as_source(source)
+    if isinstance(source, Switching):
+        return _label_forgetting(*_testers(model, source, length))
+    if isinstance(source, Mixture) and len({part.order for part in source.parts}) > 1:
+        return _label_choosing(*_testers(model, source, length), source)
     if hidden_law is None:
         return _label(model, states, length, has_hidden_state=False)
-
-    def exact(tokens: Tokens) -> Law:
-        return torch.as_tensor(hidden_law(tokens)).clamp(min=1e-12).log()
-
-    if _label(exact, states, length, has_hidden_state=True) != Label("inference"):
+    if _label(_as_model(hidden_law), states, length, has_hidden_state=True) != Label("inference"):
         return None
     return _label(model, states, length, has_hidden_state=True)
+
+
+def _as_model(law: Strategy) -> Callable[[Tokens], Law]:
+    return lambda tokens: torch.as_tensor(law(tokens)).clamp(min=1e-12).log()
+
+
+def _testers(model: Any, source: MarkovSource, length: int) -> tuple["_Tester", "_Tester"]:
+    """One for the model, and one for the source's Bayes law."""
+    exact = _as_model(source.bayes_law)
+    return _Tester(Adapter(model), source.states, length), _Tester(
+        Adapter(exact), source.states, length
+    )
+
+
+def _label_forgetting(tester: "_Tester", bayes: "_Tester") -> Label | None:
+    """A bigram counter, which may forget. The Bayes law is one, so inference is right if near."""
+    first, second = (tester.follows(_motifs(tester.states, order)) for order in (1, 2))
+    if first < _FOLLOWS or second > _IGNORES or not tester.counts_a_rare_context():
+        return None
+    recency = tester.recency()
+    forgets = None if _NO_RECENCY < abs(recency) < _RECENCY else recency > _NO_RECENCY
+    counter = Label("counts", [1], forgets=forgets)
+    return counter | Label("inference") if recency > bayes.recency() / 2 else counter
+
+
+def _label_choosing(tester: "_Tester", bayes: "_Tester", source: Mixture) -> Label | None:
+    """Inference, if the lag that the far past obeyed decides, and no new kernel is learnt."""
+    pasts = [tester.likeliest(part) for part in source.parts]
+    moved, due = (each.moved_by(pasts) for each in (tester, bayes))
+    picks = ((moved * due).sum((1, 2)) / np.square(due).sum((1, 2))).min()
+    # A counter at any lag learns that a state repeats, whatever the kernel says.
+    repeats = [(state,) for state in range(tester.states)]
+    learns = max(tester.follows(repeats), bayes.follows(repeats)) > _IGNORES
+    return Label("inference") if picks > _PICKS and not learns else None
 
 
 def _label(model: Any, states: int, length: int, has_hidden_state: bool) -> Label | None:
@@ -118,6 +167,33 @@ class _Tester:
         laws = self.laws([self.repeated((b, a, a, a, a))[::-1] for a, b in pairs])
         chance = laws[np.arange(len(pairs)), -1, [a for a, _ in pairs]].mean()
         return self._towards_laplace(chance, (self.length - 1) // 5) > _IGNORES
+
+    def recency(self) -> float:
+        """How much more a is expected after a, if "aaaa" came after "abab" and not before it.
+
+        The counts are the same, and so are the last tokens, which a short table would read.
+        """
+        size = (self.length - _SHARED) // 4
+        gaps = []
+        for a, b in permutations(range(self.states), 2):
+            stays, moves, shared = [a, a] * size, [a, b] * size, [a, b, b, a, b, a]
+            late, early = self.laws([moves + stays + shared, stays + moves + shared])[:, -1, a]
+            gaps.append(late - early)
+        return float(np.mean(gaps))
+
+    def likeliest(self, chain: MarkovSource) -> list[int]:
+        """The sequence in which a fixed chain always makes its likeliest move."""
+        tokens = [0] * (chain.order or 1)
+        while len(tokens) < self.length:
+            tokens.append(int(chain.bayes_law([tokens])[0, -1].argmax()))
+        return tokens
+
+    def moved_by(self, pasts: Sequence[list[int]]) -> Float[np.ndarray, "past ending state"]:
+        """How far each past moves the prediction from the mean, under the same last tokens."""
+        endings = [ending[:_SHARED] for ending in self.endings(3)]
+        rows = [past[:-_SHARED] + ending for past in pasts for ending in endings]
+        laws = self.laws(rows)[:, -1].reshape(len(pasts), -1, self.states)
+        return laws - laws.mean(0)
 
     def counts_frequencies(self) -> bool:
         """Two more zeros in every ten raise the chance of zero each time. A pick levels off."""

@@ -66,7 +66,7 @@ class Judgement:
 def judge_specimen(specimen: Specimen, model: Model, seed: int = 1) -> Judgement:
     """Label a trained model by the hand-made inputs, and probe it."""
     batch = draw(as_source(specimen.source), _SEQUENCES, specimen.length, seed)
-    truth = label(model, batch.states, batch.length, specimen.hidden_law)
+    truth = label(model, batch.states, batch.length, specimen.hidden_law, specimen.source)
     found = probes.algorithm(model, batch, seed=seed)
     if specimen.is_recurrent:
         return Judgement(specimen.name, truth, found)

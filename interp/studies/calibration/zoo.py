@@ -109,6 +109,13 @@ def mixed_lags(kernel: Float[np.ndarray, "state next"], lags: Sequence[int]) -> 
 
 def specimens(which: SetName, seed: int = 1) -> list[tuple[Specimen, int]]:
     """Each model of a set, with its training seed. Each `seed` gives another judging set."""
+    zoo = [*basic_specimens(which, seed), *_adaptive_specimens(which)]
+    first = chooser(which)(0, 1000 * seed)
+    return [(each, first + index) for index, each in enumerate(zoo)]
+
+
+def basic_specimens(which: SetName, seed: int = 1) -> list[Specimen]:
+    """Models of sources that keep to one order, and to one kernel within a sequence."""
     by_set = chooser(which)
     length = by_set(100, 80)
     short = by_set(48, 40)
@@ -128,7 +135,7 @@ def specimens(which: SetName, seed: int = 1) -> list[tuple[Specimen, int]]:
     coins = f"mixture:parts=[binary:p={slow},q={1 - slow};binary:p={fast},q={1 - fast:g}]"
     fixed = f"chain:seed={by_set(0, 7 * seed)},states="
     pool = f"pool:seed={by_set(0, 7 * seed)},states="
-    zoo = [
+    return [
         Specimen("two-states", "dirichlet:states=2", length, 1000, plain),
         Specimen("few-states", f"dirichlet:states={few}", length, 1000, plain),
         Specimen("more-states", f"dirichlet:states={more},alpha=0.5", length, 1200, plain),
@@ -164,7 +171,32 @@ def specimens(which: SetName, seed: int = 1) -> list[tuple[Specimen, int]]:
         Specimen("rrxor", "rrxor", 16, 4000, absolute | {"heads": 4}),
         Specimen("even", "even", 24, 1500, absolute),
     ]
-    return [(each, by_set(0, 1000 * seed) + index) for index, each in enumerate(zoo)]
+
+
+def _adaptive_specimens(which: SetName) -> list[Specimen]:
+    """Models that must forget a kernel which has switched, or find the lag that drives a chain."""
+    by_set = chooser(which)
+    length = by_set(64, 56)
+    short = by_set(48, 40)
+    plain = {"width": by_set(16, 24)}
+    wide = {"width": by_set(32, 28)}
+    with_mlp = {"width": by_set(24, 32), "mlp": True, "batch": 32}
+    selective = {"layers": 3, "heads": [1, 3, 1], "width": 24, "batch": 32, "learning_rate": 5e-3}
+    switching = f"switching:alpha=0.5,hazard={by_set(0.04, 0.05)},states="
+    kernel = by_set(
+        [[0.05, 0.9, 0.05], [0.1, 0.1, 0.8], [0.7, 0.1, 0.2]],
+        [[0.1, 0.1, 0.8], [0.85, 0.05, 0.1], [0.15, 0.75, 0.1]],
+    )
+    two = mixed_lags(np.array(kernel), by_set((1, 3), (1, 2)))
+    three = mixed_lags(np.array(kernel), (1, 2, 3))
+    return [
+        Specimen("switching", f"{switching}3", length, 2000, plain),
+        Specimen("switching-mlp", f"{switching}2", length, 2000, with_mlp),
+        Specimen("gru-switching", f"{switching}2", short, 900, plain, is_recurrent=True),
+        Specimen("two-lags", two, short, 1500, selective),
+        Specimen("three-lags", three, short, 1500, selective),
+        Specimen("gru-lags", two, short, 900, wide, is_recurrent=True),
+    ]
 
 
 class _Recurrent(nn.Module):

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 import interp
 import probes
 from interp.cli.commands import app
-from interp.studies.calibration import verdicts
-from interp.studies.calibration.black_boxes import basic_boxes
+from interp.studies.calibration import verdicts, zoo
+from interp.studies.calibration.black_boxes import basic_boxes, black_boxes
 from interp.studies.calibration.hand_tests import label
 from interp.studies.calibration.labels import Label
 from interp.studies.calibration.zoo import Mess3, specimens
@@ -87,3 +87,43 @@ def test_the_command_fails_on_a_wrong_verdict(order, status, mark, monkeypatch, 
     monkeypatch.setattr(verdicts, "black_boxes", lambda which, seed: [box])
     result = CliRunner().invoke(app, ["calibrate", "--zoo", str(tmp_path)])
     assert (result.exit_code, mark in result.stdout) == (status, True)
+
+
+def test_a_gru_is_kept_and_not_trained_twice(tmp_path, monkeypatch):
+    specimen = replace(TUNING["gru-counter"][0], steps=2, length=8)
+    tokens = torch.tensor([[0, 1, 1, 0]])
+    trained = specimen.trained(tmp_path, 3)(tokens)
+    monkeypatch.setattr(zoo, "_train_gru", lambda *_: None)
+    assert torch.equal(specimen.trained(tmp_path, 3)(tokens), trained)
+    assert not torch.equal(specimen.trained(tmp_path / "empty", 3)(tokens), trained)
+
+
+def test_boxes_are_judged_by_name():
+    judged = list(verdicts.judge_boxes("tuning", names=["unigram counter"]))
+    assert [each.name for each in judged] == ["unigram counter"]
+    assert verdicts.totals(judged) == "1 ok, 0 named, 0 unsure, 0 WRONG, 0 no label"
+
+
+def labelled(law, source):
+    return str(label(lambda x: torch.as_tensor(law(x)).log(), source.states, 48, source=source))
+
+
+@pytest.mark.slow
+def test_on_a_switching_source_the_label_says_whether_a_counter_forgets():
+    source = interp.source(TUNING["switching"][0].source)
+    laws = {box.name: box.law for box in black_boxes("tuning")}
+    assert labelled(source.bayes_law, source) == "counts 1 forgets or inference"
+    assert labelled(laws["counter, on a pool"], source) == "counts 1"
+    assert labelled(laws["table, order 3"], source) == "None"
+
+
+@pytest.mark.parametrize("name", ["two-lags", "three-lags"])
+def test_on_mixed_lags_only_a_choice_among_the_kernels_is_labelled_inference(name):
+    source = interp.source(TUNING[name][0].source)
+    counter = next(box for box in black_boxes("tuning") if box.name == "picks a lag, as Bayes")
+
+    def averaged(tokens):
+        return torch.stack([part.bayes_law(tokens) for part in source.parts]).mean(0)
+
+    assert labelled(source.bayes_law, source) == "inference"
+    assert labelled(averaged, source) == labelled(counter.law, source) == "None"
