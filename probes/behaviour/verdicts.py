@@ -305,7 +305,10 @@ def _counts_or_infers(rivals: Rivals, counter: Decision, strategy: Rival) -> Dec
     if function is not None:
         trial = rivals.experiment.on_chains(counter.lags or ())
         law = law_of(strategy.name, function, as_tokens(trial.tokens), trial.states).numpy()
-    lead = (trial.gaps(rule(trial.tokens)).mean() + 1e-9) / (trial.gaps(law).mean() + 1e-9)
+    left = trial.gaps(rule(trial.tokens)).mean()
+    if left < EXACT * trial.spread.mean():
+        return counter
+    lead = left / (trial.gaps(law).mean() + core.ROUNDING)
     winner = _inference(strategy) if lead > 1 else counter
     if 1 / CLEAR_LEAD < lead < CLEAR_LEAD:
         tie = f"Counting and inference cannot be told apart: {strategy.name} is nearly a counter."

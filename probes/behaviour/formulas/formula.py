@@ -11,6 +11,9 @@ from probes.behaviour.unseen_chains import Lags
 EXACT_MATCH = 30.0
 """A token whose past disagrees at a lag with this beta counts for nothing."""
 
+MATCHED_BETA = 1.0
+"""From this beta, a token that disagrees counts under 0.37, and the lag is read as matched."""
+
 
 class Number(NamedTuple):
     """Names one number of a formula.

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from probes.behaviour.formulas.formula import EDGES, EXACT_MATCH, FADING, TABLES, Formula, Number
+from probes.behaviour.formulas.formula import EDGES, EXACT_MATCH, FADING, MATCHED_BETA, TABLES, Formula, Number
 from probes.behaviour.unseen_chains import Lags, first_lags
 
 MAX_TABLE_NUMBERS = 64
@@ -113,26 +113,42 @@ def tables(formula: Formula, scope: Scope) -> Iterator[Formula]:
             yield formula.with_fitted(dict.fromkeys(cells, 0.0))
 
 
+def moved_tables(formula: Formula) -> Iterator[Formula]:
+    """A formula that counts, bare but for its main table, in each place where that can enter."""
+    held = {lags: cells for name in TABLES for lags, cells in formula.tables(name).items()}
+    if not (held and formula.counters):
+        return
+    lags = max(held, key=lambda each: np.std(held[each]) if each else -1)
+    bare = formula.with_counters(_matched(formula)).only("weight", "beta", "log_alpha", "evidence")
+    half = {Number("table_share"): 0.5}
+    for names, more in ((["prior"], {}), (["table"], half), (["prior", "table"], half)):
+        cells = {Number(name, 0, lags, n): x for name in names for n, x in enumerate(held[lags])}
+        yield bare.with_fitted(cells | more | {Number("log_alpha"): 0.0})
+
+
+def _matched(formula: Formula) -> list[Lags]:
+    betas = map(formula.betas, formula.counters)
+    return [tuple(lag for lag, beta in each.items() if beta >= MATCHED_BETA) for each in betas]
+
+
 def exchanges(formula: Formula) -> Iterator[Formula]:
     """Formulas that do nearly the same by other means, which no single addition leads to."""
     if not formula.counters:
         return
-    plain = formula.only("weight", "beta", "log_alpha", *FADING)
     soft = {each: min(beta, 2 * _SOFT_MATCH) for each, beta in formula.named("beta").items()}
     link = {Number(name): formula[name] for name in _LINK if soft or name != "unigram_weight"}
     yield formula.without(map(Number, _BACKING_OFF)).with_fitted(link | soft)
-    biases = formula.tables("bias")
-    if biases:
-        lags = max(biases, key=lambda each: np.std(biases[each]) if each else -1)
-        for name, more in (("prior", {}), ("table", {Number("table_share"): 0.5})):
-            cells = {Number(name, 0, lags, cell): x for cell, x in enumerate(biases[lags])}
-            yield plain.with_fitted(cells | more)
+    bare = formula.with_counters(_matched(formula)).only("weight", "beta", "log_alpha", "evidence")
     if formula["decay"] > 0 and (formula["decay_shape"] > 2 or "window" in formula):
         window = min(formula["window"], 1 / formula["decay"])
-        yield plain.without([Number("decay")]).with_fitted({Number("window"): max(window, 1)})
-    if formula["decay"] > 0.3 and "beta" in formula:
-        copier = {Number("recency"): 1.0, Number("log_alpha"): -3.0}
-        yield plain.without([Number("decay")]).with_fitted(copier)
+        yield bare.with_fitted({Number("window"): max(window, 1)})
+    if formula["decay"] > 0.3 and "beta" in bare:
+        yield bare.with_fitted({Number("recency"): 1.0, Number("log_alpha"): -3.0})
+    if len(formula.numbers) > len(bare.numbers) + 1:
+        # What was added early may have stood in for what came later.
+        for name in (*FADING, *_BACKING_OFF):
+            if name in formula and name != "decay_shape":
+                yield bare.with_fitted({Number(name): formula[name]})
 
 
 def moved_edges(formula: Formula) -> Iterator[Formula]:

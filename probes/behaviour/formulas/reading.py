@@ -12,13 +12,10 @@ from scipy.special import stdtrit
 
 from probes.behaviour.formulas.fitting import Fit
 from probes.behaviour.formulas.forecasts import Forecast
-from probes.behaviour.formulas.formula import RANGES, Formula, Number
+from probes.behaviour.formulas.formula import MATCHED_BETA, RANGES, Formula, Number
 from probes.behaviour.formulas.predictions import fading_of
 from probes.behaviour.unseen_chains import Lags
 from probes.core import Estimate
-
-MATCHED_BETA = 1.0
-"""From this beta, a token that disagrees counts under 0.37, and the lag is read as matched."""
 
 _NEEDED = 2.0
 """A piece is needed if the formula leaves this many times as much without it."""
@@ -26,8 +23,8 @@ _NEEDED = 2.0
 _COPIES = 0.85
 """If one match takes this share of the weight from the others, it is copied, not counted."""
 
-_KEEPS_ALL = 0.75
-"""A counter that keeps this share of a sequence is said to forget only if the fit needs that."""
+_FORGETS = 1.25
+"""A model forgets if a formula that does not leaves this many times as much."""
 
 _NO_LOSS = 0.9
 _STEP = 1e-6
@@ -108,8 +105,8 @@ class Reading:
         kept = weights[weights.argmax() :] / weights.max()
         if self.copied_match or kept[-1] > _NO_LOSS:
             return None
-        is_needed = any(self.needs(Number(name)) for name in ("decay", "window", "recency"))
-        if kept.mean() > _KEEPS_ALL and not is_needed:
+        unfading = self.formula.without(map(Number, ("decay", "window", "recency")))
+        if Fit(self.fit.target, unfading).improved(5).loss < _FORGETS * self.fit.loss:
             return None
         return self.estimates(lambda each: self._by_distance(each, _FAR * self.length).sum(), 0)[0]
 

@@ -11,7 +11,7 @@ import numpy as np
 from probes.behaviour.formulas import proposals
 from probes.behaviour.formulas.fitting import Fit, Target
 from probes.behaviour.formulas.forecasts import Forecast
-from probes.behaviour.formulas.formula import Formula
+from probes.behaviour.formulas.formula import TABLES, Formula
 from probes.behaviour.formulas.proposals import Scope
 from probes.behaviour.unseen_chains import Lags
 
@@ -40,7 +40,8 @@ def search(sampled: Target, whole: Target, scope: Scope) -> Fit:
     """
     fit = _grown(Fit(sampled, Formula()), scope)
     if fit.loss > _ROUNDING:
-        others = [_refitted(fit.target, each) for each in proposals.exchanges(fit.formula)]
+        proposed = chain(proposals.exchanges(fit.formula), proposals.moved_tables(fit.formula))
+        others = [_refitted(fit.target, each) for each in proposed]
         # Each may have numbers to spare, which only pruning will show.
         best = min([fit, *others], key=lambda each: each.loss)
         if best.loss < (1 - PRICE) * fit.loss:
@@ -76,8 +77,15 @@ def _grown(fit: Fit, scope: Scope) -> Fit:
             grown = _with_best(fit, proposals.wider_matches(fit.formula, scope.reach))
         if grown is fit:
             break
+        if _has_both(grown.formula) and not _has_both(fit.formula):
+            moved = (_refitted(fit.target, each) for each in proposals.moved_tables(grown.formula))
+            grown = _cheapest([grown, *moved])
         fit = grown
     return fit
+
+
+def _has_both(formula: Formula) -> bool:
+    return bool(formula.counters) and any(name in formula for name in TABLES)
 
 
 def _near_proposals(formula: Formula, scope: Scope) -> Iterable[Formula]:
