@@ -1,6 +1,6 @@
 """Measuring a model: each measurement once, over its checkpoints. It knows nothing of figures.
 
-The built-in measurements are in `behaviour`, `mechanism`, `history` and `hidden`.
+The built-in measurements are in `behaviour`, `mechanism`, `history`, `takeovers` and `hidden`.
 """
 
 from interp.analysis.attention import AttentionRecord, Patterns, window_starts, windows_of
@@ -11,6 +11,6 @@ from interp.analysis.comparing import Comparison, compare
 from interp.analysis.measurement import Analysis, Measurement, NotMeasured, Skipped
 from interp.analysis.mechanism import top_heads
 from interp.analysis.over_training import record_attention, timeline
-from interp.analysis.preparing import prepare
+from interp.analysis.preparing import prepare, with_training_source
 from interp.analysis.scheduling import measure
 from interp.analysis.user_probes import Probes, UserProbe, named_probes

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import probes
-from interp.analysis import behaviour, mechanism
+from interp.analysis import mechanism
 from interp.analysis.attention import Patterns, windows_of
 from interp.analysis.budget import FEW_TOKENS, KEPT_HEADS, KEPT_SEQUENCES, KEY_STEPS
 from interp.analysis.measurement import Analysis, left_out, measurement, measurement_by_step
 from probes import Batch
-from probes.behaviour import AlgorithmResult, Phase
 from probes.causal import RelianceResult
-from probes.core import Head, counter_order
+from probes.core import Head
 from probes.models import Predictor, inspectable_for
 from probes.timelines import CheckpointScores, Timeline, score_checkpoint, timeline_of
 
@@ -37,31 +36,6 @@ def timeline(model: Predictor, analysis: Analysis) -> Timeline:
     found = timeline_of(analysis[checkpoint_scores], model, analysis.batch)
     stages = analysis.run.stages if analysis.run else ()
     return replace(found, stage_starts=tuple(stage.start for stage in stages))
-
-
-def counting_phases(timeline: Timeline) -> dict[Phase, int]:
-    """Each phase that is named after a counter, with the step at which that is tested."""
-    phases = [phase for phase in timeline.phases if counter_order(phase.strategy) is not None]
-    return {phase: _best_step(timeline, phase) for phase in phases}
-
-
-def _best_step(timeline: Timeline, phase: Phase) -> int:
-    """Where the model is nearest to the phase's strategy; in the last phase, how it ends."""
-    if phase.end == timeline.steps[-1]:
-        return phase.end
-    kl_at = dict(zip(timeline.steps, timeline.kl, strict=True))
-    steps = [step for step in timeline.steps if phase.start <= step <= phase.end]
-    return min(steps, key=lambda step: kl_at[step][phase.strategy].value)
-
-
-def _counting_steps(analysis: Analysis) -> list[int]:
-    return list(counting_phases(analysis[timeline]).values())
-
-
-@measurement_by_step("test of each phase", _counting_steps, needs=[timeline])
-def phase_algorithms(model: Predictor, analysis: Analysis) -> AlgorithmResult:
-    """The verdict on the algorithm in each phase that is named after a counter."""
-    return behaviour.algorithm.function(model, analysis)
 
 
 def key_steps(timeline: Timeline, count: int = KEY_STEPS) -> list[int]:

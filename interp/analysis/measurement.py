@@ -56,6 +56,7 @@ class Measurement(Generic[R]):
         function: From a model and the analysis to the result.
         needs: The measurements whose results it reads. It can see no others.
         steps: Chooses the checkpoints, and the result is then by step. By default, the last.
+        is_search: `steps` can read the results so far, and is asked again until it gives none.
         needs_insides: It is skipped for a model that gives only its predictions.
         runs_apart: It is slow and shares no passes with the others, so it may take another core.
         is_users: It is a user's probe, which gets a model of its own, after all the others.
@@ -66,6 +67,7 @@ class Measurement(Generic[R]):
     function: Callable[[Any, "Analysis"], Any]
     needs: Sequence["Measurement[Any]"] = ()
     steps: Callable[["Analysis"], Sequence[int]] | None = None
+    is_search: bool = False
     needs_insides: bool = False
     runs_apart: bool = False
     is_users: bool = False

@@ -72,7 +72,7 @@ def prepare(
     analysis, model = _on_source(model, factory, known, length, sequences)
     analysis = replace(analysis, run=run, has_runs_source=bool(run) and given is None)
     caveats = [*_batch_notes(analysis.batch), *_length_notes(run, length)]
-    analysis = _with_training_source(analysis)
+    analysis = with_training_source(analysis)
     notes += [*analysis.notes, *caveats]
     if len(factory.steps) == 1:
         analysis = analysis.with_results({checkpoint_scores: _ONE_CHECKPOINT})
@@ -147,7 +147,7 @@ def _on_source(
     return analysis, predictor_for(model, batch)
 
 
-def _with_training_source(analysis: Analysis) -> Analysis:
+def with_training_source(analysis: Analysis) -> Analysis:
     """On a source that the model was not trained on, that of its training competes too."""
     batch = analysis.batch
     training = analysis.run.training_source if analysis.run else None

@@ -36,7 +36,7 @@ def measure(
     built_in = [each for each in todo if not each.is_users]
     while built_in:
         ready = _ready(built_in, analysis)
-        analysis = _measure_together(ready, analysis, checkpoints, survives_errors)
+        analysis = _measure_in_rounds(ready, analysis, checkpoints, survives_errors)
         built_in = [each for each in built_in if each not in ready]
     for each in todo:
         if each.is_users:
@@ -69,11 +69,23 @@ def _ready(todo: Measurements, analysis: Analysis) -> Measurements:
     return ready
 
 
+def _measure_in_rounds(
+    ready: Measurements, analysis: Analysis, checkpoints: Checkpoints, survives_errors: bool
+) -> Analysis:
+    """Make the measurements, with one more walk for as long as a search adds steps."""
+    analysis = analysis.with_results({each: {} for each in ready if each.is_search})
+    while ready:
+        counts = {each: len(analysis[each]) for each in ready if each.is_search}
+        analysis = _measure_together(ready, analysis, checkpoints, survives_errors)
+        ready = [each for each, count in counts.items() if len(analysis.get(each) or ()) > count]
+    return analysis
+
+
 def _measure_together(
     ready: Measurements, analysis: Analysis, checkpoints: Checkpoints, survives_errors: bool
 ) -> Analysis:
     """Make the measurements in one walk over the checkpoints."""
-    results: dict[Measurement[Any], Any] = {each: {} for each in ready}
+    results: dict[Measurement[Any], Any] = {each: analysis.results.get(each, {}) for each in ready}
     by_step = defaultdict(list)
     for each in ready:
         if each.steps is None:
@@ -134,7 +146,8 @@ def _with_step(so_far: dict[int, Any] | Skipped, step: int, result: Any) -> Any:
 
 def _steps_of(measured: Measurement[Any], analysis: Analysis) -> Sequence[int]:
     assert measured.steps is not None
-    steps = measured.steps(analysis.narrowed_to(measured.needs))
+    own = [measured] if measured.is_search else []
+    steps = measured.steps(analysis.narrowed_to([*measured.needs, *own]))
     _check_insides(measured, analysis)
     return steps
 

@@ -52,6 +52,10 @@ class _ObserveRequest(Settings):
     query: int | None = None
 
 
+class _VerdictRequest(Settings):
+    step: int
+
+
 def make_app(run: Run, device: str = "cpu") -> Flask:
     """The explorer of a run, as a Flask app."""
     # No static folder, so no path is ever looked up on disk.
@@ -63,7 +67,7 @@ def make_app(run: Run, device: str = "cpu") -> Flask:
     identity = uuid4().hex
     page = _TEMPLATES.get_template("explorer.html").render(
         name=run.origin.name,
-        assumptions=run.assumptions,
+        assumptions=explorer.assumptions,
         setting=explorer.setting() | {"server": identity},
         circuitsvis=circuitsvis_script(),
     )
@@ -91,6 +95,12 @@ def make_app(run: Run, device: str = "cpu") -> Flask:
         # Hooks are put on the model itself, so two passes must not overlap.
         with one_at_a_time:
             return explorer.observe(asked.text, asked.step, asked.cut, asked.layer, asked.query)
+
+    @app.post("/verdict")
+    def verdict() -> dict[str, Any]:
+        asked = _VerdictRequest.parse(request.get_json(), "The request")
+        with one_at_a_time:
+            return {"verdict": explorer.verdict(asked.step)}
 
     @app.errorhandler(InputError)
     def explain(error: InputError) -> dict[str, Any]:

@@ -1,22 +1,34 @@
 """Running one sequence through one checkpoint, with some parts cut."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 
-from interp.analysis import FEW_TOKENS, KEPT_HEADS, KEPT_WINDOW, held_out, window_starts, windows_of
+from interp.analysis import (
+    FEW_TOKENS,
+    KEPT_HEADS,
+    KEPT_WINDOW,
+    Analysis,
+    Checkpoints,
+    behaviour,
+    held_out,
+    prepare,
+    window_starts,
+    windows_of,
+    with_training_source,
+)
 from interp.explorer.sequences import read_sequence, write_sequence
 from interp.figures import attention_data
 from interp.figures.labels import short_labels
 from interp.figures.style import colour_of
-from interp.runs import Run
+from interp.runs import Run, source_name
 from interp.sources import MarkovSource
 from probes import Batch, InputError
 from probes.causal import Ablator
-from probes.core import BAYES, divergence, draw, one_thread, reference_laws, window
-from probes.models import Hook, Inspectable, Part, inspectable_for, parse_parts
+from probes.core import BAYES, divergence, draw, hedged, one_thread, reference_laws, window
+from probes.models import Hook, Inspectable, Part, inspectable_for, parse_parts, predictor_for
 
 _LONGEST = 1024
 _CACHED_WEIGHTS = 50_000_000
@@ -31,10 +43,26 @@ class Explorer:
         self.longest = min(run.length, _LONGEST)
         count = min(max(FEW_TOKENS // self.longest, 8), 64)
         self._batch = held_out(run.source, run.states, self.longest, count)
+        probed = with_training_source(
+            Analysis(run.steps, run.source, self._batch, self._batch, run=run)
+        )
+        # Alone, "bayes" would be taken for the Bayes law of the source that is explored.
+        self._trained = {
+            f"trained {name}" if name == BAYES else name: probed.batch.strategy_functions[name]
+            for name in probed.trained_strategies
+        }
+        self.assumptions = list(run.assumptions)
+        if run.training_source is not None and probed.is_on_new_source:
+            self.assumptions.append(
+                f"The model was trained on {source_name(run.training_source)}, and is explored "
+                f"here on {source_name(run.source)}. Its verdict is judged on fresh chains and "
+                "its training source."
+            )
         self._last = inspectable_for(run.model(device=device), self._batch)
         kept = min(max(_CACHED_WEIGHTS // self._last.layer_weight_count, 1), 64)
         self._model = lru_cache(kept)(self._load)
         self._ablator = lru_cache(kept)(self._prepare)
+        self.verdict = lru_cache(None)(self._judge)
         heads = [Part.from_head(head) for head in self._last.heads]
         self._parts = heads + [Part("skip", layer) for layer in self._last.layers]
 
@@ -45,6 +73,23 @@ class Explorer:
 
     def _prepare(self, step: int) -> Ablator:
         return Ablator(self._model(step), self._batch, self._parts)
+
+    @cached_property
+    def _as_in_report(self) -> tuple[Analysis, Checkpoints]:
+        return prepare(self._run, device=self._device)
+
+    @one_thread()
+    def _judge(self, step: int) -> str:
+        """The verdict that a report would give on this checkpoint, with nothing switched off."""
+        analysis, checkpoints = self._as_in_report
+        model = predictor_for(checkpoints.at(step), analysis.batch)
+        found = behaviour.algorithm.function(model, analysis)
+        verdict: str = found.kind
+        if found.kind == "inference":
+            verdict += f", following {found.nearest}"
+        elif found.order is not None:
+            verdict += f", order {found.order}"
+        return hedged(verdict, found.certain)
 
     def setting(self) -> dict[str, Any]:
         """What the page must know of the run before it asks for anything."""
@@ -71,7 +116,7 @@ class Explorer:
         self, text: str, step: int, cut: list[str], layer: int | None, query: int | None = None
     ) -> dict[str, Any]:
         """The attention of one layer or, if they are few, of all; and every predictor's law."""
-        batch = self._as_batch(text)
+        batch = self._as_batch(text).with_strategies(self._trained)
         model = self._model(step)
         parts = parse_parts(cut, model)
         if unknown := [part for part in parts if part not in self._parts]:

@@ -1,5 +1,6 @@
 """The phase plot: distance from each strategy, and the loss, over training."""
 
+from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
@@ -9,22 +10,24 @@ import pandas as pd
 from interp.figures.caps import PHASE_POINTS
 from interp.figures.marks import KL_TITLE, band_and_line, step_axis
 from interp.figures.style import INK, legend_above, strategy_scale
-from probes.core import columns
+from probes.behaviour import Transition
+from probes.core import columns, is_narrow
 from probes.heads import Formation
 from probes.timelines import Timeline
 
 
-def phase_plot(timeline: Timeline, width: int) -> Any:
-    """Each strategy's distance from the model above the loss, with the phases shaded."""
+def phase_plot(timeline: Timeline, width: int, names: Sequence[str] = ()) -> Any:
+    """Each strategy's distance from the model above the loss, with the phases shaded.
+
+    `names` label the phases, in place of their strategies.
+    """
     steps = timeline.steps
     drawn = {*steps[:: ceil(len(steps) / PHASE_POINTS)], steps[-1]}
     frame = timeline.to_frame().pipe(lambda rows: rows[rows["step"].isin(drawn)])
     step = step_axis(steps, ticks=7 if width > 400 else 5)
     scale = strategy_scale(frame["strategy"])
     colour = alt.Color("strategy:N", scale=scale, legend=legend_above(width))
-    edges = [steps[0], *(transition.step for transition in timeline.transitions), steps[-1]]
-    names = [phase.strategy for phase in timeline.phases]
-    spans = pd.DataFrame({"strategy": names, "step": edges[:-1], "end": edges[1:]})
+    spans = _spans(timeline, names)
     shading = alt.Chart(spans).mark_rect(opacity=0.1).encode(step, colour, x2="end:Q")
     curves = alt.Chart(frame).encode(step, colour)
     distances = alt.layer(
@@ -43,17 +46,41 @@ def phase_table(timeline: Timeline) -> pd.DataFrame:
     """All that the plot draws: a row for each checkpoint and strategy, then one for each event."""
     rows = timeline.to_frame().assign(**columns(timeline.bayes_loss, "bayes_floor"))
     events = [
-        ("transition", f"{each.before} > {each.after}", round(each.step), each.low, each.high)
+        ("transition", f"{each.before} > {each.after}", _known_step(each), each.low, each.high)
         for each in timeline.transitions
     ]
     events += [
-        ("formation", _formation_label(each), round(each.step), each.low, each.high)
+        ("formation", _formation_label(each), _known_step(each), each.low, each.high)
         for each in timeline.formations
     ]
     events += [("stage", f"stage {i}", s, s, s) for i, s in enumerate(timeline.stage_starts)]
     listed = pd.DataFrame(events, columns=["event", "label", "step", "step_low", "step_high"])
     whole = pd.concat([rows, listed.assign(closest=False)], ignore_index=True)
     return whole.astype(dict.fromkeys(["step", "step_low", "step_high"], "Int64"))
+
+
+def _known_step(event: Transition | Formation) -> int | None:
+    return round(event.step) if is_narrow(event.low, event.high) else None
+
+
+def _limits(event: Transition | Formation) -> tuple[float, float]:
+    """Its step twice, or the checkpoints around it if they are too far apart to say."""
+    if is_narrow(event.low, event.high):
+        return event.step, event.step
+    return event.low, event.high
+
+
+def _spans(timeline: Timeline, names: Sequence[str]) -> pd.DataFrame:
+    """Where each phase is shaded: at least over its own checkpoints."""
+    limits = [_limits(each) for each in timeline.transitions]
+    starts = [timeline.steps[0], *(high for _, high in limits)]
+    ends = [*(low for low, _ in limits), timeline.steps[-1]]
+    rows = [
+        (phase.strategy, min(start, phase.start), max(end, phase.end))
+        for phase, start, end in zip(timeline.phases, starts, ends, strict=True)
+    ]
+    spans = pd.DataFrame(rows, columns=["strategy", "step", "end"])
+    return spans.assign(name=list(names) or spans["strategy"])
 
 
 def _formation_label(formed: Formation) -> str:
@@ -65,10 +92,10 @@ def _phase_names(spans: pd.DataFrame, step: alt.X, width: int) -> Any:
     starts = spans["step"] ** 0.5
     ends = spans["end"] ** 0.5
     pixels = width * (ends - starts) / (ends.max() - starts.min())
-    has_room = pixels > 6 * spans["strategy"].str.len()
+    has_room = pixels > 6 * spans["name"].str.len()
     middles = spans.assign(step=((starts + ends) / 2) ** 2)[has_room]
     names = alt.Chart(middles).mark_text(y=-8, fontSize=12, fontStyle="italic")
-    return names.encode(step, text="strategy:N")
+    return names.encode(step, text="name:N")
 
 
 def _stage_marks(timeline: Timeline, step: alt.X, width: int) -> list[Any]:
@@ -106,15 +133,21 @@ def _loss_layers(timeline: Timeline, frame: pd.DataFrame, step: alt.X) -> list[A
 
 
 def _formations(timeline: Timeline, step: alt.X) -> list[Any]:
-    """A labelled line where each of the first heads formed."""
+    """A labelled line where each of the first heads formed: along the steps, if it is a range."""
     layers = []
     for row, formed in enumerate(timeline.formations[:6]):
         label = _formation_label(formed)
-        mark = alt.Chart(pd.DataFrame({"step": [formed.step], "label": [label]})).encode(step)
-        if formed.step > timeline.steps[-1] / 4:
+        low, high = _limits(formed)
+        place = pd.DataFrame({"step": [high], "earliest": [low], "label": [label]})
+        mark = alt.Chart(place).encode(step)
+        if high > timeline.steps[-1] / 4:
             text = mark.mark_text(align="right", dx=-4, y=8 + 14 * row)
         else:
             text = mark.mark_text(align="left", dx=4, y=8 + 14 * row)
-        layers.append(mark.mark_rule(strokeDash=[1, 3], color=INK, y=2 + 14 * row, y2="height"))
+        dotted: dict[str, Any] = {"strokeDash": [1, 3], "color": INK}
+        if low == high:
+            layers.append(mark.mark_rule(y=2 + 14 * row, y2="height", **dotted))
+        else:
+            layers.append(mark.mark_rule(y=15 + 14 * row, **dotted).encode(x2="earliest:Q"))
         layers.append(text.encode(text="label:N"))
     return layers

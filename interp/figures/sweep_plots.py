@@ -12,6 +12,7 @@ from interp.figures.marks import KL_TITLE, STEP_TITLE
 from interp.figures.panels import curve_panels, in_panels, over_seeds, seeds_note
 from interp.figures.style import INK, WIDTH, panel_columns, series_scale, strategy_scale, styled
 from probes import InputError
+from probes.core import is_narrow
 
 # A line for each key, since settings that are cut short all look alike.
 _SETTINGS = alt.Axis(
@@ -61,7 +62,11 @@ def table_plot(table: pd.DataFrame, width: int) -> Any:
     names = names.mask(has_row_label(rows), names + " of " + rows["label"].astype(str))
     rows = rows.assign(panel=names, series=setting(rows, keys))
     if rows.groupby(["run", "panel"])["step"].nunique().max() == 1:
-        return in_panels(rows, _final_values, width, "A circle is a seed, and a bar their mean.")
+        rows = rows.assign(value=_known_values(rows))
+        note = "A circle is a seed, and a bar their mean."
+        if rows["value"].hasnans:
+            note += " A band spans two distant checkpoints."
+        return in_panels(rows, _final_values, width, note)
     summary = over_seeds(rows, ["panel", "series", "step"])
     return curve_panels(summary, None, series_scale(summary["series"]), width, seeds_note(summary))
 
@@ -75,7 +80,12 @@ def _final_values(name: str, rows: pd.DataFrame) -> Any:
         base.mark_point(color=INK, size=25).encode(alt.X("value:Q", **x)),
         base.mark_tick(color=INK, thickness=2).encode(alt.X("mean(value):Q", **x)),
     ]
-    return alt.layer(*layers, data=rows[["series", "value"]], height=_row_height(rows["series"]))
+    columns = ["series", "value"]
+    if rows["value"].hasnans:
+        band = base.transform_filter("!isValid(datum.value)").mark_rule(strokeWidth=4, opacity=0.3)
+        layers.append(band.encode(alt.X("low:Q", **x), x2="high:Q"))
+        columns += ["low", "high"]
+    return alt.layer(*layers, data=rows[columns], height=_row_height(rows["series"]))
 
 
 def heat_map(
@@ -104,8 +114,14 @@ def heat_map(
     return styled(sized.facet(facet, columns=panel_columns(width)))
 
 
+def _known_values(rows: pd.DataFrame) -> pd.Series:
+    """The values, less each step that was interpolated between checkpoints that are far apart."""
+    is_step = rows["measure"].str.fullmatch(r"transition|head \S+ formed")
+    return rows["value"].mask(is_step & ~rows["low"].combine(rows["high"], is_narrow).astype(bool))
+
+
 def transition_rows(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
-    """A row for each transition of each run."""
+    """A row for each transition of each run. It has no step if its checkpoints are far apart."""
     rows = table[table["measure"] == "transition"]
     return pd.DataFrame(
         {
@@ -113,7 +129,9 @@ def transition_rows(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
             "transition": rows["label"],
             "to": [label.rpartition(" > ")[2] for label in rows["label"]],
             "seed": rows["seed"],
-            "step": rows["value"],
+            "step": _known_values(rows),
+            "low": rows["low"],
+            "high": rows["high"],
         }
     )
 
@@ -126,6 +144,6 @@ def transition_steps(frame: pd.DataFrame, width: int) -> Any:
         alt.Color("to:N", scale=strategy_scale(frame["to"]), legend=legend),
     )
     x: dict[str, Any] = {"scale": alt.Scale(type="sqrt"), "title": STEP_TITLE}
-    ranges = base.mark_rule().encode(alt.X("min(step):Q", **x), x2="max(step):Q")
+    ranges = base.mark_rule(strokeWidth=4, opacity=0.3).encode(alt.X("low:Q", **x), x2="high:Q")
     points = base.mark_point(filled=True, size=50).encode(alt.X("step:Q", **x))
     return (ranges + points).properties(width=width - 90, height=_row_height(frame["setting"]))

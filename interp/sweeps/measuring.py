@@ -1,6 +1,6 @@
 """What a worker does: train one run, measure it, and give the rows of the table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,9 @@ from interp.analysis import (
     history,
     measure,
     mechanism,
+    with_training_source,
 )
+from interp.analysis.takeovers import takeovers
 from interp.runs import Run
 from interp.support.console import OUT_OF_MEMORY, is_out_of_memory
 from interp.sweeps import rows
@@ -32,6 +34,7 @@ _LAST_BELIEFS = replace(hidden.beliefs, steps=None)
 
 _ROWS_OF: dict[Measurement[Any], rows.RowMaker] = {
     history.timeline: rows.of_timeline,
+    takeovers: rows.of_takeovers,
     behaviour.algorithm: rows.of_algorithm,
     hidden.blends: rows.of_blends,
     _LAST_BELIEFS: rows.of_beliefs,
@@ -40,7 +43,7 @@ _ROWS_OF: dict[Measurement[Any], rows.RowMaker] = {
     mechanism.reliance: rows.of_reliance,
     mechanism.induction: rows.of_induction,
 }
-_ON_OWN_SOURCE_ONLY = (behaviour.algorithm, hidden.blends, _LAST_BELIEFS)
+_ON_OWN_SOURCE_ONLY = (hidden.blends, _LAST_BELIEFS)
 
 
 def perform(job: Job, folder: Path, device: str) -> list[Row]:
@@ -55,8 +58,13 @@ def perform(job: Job, folder: Path, device: str) -> list[Row]:
         run = train(
             recipe, folder, model=job.model, callback=callback, device=device, progress=False
         )
+        known: dict[Measurement[Any], Any] = {}
         for name, source in {OWN_SOURCE: run.source, **job.probe_on}.items():
-            found += [{"probed_on": name, **row} for row in _built_in(run, source, job.insides)]
+            wanted = _wanted(source is run.source, job.insides)
+            analysis = measure_run(run, source, wanted, job.insides, known)
+            found += [{"probed_on": name, **row} for row in _rows(analysis, wanted)]
+            # The verdict is judged on the training source, wherever the model is probed.
+            known = {behaviour.algorithm: analysis.results[behaviour.algorithm]}
     except Exception as error:
         found.append(failure(error))
     return found
@@ -75,23 +83,33 @@ def _tell(callback: Callback, job: Job, record: dict[str, Any]) -> None:
 
 
 def measure_run(
-    run: Run, source: Source, wanted: Sequence[Measurement[Any]], insides: bool = True
+    run: Run,
+    source: Source,
+    wanted: Sequence[Measurement[Any]],
+    insides: bool = True,
+    known: Mapping[Measurement[Any], Any] | None = None,
 ) -> Analysis:
-    """Make the measurements on held-out sequences of one source."""
+    """Make the measurements on held-out sequences of one source, but for those `known`."""
     batch = held_out(source, run.states, run.length)
+    analysis = Analysis(run.steps, source, batch, batch, run=run, results=known or {})
+    if source is not run.source:
+        analysis = with_training_source(analysis)
     # The other cores have runs of their own.
     checkpoints = Checkpoints.of(run.factory, run.length, may_fork=False, hides_insides=not insides)
-    return measure(Analysis(run.steps, source, batch, batch, run=run), checkpoints, wanted)
+    return measure(analysis, checkpoints, wanted)
 
 
-def _built_in(run: Run, source: Source, insides: bool) -> Iterator[Row]:
+def _wanted(is_own_source: bool, insides: bool) -> list[Measurement[Any]]:
     wanted = list(_ROWS_OF)
     if not insides:
         wanted = [each for each in wanted if not each.needs_insides]
-    if source is not run.source:
+    if not is_own_source:
         wanted = [each for each in wanted if each not in _ON_OWN_SOURCE_ONLY]
-    analysis = measure_run(run, source, wanted, insides)
-    last = run.steps[-1]
+    return wanted
+
+
+def _rows(analysis: Analysis, wanted: Sequence[Measurement[Any]]) -> Iterator[Row]:
+    last = analysis.steps[-1]
     for each in wanted:
         skipped = analysis.skipped(each)
         if skipped is None:

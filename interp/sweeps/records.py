@@ -13,7 +13,7 @@ from interp.sweeps.measuring import OWN_SOURCE, Row
 
 RECORD = Kind("record of a run", (b'{"measured": ',), lambda content: True)
 
-_MEASURED = 2
+_MEASURED = 3
 """Raise this when measures change, so that stored rows are measured again."""
 
 
@@ -31,7 +31,6 @@ def store_rows(runs: Path, job: Job, rows: list[Row]) -> None:
     """Write a job's rows, with digests of the sources and checkpoints behind them."""
     record = {
         "measured": _MEASURED,
-        "probe_on": [*job.probe_on],
         "insides": job.insides,
         "sources": {name: _source_digest(source) for name, source in job.probe_on.items()},
         "tensors": _tensor_digests(runs / job.name),
@@ -46,7 +45,7 @@ def stored_rows(runs: Path, job: Job) -> list[Row] | None:
         record = parse_json(record_path(runs, job).read_bytes())
         is_current = (
             record["measured"] == _MEASURED
-            and record.get("insides", True) == job.insides
+            and record["insides"] == job.insides
             and all(_was_probed_on(record, *each) for each in job.probe_on.items())
             and _has_same_tensors(record, runs / job.name)
         )
@@ -59,16 +58,13 @@ def stored_rows(runs: Path, job: Job) -> list[Row] | None:
 
 
 def _was_probed_on(record: dict[str, Any], name: str, source: MarkovSource) -> bool:
-    if "sources" in record:
-        return record["sources"].get(name) == _source_digest(source)
-    # Release 0.1.0 kept only the spec, which says everything unless it names a file.
-    return name in record["probe_on"] and '"path":' not in source.model_dump_json()
+    return record["sources"].get(name) == _source_digest(source)
 
 
 def _has_same_tensors(record: dict[str, Any], run: Path) -> bool:
     """Rows outlive checkpoints that were deleted to save room, but not the whole run."""
     found = _tensor_digests(run)
-    return bool(found) and found.items() <= record.get("tensors", found).items()
+    return bool(found) and found.items() <= record["tensors"].items()
 
 
 def _source_digest(source: MarkovSource) -> str:

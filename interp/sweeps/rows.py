@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from interp.analysis.takeovers import Takeovers
 from probes import Estimate
 from probes.behaviour import AlgorithmResult, BlendResult, StrategyResult
 from probes.causal import RelianceResult
@@ -29,7 +30,7 @@ def left_out(last: int, measure: str, reason: str) -> Row:
 
 
 def of_timeline(last: int, timeline: Timeline) -> Iterator[Row]:
-    """The loss and distances at each step; then the phases, transitions and formations."""
+    """The loss and distances at each step; then the closest strategies in turn, and formations."""
     for index, step in enumerate(timeline.steps):
         kl = timeline.kl[index]
         closest = timeline.closest[index]
@@ -38,12 +39,17 @@ def of_timeline(last: int, timeline: Timeline) -> Iterator[Row]:
         for name, distance in kl.items():
             yield row(step, f"kl {name}", distance)
     yield row(last, "phases", None, " > ".join(phase.strategy for phase in timeline.phases))
-    for change in timeline.transitions:
-        when = Estimate(change.step, change.low, change.high)
-        yield row(last, "transition", when, f"{change.before} > {change.after}")
     for formed in timeline.formations:
         when = Estimate(formed.step, formed.low, formed.high)
         yield row(last, f"head {formed.id} formed", when, formed.role)
+
+
+def of_takeovers(last: int, found: Takeovers) -> Iterator[Row]:
+    """The phases and transitions, as the run's report names and dates them."""
+    yield row(last, "checked phases", None, " > ".join(each.name for each in found.phases))
+    for change in found.timeline.transitions:
+        when = Estimate(change.step, change.low, change.high)
+        yield row(last, "transition", when, f"{change.before} > {change.after}")
 
 
 def of_algorithm(last: int, found: AlgorithmResult) -> Iterator[Row]:

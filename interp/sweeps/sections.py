@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import pandas as pd
@@ -198,13 +199,33 @@ def _transitions(table: pd.DataFrame, keys: list[str]) -> list[Item]:
     found = sweep_plots.transition_rows(table, keys)
     if found.empty:
         return ["No run has a transition."]
+    found["transition"] = _as_checked(table).loc[found.index]
     rows = [
-        [name, change.replace(">", "→"), _mean_and_range(own["step"], ".0f"), own["seed"].nunique()]
+        [name, change.replace(">", "→"), _when(own), own["seed"].nunique()]
         for (name, change), own in found.groupby(["setting", "transition"], sort=False)
     ]
     draw = partial(sweep_plots.transition_steps, found)
-    caption = "A dot is the step at which one seed's run changed strategy."
+    caption = (
+        "A band spans the checkpoints around one seed's transition. Where they are near each "
+        "other, a dot marks its step."
+    )
     return [
         chart("Transitions", draw, found, caption, is_half=False),
         Table(["setting", "transition", "step", "seeds that have it"], rows),
     ]
+
+
+def _as_checked(table: pd.DataFrame) -> pd.Series:
+    """Each transition's label, with "nearest to" where the verdict does not agree."""
+    labels = {}
+    for _, own in table.groupby(["run", *varying_keys(table)], sort=False, dropna=False):
+        names = "".join(own.loc[own["measure"] == "checked phases", "label"]).split(" > ")
+        changes = own.index[own["measure"] == "transition"]
+        labels |= dict(zip(changes, map(" > ".join, pairwise(names)), strict=False))
+    return pd.Series(labels)
+
+
+def _when(transitions: pd.DataFrame) -> str:
+    if transitions["step"].hasnans:
+        return f"between {transitions['low'].min():.0f} and {transitions['high'].max():.0f}"
+    return _mean_and_range(transitions["step"], ".0f")

@@ -25,7 +25,7 @@ from probes import Estimate, InputError, Source
 
 _BUILT_IN_MEASURE = re.compile(
     "loss|closest|phases|transition|algorithm|bayes gap|gain|induction order|error|beliefs"
-    "|(kl|layer|head|source|fresh|beliefs) .*"
+    "|checked phases|(kl|layer|head|source|fresh|beliefs) .*"
 )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from probes.behaviour.strategy import Distances, closest, rivals
-from probes.core import mean
+from probes.core import mean, name_step
 
 BRIEF_FRACTION = 0.02
 LASTING_RATIO = 1.5
@@ -38,6 +38,11 @@ class Transition:
     low: int
     high: int
     width: float
+
+    @property
+    def when(self) -> str:
+        """In words, with no interpolated step if `low` and `high` are far apart."""
+        return name_step(self.step, self.low, self.high)
 
 
 @dataclass(frozen=True)

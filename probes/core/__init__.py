@@ -36,8 +36,10 @@ from probes.core.names import (
     UNIGRAM_RETRIEVAL,
     counter_name,
     counter_order,
+    is_narrow,
     name_lags,
     name_numbers,
+    name_step,
     series,
 )
 from probes.core.progress import counted, is_watched, working

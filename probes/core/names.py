@@ -1,4 +1,4 @@
-"""What strategies, lags and layers are called."""
+"""What strategies, lags, layers and steps are called."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -14,6 +14,7 @@ FREQUENCY_INFERENCE = "frequency inference"
 """The null of unigram retrieval: the same over many kernels that are not the pool's."""
 
 _NAMES = ("unigram", "bigram", "trigram")
+_NARROW_SHARE = 0.25
 
 
 def counter_name(order: int) -> str:
@@ -43,6 +44,18 @@ def name_numbers(noun: str, numbers: Sequence[int]) -> str:
 def name_lags(lags: Sequence[int]) -> str:
     """Lags in words, as in "lags 1 and 3"."""
     return name_numbers("lag", lags)
+
+
+def is_narrow(low: float, high: float) -> bool:
+    """Whether two checkpoints are near enough for a step between them to be interpolated."""
+    return high - low <= _NARROW_SHARE * high
+
+
+def name_step(step: float, low: float, high: float) -> str:
+    """When something happened, as in "at step 224 [214, 233]" or "between steps 0 and 1000"."""
+    if is_narrow(low, high):
+        return f"at step {step:.0f} [{low:.0f}, {high:.0f}]"
+    return f"between steps {low:.0f} and {high:.0f}"
 
 
 def series(words: Sequence[object], last: str = "and") -> str:

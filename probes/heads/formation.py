@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from probes.behaviour import crossing
+from probes.core import name_step
 from probes.heads.patterns import MATCH_THRESHOLD, HeadPattern
 from probes.heads.per_head import PerHead
 from probes.heads.roles import Role, role_of
@@ -24,6 +25,11 @@ class Formation(PerHead):
     step: float
     low: int
     high: int
+
+    @property
+    def when(self) -> str:
+        """In words, with no interpolated step if `low` and `high` are far apart."""
+        return name_step(self.step, self.low, self.high)
 
 
 @dataclass(frozen=True)

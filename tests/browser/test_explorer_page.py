@@ -126,3 +126,16 @@ def test_a_page_that_outlives_its_server_reloads(visit, bundled, tiny_run):
         expect(page.locator("#laws th")).to_contain_text(["P(0)", "P(1)", "KL"])
         expect(page.locator("#message")).to_be_hidden()
         assert page.input_value("#text") == "0 1 1"
+
+
+def test_bayes_is_bold_where_it_is_closest_and_each_step_has_its_verdict(visit):
+    with exploring(interp.load("bundled:mess3")) as address:
+        page = visit(address)
+        expect(page.locator(".nearest th")).to_have_text("Bayes")
+        page.click("#judge")
+        expect(page.locator("#verdict")).to_contain_text("inference, following bayes")
+        page.fill("#step", "1")
+        expect(page.locator("#verdict")).to_be_empty()
+        page.click("#judge")
+        expect(page.locator("#verdict")).to_contain_text("table, order 1")
+        settled(page)

@@ -9,6 +9,7 @@ import vl_convert
 from pypdf import PdfReader
 
 import interp
+from probes.core import is_narrow
 from tests.browser.conftest import HOSTILE, picture
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
@@ -111,12 +112,14 @@ def test_the_phase_plots_csv_agrees_with_the_findings(visit, default_report):
     # The gap is an expectation over the next token, so the two differ by sampling noise.
     assert last.loc["bigram", "bayes_floor"] == pytest.approx(floor, abs=0.002)
     events = {
-        "transition": [each["step"] for each in found["transitions"]],
-        "formation": [h["formed"] for h in found["heads"]],
+        "transition": [(t["step"], t["low"], t["high"]) for t in found["transitions"]],
+        "formation": [(h["formed"], h["formed_low"], h["formed_high"]) for h in found["heads"]],
     }
     for event, listed in events.items():
-        steps = table.query(f"event == '{event}'")["step"].tolist()
-        assert steps == sorted(map(round, listed)) != []
+        rows = table.query(f"event == '{event}'")
+        assert rows["step_high"].tolist() == sorted(high for *_, high in listed) != []
+        known = [round(step) for step, low, high in listed if is_narrow(low, high)]
+        assert rows["step"].dropna().tolist() == sorted(known)
 
 
 @pytest.mark.parametrize(

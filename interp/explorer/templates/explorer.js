@@ -1,6 +1,7 @@
 const RETRY_MS = 1500;
 const main = document.querySelector("main");
 const viewer = new Viewer(byId("viewer"), byId("query"), setting);
+const verdicts = new Map();
 let seen, retry, gesture, windowIndex = 0, seed = 0, edits = 0, pending = 0;
 let isAsking = false, isOutOfDate = false, isQueryChosen = false, seeksQuery = false;
 
@@ -37,6 +38,7 @@ async function ask(route, body) {
 // One request at a time, so that dragging a slider builds no queue.
 async function observe() {
   byId("step").nextElementSibling.textContent = chosenStep();
+  showVerdict();
   isOutOfDate = true;
   if (isAsking) return;
   isAsking = true;
@@ -74,6 +76,19 @@ function receive(answer) {
 
 function showWindow() {
   viewer.show(seen.heads, seen.windows[windowIndex], seen.patterns?.[windowIndex]);
+}
+
+function showVerdict() {
+  byId("verdict").textContent = verdicts.get(chosenStep()) ?? "";
+  byId("judge").hidden = verdicts.has(chosenStep());
+}
+
+// Only on request: a verdict takes seconds, and would hold up the slider.
+async function judge() {
+  const step = chosenStep();
+  const answer = await ask("verdict", { step });
+  if (answer) verdicts.set(step, answer.verdict);
+  showVerdict();
 }
 
 function rememberState() {
@@ -114,6 +129,7 @@ viewer.onChoose = () => {
   rememberState();
 };
 on("sample", "click", sample);
+byId("judge").addEventListener("click", judge);
 on("text", "input", () => {
   edits++;
   // Until a query is chosen, it follows the end of what is typed.

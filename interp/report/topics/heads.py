@@ -14,7 +14,7 @@ from interp.report.serialising import fields_of
 from interp.report.topic import Answer, Topic
 from interp.report.topics import carriers
 from probes.core import hedged, name_lags, series
-from probes.heads import MATCH_THRESHOLD, HeadResult, InductionResult
+from probes.heads import MATCH_THRESHOLD, Formation, HeadResult, InductionResult
 
 
 def _answer(analysis: Analysis) -> Answer:
@@ -243,9 +243,14 @@ def _over_training(analysis: Analysis) -> Item:
 
 def _heads(analysis: Analysis) -> list[dict[str, Any]]:
     timeline = analysis.get(history.timeline)
-    formed = {each.id: each.step for each in timeline.formations} if timeline else {}
+    formed = {each.id: each for each in timeline.formations} if timeline else {}
     heads = analysis.get(mechanism.induction) or ()
-    return [_head(analysis, head) | {"formed": formed.get(head.id)} for head in heads]
+    return [_head(analysis, head) | _formed(formed.get(head.id)) for head in heads]
+
+
+def _formed(found: Formation | None) -> dict[str, float | None]:
+    steps = (found.step, found.low, found.high) if found else (None, None, None)
+    return dict(zip(("formed", "formed_low", "formed_high"), steps, strict=True))
 
 
 def _head(analysis: Analysis, head: HeadResult) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """When the model learnt what it does."""
 
 from functools import partial
+from itertools import chain, groupby, pairwise
 from typing import Any
 
-from interp.analysis import Analysis, behaviour, hidden, history
+from interp.analysis import Analysis, behaviour, hidden
 from interp.analysis.budget import UNSEEN_POOLS
+from interp.analysis.takeovers import CheckedPhase, takeovers
 from interp.figures.caps import DATED_HEADS
 from interp.figures.phase_plot import phase_plot, phase_table
 from interp.report.formats import NONE
@@ -12,63 +14,63 @@ from interp.report.layout import Item, Table, chart
 from interp.report.serialising import fields_of
 from interp.report.topic import Answer, Topic
 from interp.report.topics.algorithm import short_verdict
-from probes.behaviour import AlgorithmResult, Phase, Transition
-from probes.core import FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, series
-
-
-def _verdicts(analysis: Analysis) -> dict[Phase, AlgorithmResult]:
-    """The algorithm on fresh chains, in each phase that is named after a counter."""
-    tested = history.counting_phases(analysis[history.timeline])
-    return {phase: analysis[history.phase_algorithms][step] for phase, step in tested.items()}
-
-
-def _only_nearest(analysis: Analysis) -> list[Phase]:
-    """The phases that are named after a counter which the model does not count like."""
-    verdicts = _verdicts(analysis).items()
-    return [phase for phase, found in verdicts if not found.counts_like(phase.strategy)]
+from probes.behaviour import Transition
+from probes.core import FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, counter_order, is_narrow, series
 
 
 def _answer(analysis: Analysis) -> Answer:
     if len(analysis.steps) == 1:
         advice = "Report on a run or a folder of several to see its phases."
         return Answer(["One checkpoint cannot say.", advice])
-    timeline = analysis[history.timeline]
-    only_nearest = _only_nearest(analysis)
-    names = [
-        f"nearest to {phase.strategy}" if phase in only_nearest else phase.strategy
-        for phase in timeline.phases
-    ]
-    changes = zip(timeline.transitions, timeline.phases[1:], strict=True)
-    took_over = [_took_over(change, phase in only_nearest) for change, phase in changes]
+    found = analysis[takeovers]
+    timeline = found.timeline
+    names = [each.name for each in found.phases]
+    changes = zip(timeline.transitions, found.phases[1:], strict=True)
+    took_over = [_took_over(change, checked) for change, checked in changes]
     if took_over:
         *earlier, latest = took_over
-        said = [latest, f"It went {' → '.join(names)}.", *earlier[-2:]]
+        said = [*latest, f"It went {' → '.join(names)}.", *chain(*earlier[-2:])]
     else:
         span = f"from step {timeline.steps[0]} to {timeline.steps[-1]}"
         said = [f"There is no transition: the only phase {span} is {names[0]}."]
     said += [
-        f"Head {each.id} ({each.role}) formed at step {each.step:.0f} [{each.low}, {each.high}]."
+        f"Head {each.id} ({each.role}) formed {each.when}."
         for each in timeline.formations[:DATED_HEADS]
     ]
     return Answer(said, _doubts(analysis))
 
 
-def _took_over(change: Transition, is_only_nearest: bool) -> str:
-    when = f"at step {change.step:.0f} [{change.low}, {change.high}]"
-    if is_only_nearest:
-        return f"It came nearest to {change.after} {when}."
-    return f"{change.after.capitalize()} took over {when}."
+def _took_over(change: Transition, checked: CheckedPhase) -> list[str]:
+    if not checked.confirmed:
+        return [f"It came nearest to {change.after} {change.when}."]
+    said = [f"{change.after.capitalize()} took over {change.when}."]
+    if earlier := checked.verdicts.get(change.low):
+        said.append(
+            f"At step {change.low} it was only nearest to {change.after}: the verdict there is "
+            f"{short_verdict(earlier)}."
+        )
+    return said
+
+
+def _tested(checked: CheckedPhase) -> str:
+    """The verdicts on a phase, as in "table, order 1 at step 36; inference at step 144"."""
+    groups = groupby(checked.verdicts, key=lambda step: short_verdict(checked.verdicts[step]))
+    return "; ".join(f"{verdict} at {_steps(list(steps))}" for verdict, steps in groups)
+
+
+def _steps(steps: list[int]) -> str:
+    return f"step{'s' if len(steps) > 1 else ''} {series(steps)}"
 
 
 def _doubts(analysis: Analysis) -> list[str]:
-    phases = analysis[history.timeline].phases
+    checked = analysis[takeovers].phases
+    phases = [each.phase for each in checked]
     last = phases[-1]
-    doubts = []
-    if unconfirmed := list(dict.fromkeys(phase.strategy for phase in _only_nearest(analysis))):
-        doubts.append(
-            f"While it was nearest to {series(unconfirmed, 'or')}, it was not that counter on "
-            "fresh chains."
-        )
+    doubts = [
+        f"It was only nearest to {each.phase.strategy}: the verdict is {_tested(each)}."
+        for each in checked
+        if each.confirmed is False
+    ]
     retrieved = analysis.get(hidden.early_retrieval) or {}
     if any(retrieved.values()):
         doubts.append(
@@ -88,36 +90,39 @@ def _doubts(analysis: Analysis) -> list[str]:
 
 
 def _section(analysis: Analysis) -> list[Item]:
-    timeline = analysis[history.timeline]
+    found = analysis[takeovers]
+    timeline = found.timeline
     stages = analysis.run.stages if analysis.run else ()
     caption = "The lowest curve is the closest strategy, and shading marks each phase."
+    if not all(is_narrow(each.low, each.high) for each in timeline.transitions):
+        caption += " A transition lies somewhere in the gap between two shadings."
     if timeline.formations:
-        caption += " A dotted line is the step at which a head formed."
+        caption += " A dotted line marks when a head formed."
     if stages:
         caption += " A grey line is where a stage of training began."
     figure = chart(
         "Strategy and loss over training",
-        partial(phase_plot, timeline),
+        partial(phase_plot, timeline, names=[each.name for each in found.phases]),
         phase_table(timeline),
         caption,
         is_half=False,
     )
     transitions = Table(
-        ["from", "to", "step", "interval", "width, steps"],
+        ["from", "to", "when", "width, steps"],
         [
-            [t.before, t.after, f"{t.step:.0f}", f"[{t.low}, {t.high}]", f"{t.width:.0f}"]
-            for t in timeline.transitions
+            [old.name, new.name, t.when, f"{t.width:.0f}" if is_narrow(t.low, t.high) else NONE]
+            for t, (old, new) in zip(timeline.transitions, pairwise(found.phases), strict=True)
         ],
         "An interval covers both sampling noise and the spacing of checkpoints.",
     )
-    verdicts = {phase: short_verdict(found) for phase, found in _verdicts(analysis).items()}
     phases = Table(
-        ["nearest to", "steps", "algorithm on fresh chains"],
+        ["phase", "steps", "verdict on the algorithm"],
         [
-            [phase.strategy, f"{phase.start} to {phase.end}", verdicts.get(phase, NONE)]
-            for phase in timeline.phases
+            [each.name, f"{each.phase.start} to {each.phase.end}", _tested(each) or NONE]
+            for each in found.phases
         ],
-        "A phase that is named after a counter is tested where the model is nearest to it.",
+        "A phase starts once its strategy is the closest and the verdict agrees. If the verdict "
+        "does not, the model is only nearest to that strategy.",
     )
     curriculum = Table(
         ["stage", "steps", "source", "length"],
@@ -130,20 +135,23 @@ def _section(analysis: Analysis) -> list[Item]:
 
 
 def _phases(analysis: Analysis) -> list[dict[str, Any]]:
-    if analysis.skipped(history.timeline):
+    if analysis.skipped(takeovers):
         return []
-    verdicts = _verdicts(analysis).items()
-    counts = {phase: found.counts_like(phase.strategy) for phase, found in verdicts}
-    phases = analysis[history.timeline].phases
-    return [fields_of(phase) | {"counts": counts.get(phase)} for phase in phases]
+    return [_phase(each) for each in analysis[takeovers].phases]
+
+
+def _phase(checked: CheckedPhase) -> dict[str, Any]:
+    is_counter = counter_order(checked.phase.strategy) is not None
+    counts = checked.confirmed if is_counter else None
+    return fields_of(checked.phase) | {"confirmed": checked.confirmed, "counts": counts}
 
 
 def _transitions(analysis: Analysis) -> list[dict[str, Any]]:
-    if analysis.skipped(history.timeline):
+    if analysis.skipped(takeovers):
         return []
     return [
         {"from": each.before, "to": each.after} | fields_of(each, without=["before", "after"])
-        for each in analysis[history.timeline].transitions
+        for each in analysis[takeovers].timeline.transitions
     ]
 
 
@@ -153,8 +161,7 @@ TOPIC = Topic(
     needs=[
         behaviour.algorithm,
         behaviour.strategy,
-        history.timeline,
-        history.phase_algorithms,
+        takeovers,
         hidden.early_retrieval,
     ],
     question="When did it learn this?",

@@ -129,3 +129,27 @@ def test_a_pasted_list_reads(text):
 def test_the_word_at_fault_is_named(text, labels, named):
     with pytest.raises(probes.InputError, match=named):
         read_sequence(text, labels, 99)
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "own"),
+    [
+        ("skip", "binary:p=0.9,q=0.9", "trained kernel"),
+        ("skip", "dirichlet:states=2", "kernel"),
+        ("mess3", "dirichlet:states=3", "trained bayes"),
+    ],
+)
+def test_the_models_own_strategies_compete_on_another_source(name, source, own):
+    run = interp.load(f"bundled:{name}", source=source)
+    client = make_app(run).test_client()
+    found = laws(client, text="0 0 1 0 1 1 1 0", step=run.steps[-1])
+    np.testing.assert_allclose(found["model"], found[own], atol=0.05)
+    assert "The model was trained on" in client.get("/").text
+
+
+@pytest.mark.slow
+def test_the_verdict_is_judged_with_the_training_source():
+    client = make_app(interp.load("bundled:mess3", source="dirichlet:states=3")).test_client()
+    verdict = client.post("/verdict", json={"step": 8000}).json["verdict"]
+    assert verdict.startswith("inference, following bayes")
+    assert "the nearest is 8000" in client.post("/verdict", json={"step": 9000}).json["error"]

@@ -1,6 +1,5 @@
 """A sweep in a folder that is not empty: what it reuses, measures again, and leaves alone."""
 
-import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,34 +35,21 @@ def gaps(folder, **changes):
     return table.query("measure == 'bayes gap'")["value"].tolist()
 
 
-def without_digests(folder):
-    """As release 0.1.0 wrote its records."""
-    for path in folder.glob("runs/*.json"):
-        record = json.loads(path.read_text())
-        del record["sources"], record["tensors"]
-        path.write_text(json.dumps(record))
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("is_from_the_release", [False, True])
 @pytest.mark.parametrize("spec", ["file:{}", "mixture:parts=[file:{};binary:p=0.2,q=0.3]"])
-def test_rows_follow_a_file_that_changed(spec, is_from_the_release, tmp_path, performed):
+def test_rows_follow_a_file_that_changed(spec, tmp_path, performed):
     (chain := tmp_path / "chain.csv").write_text(FAIR)
     probe_on = [spec.format(chain)]
     before = gaps(tmp_path, probe_on=probe_on)
     assert (gaps(tmp_path, probe_on=probe_on), len(performed)) == (before, 1)
-    if is_from_the_release:
-        without_digests(tmp_path)
     chain.write_text(STICKY)
     after = gaps(tmp_path, probe_on=probe_on)
     assert after == gaps(tmp_path / "fresh", probe_on=probe_on)
     assert after[1] != before[1]
 
 
-def test_the_releases_rows_are_reused_where_the_spec_says_everything(tmp_path, performed):
+def test_rows_are_reused_when_a_source_is_dropped(tmp_path, performed):
     before = gaps(tmp_path, probe_on=["binary:p=0.2,q=0.3"])
-    without_digests(tmp_path)
-    assert gaps(tmp_path, probe_on=["binary:p=0.2,q=0.3"]) == before
     assert (gaps(tmp_path), len(performed)) == (before[:1], 1)
 
 
@@ -122,10 +108,16 @@ def test_the_releases_sweep_resumes_under_its_own_names(tmp_path, performed):
     before = contents(tmp_path)
     table, steps = released_sweep(tmp_path, Own(0.1))
     assert set(table["run"]) == {path.name for path in RELEASED.glob("runs/*/")}
-    assert set(performed) == set(table.query("variant == 'unfinished'")["run"])
+    assert (
+        set(performed)
+        == set(table.query("measure == 'checked phases'")["run"])
+        == set(table["run"])
+    )
     assert (steps[0] > 1, steps[-1], "error" in set(table["measure"])) == (True, 12, False)
     after = contents(tmp_path)
-    assert all(after[name] == before[name] for name in before if performed[0] not in name)
+    finished = [f"{name}/" for name in table.query("variant != 'unfinished'")["run"]]
+    kept = [name for name in before if any(run in name for run in finished)]
+    assert [after[name] for name in kept] == [before[name] for name in kept] != []
 
 
 def test_the_releases_run_on_a_users_own_source_resumes_only_on_that_source(tmp_path, performed):
@@ -137,13 +129,13 @@ def test_the_releases_run_on_a_users_own_source_resumes_only_on_that_source(tmp_
     assert "error" not in set(table["measure"])
 
 
-def test_a_run_is_found_though_a_release_worded_its_notes_otherwise(tmp_path, performed):
+def test_a_run_is_found_though_a_release_worded_its_notes_otherwise(tmp_path):
     shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
     reworded = [path for path in tmp_path.glob("runs/*/run.json") if "rescaled" in path.read_text()]
     (manifest,) = reworded
     manifest.write_text(manifest.read_text().replace("rescaled", "scaled again"))
     table, _ = released_sweep(tmp_path, Own(0.1))
-    assert manifest.parent.name in set(table["run"]) - set(performed)
+    assert manifest.parent.name in set(table["run"])
 
 
 @pytest.mark.parametrize("name", ["results.csv", "report.html"])

@@ -4,9 +4,13 @@ import torch
 from typer.testing import CliRunner
 
 import interp
+from interp.analysis.takeovers import takeovers
 from interp.cli.commands import app
+from interp.figures.sweep_plots import transition_rows
 from interp.sweeps import workers
 from interp.sweeps.grid import read_jobs
+from interp.sweeps.measuring import measure_run
+from interp.sweeps.rows import of_takeovers
 from interp.sweeps.tables import by_run
 from probes import InputError
 from tests.known import TINY, contents
@@ -54,6 +58,31 @@ def test_failures_are_recorded_and_the_other_runs_measured(swept):
         [1, "kernel", "skip"],
     ]
     assert own["bayes gap"].max() < 0.01 < 0.5 < other["bayes gap"].min()
+
+
+@pytest.mark.slow
+def test_a_memorised_table_keeps_its_name_on_another_source(swept):
+    other = by_run(pd.read_csv(swept[0] / "out" / "results.csv"), "binary:p=0.9,q=0.9")
+    assert set(other["closest label"]) == {"trained kernel"}
+    assert set(other["algorithm label"]) == {"table"}
+    assert other["checked phases label"].str.endswith("> trained kernel").all()
+
+
+@pytest.mark.slow
+def test_a_sweep_of_two_checkpoints_gives_no_step_between_them(tmp_path):
+    settings = {"steps": 300, "length": 32, "checkpoints": 2, "learning_rate": 1e-2}
+    grid = {"recipe": "skip", "seeds": [0], "insides": False, "set": settings}
+    table = interp.sweep(grid, tmp_path, progress=False)
+    assert "between 0 and 300" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert transition_rows(table, [])["step"].isna().tolist() == [True]
+
+
+@pytest.mark.slow
+def test_a_sweep_names_and_dates_phases_as_the_report_does():
+    run = interp.load("bundled:mess3")
+    found = measure_run(run, run.source, [takeovers], insides=False)[takeovers]
+    _, change = of_takeovers(run.steps[-1], found)
+    assert (change["label"], change["low"], change["high"]) == ("uniform > bayes", 36, 144)
 
 
 @pytest.mark.slow
