@@ -71,14 +71,21 @@ def _limits(event: Transition | Formation) -> tuple[float, float]:
 
 
 def _spans(timeline: Timeline, names: Sequence[str]) -> pd.DataFrame:
-    """Where each phase is shaded: at least over its own checkpoints."""
+    """Where each phase is shaded: over its own checkpoints, and no others."""
     limits = [_limits(each) for each in timeline.transitions]
     starts = [timeline.steps[0], *(high for _, high in limits)]
     ends = [*(low for low, _ in limits), timeline.steps[-1]]
-    rows = [
-        (phase.strategy, min(start, phase.start), max(end, phase.end))
-        for phase, start, end in zip(timeline.phases, starts, ends, strict=True)
-    ]
+    rows = []
+    for phase, start, end in zip(timeline.phases, starts, ends, strict=True):
+        # The next phase's verdict may come late, and the checkpoints until then are in neither.
+        is_apart = any(phase.end < step <= end for step in timeline.steps)
+        rows.append(
+            (
+                phase.strategy,
+                min(start, phase.start),
+                phase.end if is_apart else max(end, phase.end),
+            )
+        )
     spans = pd.DataFrame(rows, columns=["strategy", "step", "end"])
     return spans.assign(name=list(names) or spans["strategy"])
 

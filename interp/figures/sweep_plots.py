@@ -62,7 +62,7 @@ def table_plot(table: pd.DataFrame, width: int) -> Any:
     names = names.mask(has_row_label(rows), names + " of " + rows["label"].astype(str))
     rows = rows.assign(panel=names, series=setting(rows, keys))
     if rows.groupby(["run", "panel"])["step"].nunique().max() == 1:
-        rows = rows.assign(value=_known_values(rows))
+        rows = rows.reset_index(drop=True).assign(value=_known_values)
         note = "A circle is a seed, and a bar their mean."
         if rows["value"].hasnans:
             note += " A band spans two distant checkpoints."
@@ -116,8 +116,10 @@ def heat_map(
 
 def _known_values(rows: pd.DataFrame) -> pd.Series:
     """The values, less each step that was interpolated between checkpoints that are far apart."""
-    is_step = rows["measure"].str.fullmatch(r"transition|head \S+ formed")
-    return rows["value"].mask(is_step & ~rows["low"].combine(rows["high"], is_narrow).astype(bool))
+    steps = rows[rows["measure"].str.fullmatch(r"transition|head \S+ formed")]
+    bounds = steps.reindex(columns=["low", "high"]).dropna()
+    unknown = [index for index, low, high in bounds.itertuples() if not is_narrow(low, high)]
+    return rows["value"].mask(rows.index.isin(unknown))
 
 
 def transition_rows(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
@@ -138,7 +140,7 @@ def transition_rows(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 
 def transition_steps(frame: pd.DataFrame, width: int) -> Any:
     """The step of each transition, by setting, from `transition_rows`."""
-    legend = alt.Legend(title="transition to", orient="top", columns=width // 100)
+    legend = alt.Legend(title="transition to", orient="top", columns=width // 100, symbolOpacity=1)
     base = alt.Chart(frame).encode(
         alt.Y("setting:N", title=None, sort=None, axis=_SETTINGS),
         alt.Color("to:N", scale=strategy_scale(frame["to"]), legend=legend),

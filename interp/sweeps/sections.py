@@ -217,7 +217,7 @@ def _transitions(table: pd.DataFrame, keys: list[str]) -> list[Item]:
 
 def _as_checked(table: pd.DataFrame) -> pd.Series:
     """Each transition's label, with "nearest to" where the verdict does not agree."""
-    labels = {}
+    labels: dict[int, str] = {}
     for _, own in table.groupby(["run", *varying_keys(table)], sort=False, dropna=False):
         names = "".join(own.loc[own["measure"] == "checked phases", "label"]).split(" > ")
         changes = own.index[own["measure"] == "transition"]

@@ -95,7 +95,7 @@ def _section(analysis: Analysis) -> list[Item]:
     stages = analysis.run.stages if analysis.run else ()
     caption = "The lowest curve is the closest strategy, and shading marks each phase."
     if not all(is_narrow(each.low, each.high) for each in timeline.transitions):
-        caption += " A transition lies somewhere in the gap between two shadings."
+        caption += " Steps that the checkpoints cannot assign to a phase are left white."
     if timeline.formations:
         caption += " A dotted line marks when a head formed."
     if stages:

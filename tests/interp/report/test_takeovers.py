@@ -9,7 +9,8 @@ import interp
 import probes
 from interp.analysis import behaviour, measure, prepare
 from interp.analysis.agreement import agrees
-from interp.figures.phase_plot import phase_table
+from interp.analysis.takeovers import takeovers
+from interp.figures.phase_plot import phase_plot, phase_table
 from probes.core import name_step
 
 MESS3 = interp.source("mess3")
@@ -57,6 +58,22 @@ def test_bayes_takes_over_in_mess3_only_once_it_is_no_table(calls):
     (change,) = report.findings["transitions"]
     assert (change["low"], change["high"], report.findings["phases"][1]["start"]) == (36, 144, 144)
     assert calls() == 3
+
+
+@pytest.mark.slow
+def test_a_checkpoint_before_the_verdict_is_shaded_as_neither_phase():
+    models = {
+        0: uniform(3),
+        90: uniform(3),
+        95: table_near_bayes(),
+        100: following(MESS3.bayes_law),
+    }
+    analysis, checkpoints = prepare(models, MESS3, 16, 64)
+    timeline = measure(analysis, checkpoints, [takeovers])[takeovers].timeline
+    tables = phase_plot(timeline, 600).to_dict()["datasets"].values()
+    shaded = {(row["step"], row["end"]) for rows in tables for row in rows if "end" in row}
+    assert {end for _, end in shaded} == {90, 100}
+    assert (100, 100) in shaded
 
 
 @pytest.mark.slow

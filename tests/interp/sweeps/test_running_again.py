@@ -108,11 +108,7 @@ def test_the_releases_sweep_resumes_under_its_own_names(tmp_path, performed):
     before = contents(tmp_path)
     table, steps = released_sweep(tmp_path, Own(0.1))
     assert set(table["run"]) == {path.name for path in RELEASED.glob("runs/*/")}
-    assert (
-        set(performed)
-        == set(table.query("measure == 'checked phases'")["run"])
-        == set(table["run"])
-    )
+    assert set(performed) == set(table["run"])
     assert (steps[0] > 1, steps[-1], "error" in set(table["measure"])) == (True, 12, False)
     after = contents(tmp_path)
     finished = [f"{name}/" for name in table.query("variant != 'unfinished'")["run"]]

@@ -69,7 +69,8 @@ def test_a_memorised_table_keeps_its_name_on_another_source(swept):
 
 
 @pytest.mark.slow
-def test_a_sweep_of_two_checkpoints_gives_no_step_between_them(tmp_path):
+def test_a_sweep_of_two_checkpoints_gives_no_step_between_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "locally", lambda work, calls, count: [(0, work(*calls[0]))])
     settings = {"steps": 300, "length": 32, "checkpoints": 2, "learning_rate": 1e-2}
     grid = {"recipe": "skip", "seeds": [0], "insides": False, "set": settings}
     table = interp.sweep(grid, tmp_path, progress=False)
