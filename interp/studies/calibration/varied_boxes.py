@@ -154,11 +154,12 @@ def _choosing(n: Numbers) -> Iterator[BlackBox]:
 
 
 def _copying(n: Numbers) -> Iterator[BlackBox]:
+    """Three states or more: on two, what followed the latest match is just the token at lag 2."""
     few, more = n.whole(3, 3, 4), n.whole(8, 6, 10)
     chain = f"chain:states={few},seed={n.seed()}"
     for name, states, lags, is_first, probed_on in (
         ("latest match", few, (1,), False, fresh(few)),
-        ("latest match, two states", 2, (1,), False, "binary:p=0.3,q=0.4"),
+        ("latest match, fixed chain", few, (1,), False, chain),
         ("latest match, order 2", few, (1, 2), False, fresh(few, order=2)),
         ("first match", more, (1,), True, fresh(more)),
         ("first match, order 2", few, (1, 2), True, chain),

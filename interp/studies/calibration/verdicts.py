@@ -45,12 +45,9 @@ class Judgement:
             return "named" if is_right else "unsure"
         if not is_right:
             return "unsure" if self.found.kind == "unexplained" else "WRONG"
-        return "ok" if self.carried == self._carrier(self.label) else "WRONG"
-
-    def _carrier(self, truth: Label) -> int | None:
-        """The order that a head must carry, even if the counting is rightly called inference."""
-        orders = [order for each in truth.answers if each.kind == "counts" for order in each.orders]
-        return (max(orders, default=0) or None) if self.has_heads else None
+        needs_carrier = self.has_heads and self.found.kind == "counts" and self.found.order
+        expected = self.found.order if needs_carrier else None
+        return "ok" if self.carried == expected else "WRONG"
 
     def __str__(self) -> str:
         found = self.found

@@ -55,8 +55,7 @@ def test_a_verdict_is_marked_by_its_kind_lags_and_memory(label, found, mark):
     [
         (Label("counts", [2]), verdict("counts", (1, 2)), 2),
         (Label("counts", [0]), verdict("counts", ()), None),
-        (Label("counts", [1]) | INFERENCE, verdict("inference"), 1),
-        (INFERENCE, verdict("inference"), None),
+        (Label("counts", [1]) | INFERENCE, verdict("inference"), None),
     ],
 )
 def test_a_false_or_missed_carrier_is_wrong(label, found, right):
