@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from probes import core
@@ -29,7 +30,7 @@ class AlgorithmResult(Result, Verdict):
         lags: The earlier tokens that a table, a counter or a copier reads; None for the others.
         memory: How many tokens a counter counts, in effect; None if it forgets nothing.
         nearest: The predictor that the model follows or, if it is unexplained, is nearest to.
-        explained: That predictor's 1 - KL(model || predictor) / KL(model || best constant).
+        explained: The share of the model that it explains: 1 for all, 0 for what a constant does.
         shares: For a model that is part table and part counter, how much of it each explains.
         counting: The squared correlation with `counter` on fresh chains, beyond a fixed table.
         slope: How far the model moves when that counter does; 1 for as far.
@@ -109,8 +110,7 @@ def algorithm(
 
 def _algorithm(rivals: Rivals) -> AlgorithmResult:
     experiment = rivals.experiment
-    by_trial = (each.variation.mean(1) for each in experiment.trials)
-    variation = core.mean(max(by_trial, key=lambda each: each.mean()))
+    variation = core.mean(max((each.variation for each in experiment.trials), key=np.mean))
     decision = decide(rivals, variation)
     attempt = _attempt(rivals, decision)
     counter = plain_counter(experiment, rivals.reading.lags)

@@ -23,9 +23,9 @@ HOLDS = 0.5
 HOLDS_WHEN_SEARCHED = 0.0
 """Even on the worst sequence that can be found, it must do as well as a constant guess."""
 
-_SURPRISE = 1000.0
-_NOTICEABLE = 0.02
-"""A gap of this many nats refutes a rival whose usual gap is `_SURPRISE` times smaller."""
+_EXACT_GAP = 1e-6
+_NOTICEABLE_GAP = 0.02
+"""In nats. No noise can explain the second gap in a rival whose usual gap is under the first."""
 
 _SEARCH_ROUNDS = 4
 _SEARCH_PARENTS = 4
@@ -65,6 +65,7 @@ class _Check:
     trial: Trial
     law: Laws
     gaps: Gaps
+    spread: Gaps
     positions: slice
     bar: float
 
@@ -74,7 +75,7 @@ class _Check:
         def share(left: np.ndarray, whole: np.ndarray) -> np.ndarray:
             return 1 - left / np.maximum(whole, least_spread)
 
-        parts = (self.gaps, self.trial.spread)
+        parts = (self.gaps, self.spread)
         return core.bootstrap(share, *(each[:, self.positions].mean(1) for each in parts))
 
     def counterexample(self, labels: Sequence[str]) -> Counterexample:
@@ -110,7 +111,8 @@ def try_to_refute(
         gaps = _claimed_gaps(trial, law, known)
         half = trial.length // 2
         for when, positions in (("early", slice(0, max(half, 1))), ("late", slice(half, None))):
-            checks.append(_Check(f"{trial.name}, {when}", trial, law, gaps, positions, HOLDS))
+            name = f"{trial.name}, {when}"
+            checks.append(_Check(name, trial, law, gaps, trial.spread, positions, HOLDS))
     usual_spread = float(np.median([each.spread.mean() for each in rival.trials]))
     least_spread = max(least_spread, usual_spread / 2)
     shares = {each.name: each.share(least_spread) for each in checks}
@@ -141,7 +143,7 @@ def _failure(
         return worst, f"The verdict fails on {worst.name}: it explains {held} of the model there."
     worst = max(checks, key=lambda each: each.gaps[:, each.positions].max())
     gap = worst.gaps[:, worst.positions].max()
-    if gap > max(_NOTICEABLE, _SURPRISE * usual_gap):
+    if usual_gap < _EXACT_GAP and gap > _NOTICEABLE_GAP:
         return worst, (
             f"The verdict is nearly exact at most positions, but misses by {gap:.2f} nats at some, "
             f"on {worst.name}."
@@ -168,7 +170,9 @@ def _search(
         own = np.concatenate([own[kept], trial.law])
     kept = np.argsort(-gaps.mean(1))[:_SEARCH_PARENTS]
     found = Trial(SEARCHED, tokens[kept], own[kept])
-    return _Check(SEARCHED, found, rule(found.tokens), gaps[kept], slice(None), HOLDS_WHEN_SEARCHED)
+    spread = found.gaps(checks[0].trial.law.mean((0, 1)))
+    law = rule(found.tokens)
+    return _Check(SEARCHED, found, law, gaps[kept], spread, slice(None), HOLDS_WHEN_SEARCHED)
 
 
 def _changed(sequence: np.ndarray, states: int, rng: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import torch
 from jaxtyping import Float, Int
-from scipy.special import entr
+from scipy.special import rel_entr
 
 from probes import core
 from probes.behaviour.unseen_chains import Lags, first_lags, fresh_chains, repeats
@@ -23,9 +23,6 @@ Rule: TypeAlias = Callable[[Sequences], Laws]
 
 BATCH = "its batch"
 INDEPENDENT = "independent tokens"
-
-_SMOOTHING = 1e-3
-"""Both laws get this share of the uniform one, so that a zero in one costs a finite gap."""
 
 _PEAKED_COUNT = 0.5
 """The total pseudo-count of a peaked chain: most of its rows have one likely state."""
@@ -70,31 +67,26 @@ class Trial:
         return Trial(self.name, self.tokens[1::2], self.law[1::2])
 
     @cached_property
-    def _smoothed(self) -> Laws:
-        return _smoothed(self.law)
-
-    @cached_property
-    def _entropy(self) -> Gaps:
-        return np.einsum("bns->bn", entr(self._smoothed))
+    def _roots(self) -> Laws:
+        return np.sqrt(self.law)
 
     def gaps(self, law: Laws) -> Gaps:
-        """KL(model || law) at each position."""
-        logs = np.broadcast_to(np.log(_smoothed(law)), self.law.shape)
-        return (-np.einsum("bns,bns->bn", self._smoothed, logs) - self._entropy).clip(min=0)
+        """How far `law` is from the model at each position: 2 sum (sqrt p - sqrt q)^2.
+
+        That is the KL, in nats, where the two are close, and it stays finite where one has a zero.
+        """
+        differences = self._roots - np.sqrt(law)
+        return 2 * np.einsum("bns,bns->bn", differences, differences)
 
     @cached_property
     def spread(self) -> Gaps:
-        """The gaps of the best constant: what there is to explain."""
+        """The gaps of the model's mean law: what there is to explain."""
         return self.gaps(self.law.mean((0, 1)))
 
-    @cached_property
-    def variation(self) -> Gaps:
-        """The gaps of the model's mean at each position: how far the tokens move it."""
-        return self.gaps(self.law.mean(0))
-
-
-def _smoothed(law: Laws) -> Laws:
-    return (1 - _SMOOTHING) * law + _SMOOTHING / law.shape[-1]
+    @property
+    def variation(self) -> BySequence:
+        """KL(model || its mean at that position): how far the tokens move it."""
+        return rel_entr(self.law, self.law.mean(0)).sum((1, 2)).clip(min=0) / self.length
 
 
 def explained(trials: Sequence[Trial], gaps: Sequence[Gaps]) -> Estimate | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from probes import core
 from probes.behaviour.agreement import agreement, beyond_table, products
-from probes.behaviour.formulas.formula import FADING, Formula, Number
+from probes.behaviour.formulas.formula import FADING, MATCHED_BETA, Formula, Number
 from probes.behaviour.formulas.wording import describe, name_context, table_lags, written
 from probes.behaviour.rivals import FORMULA, TABLE, Rival, Rivals
 from probes.behaviour.trials import Rule, Trial
@@ -137,10 +137,8 @@ def _knows_its_chain(rivals: Rivals) -> bool:
 def _shares(rivals: Rivals) -> dict[str, Estimate]:
     """What the formula explains, divided by how much it loses without each of its two parts."""
     formula = rivals.reading.formula
-    looked_up = {number._replace(name="bias"): 0.0 for number in formula.lookups}
-    lookups = {n: v for n, v in formula.numbers.items() if n.name in ("bias", "echo")}
-    looked_up = {n: v for n, v in looked_up.items() if n._replace(name="echo") not in lookups}
-    only_table = rivals.scored(rivals.refitted(Formula(looked_up | lookups)))
+    as_logits = (n if n.name == "echo" else n._replace(name="bias") for n in formula.lookups)
+    only_table = rivals.scored(rivals.refitted(Formula(dict.fromkeys(as_logits, 0.0))))
     only_counts = rivals.scored(rivals.refitted(formula.without(formula.lookups)))
     whole = np.concatenate([each.spread.mean(1) for each in rivals.formula.trials])
     left = [
@@ -170,9 +168,17 @@ def _counts(rivals: Rivals, shares: dict[str, Estimate]) -> Decision:
         rivals.formula,
         rivals.rule(reading.formula),
         reading.lags,
-        EXPLAINS.doubts(rivals.formula.explained),
+        (*EXPLAINS.doubts(rivals.formula.explained), *_doubts_of_lags(rivals)),
         shares,
     )
+
+
+def _doubts_of_lags(rivals: Rivals) -> tuple[str, ...]:
+    betas = rivals.reading.formula.named("beta")
+    weak = sorted({n.lags[0] for n, beta in betas.items() if 0.5 < beta / MATCHED_BETA < 2})
+    if not weak or rivals.formula.left < EXACT:
+        return ()
+    return (f"It matches only loosely at {name_lags(weak)}, so its lags are uncertain.",)
 
 
 def _mostly_table(rivals: Rivals, shares: dict[str, Estimate]) -> Decision:
@@ -310,10 +316,13 @@ def _counts_or_infers(rivals: Rivals, counter: Decision, strategy: Rival) -> Dec
         return counter
     lead = left / (trial.gaps(law).mean() + core.ROUNDING)
     winner = _inference(strategy) if lead > 1 else counter
-    if 1 / CLEAR_LEAD < lead < CLEAR_LEAD:
-        tie = f"Counting and inference cannot be told apart: {strategy.name} is nearly a counter."
-        return winner.doubting(tie)
-    return winner
+    if not 1 / CLEAR_LEAD < lead < CLEAR_LEAD:
+        return winner
+    if rivals.reading.memory is not None:
+        # The counter had to be told how fast to forget, which the strategy knows already.
+        return _inference(strategy)
+    tie = f"Counting and inference cannot be told apart: {strategy.name} is nearly a counter."
+    return winner.doubting(tie)
 
 
 def _is_formula(rivals: Rivals, strategy: Rival, bare: Formula) -> bool:

@@ -92,7 +92,7 @@ def refinements(formula: Formula, scope: Scope) -> Iterator[Formula]:
 
 def echoes(formula: Formula, scope: Scope) -> Iterator[Formula]:
     """The formula with a logit for the token at one more lag."""
-    for lag in {*first_lags(min(_NEAR_LAGS, scope.reach)), *scope.table_lags[:_NEAR_LAGS]}:
+    for lag in {*first_lags(min(_NEAR_LAGS, scope.length)), *scope.table_lags[:_NEAR_LAGS]}:
         echo = Number("echo", lags=(lag,))
         if echo not in formula.numbers:
             yield formula.with_fitted({echo: 0.1})

@@ -4,6 +4,7 @@ It adds the piece that gains most until none is worth its numbers, and then take
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from probes.behaviour.formulas import proposals
 from probes.behaviour.formulas.fitting import Fit, Target
 from probes.behaviour.formulas.forecasts import Forecast
-from probes.behaviour.formulas.formula import TABLES, Formula
+from probes.behaviour.formulas.formula import MATCHED_BETA, TABLES, Formula
 from probes.behaviour.formulas.proposals import Scope
 from probes.behaviour.unseen_chains import Lags
 
@@ -28,6 +29,8 @@ _MOST_ROUNDS = 12
 _TRIED_A_ROUND = 3
 _NEAR_LAGS = 3
 _MIXED_BETA = 0.15
+_LOOSE_BETA = 2.5
+_WORTH_A_LAG = 1.5
 
 
 def search(sampled: Target, whole: Target, scope: Scope) -> Fit:
@@ -48,7 +51,7 @@ def search(sampled: Target, whole: Target, scope: Scope) -> Fit:
             fit = _grown(best, scope)
     fit = _pruned(fit)
     if fit.formula.counters and fit.loss > _ROUNDING:
-        fit = _mixed(fit, whole, scope) or fit
+        fit = _mixed(fit, whole, scope) or _without_loose_match(fit, scope) or fit
     return fit.improved(20, tolerance=1e-3)
 
 
@@ -139,6 +142,21 @@ def _pruned(fit: Fit) -> Fit:
                 break
         else:
             return fit
+
+
+def _without_loose_match(fit: Fit, scope: Scope) -> Fit | None:
+    """A formula with one lag less that does nearly as well, if the last lag's match is loose.
+
+    A loose match among recent tokens can imitate a few terms of a table.
+    """
+    betas = fit.formula.betas(fit.formula.counters[0])
+    lags = [lag for lag, beta in betas.items() if beta >= MATCHED_BETA]
+    if not lags or betas[lags[-1]] > _LOOSE_BETA:
+        return None
+    shorter = Fit(fit.target, Formula().with_counters([tuple(lags[:-1])])).improved(4)
+    shorter = _pruned(_grown(shorter, replace(scope, reach=lags[-1] - 1)))
+    shorter = Fit(fit.target, shorter.formula).improved(4)
+    return shorter if shorter.loss < _WORTH_A_LAG * fit.loss else None
 
 
 def _mixed(fit: Fit, whole: Target, scope: Scope) -> Fit | None:
