@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from probes import core
-from probes.behaviour.agreement import plain_counter
 from probes.behaviour.closed_form import ClosedForm, form_of
 from probes.behaviour.lookups import Lookup, Table
 from probes.behaviour.refutation import Attempt, Counterexample, try_to_refute
@@ -113,7 +112,7 @@ def _algorithm(rivals: Rivals) -> AlgorithmResult:
     variation = core.mean(max((each.variation for each in experiment.trials), key=np.mean))
     decision = decide(rivals, variation)
     attempt = _attempt(rivals, decision)
-    counter = plain_counter(experiment, rivals.reading.lags)
+    counter = rivals.counter
     candidates = {each.name: each.explained for each in (rivals.formula, rivals.table)}
     candidates[counter.name] = counter.explained
     candidates |= {each.name: each.explained for each in rivals.strategies}

@@ -90,7 +90,7 @@ def closed_form(model: Model, batch: Batch, *, max_order: int | None = None) -> 
     Args:
         model: Any model from token ids to logits.
         batch: At least 4 sequences; a few hundred is usual.
-        max_order: The last lag at which a counter may match; by default 32, or half the length.
+        max_order: The last lag at which a counter may match; by default half the length, up to 64.
 
     Returns:
         A `ClosedForm`. It describes the model only as far as `explained` is near 1.
@@ -153,7 +153,7 @@ def _numbers(reading: Reading) -> dict[str, Estimate]:
             if number.lags:
                 name += f" at lag {number.lags[0]}"
             if number.name == "beta" and len(names) > 1:
-                name += f" of {names[number.counter]}"
+                name += f" of {names[number.part]}"
             found[name] = reading.estimate(number)
     return found
 
@@ -166,8 +166,8 @@ def _weights(reading: Reading, highest_order: int) -> dict[str, Estimate]:
 
     def weights(formula: Formula) -> list[float]:
         found = dict.fromkeys(listed, 0.0)
-        for counter, share in formula.shares.items():
-            found[names[counter]] += share * (1 - formula["table_share"])
+        for counter, name in names.items():
+            found[name] += formula.shares[counter] * (1 - formula["table_share"])
         return [*found.values(), 1 - sum(found.values())]
 
     return dict(zip([*listed, "prior"], reading.estimates(weights, 0, 1), strict=True))

@@ -138,14 +138,17 @@ def _lags_by_influence(experiment: Experiment) -> list[int]:
     """Change one token of each sequence, and rank the lags by how far the prediction moves."""
     intact = experiment.trials[1]
     count, length = intact.tokens.shape
-    reach = length // 2 + 1
     rng = np.random.default_rng(experiment.seed)
     rows = np.arange(count)
-    places = rng.integers(length - reach + 1, size=count)
+    # Early changes reach the far lags, and late ones show what the model does when it has seen much.
+    places = rng.integers(np.where(rows % 2, length // 8, length // 2) + 1)
     changed = intact.tokens.copy()
     changed[rows, places] += rng.integers(1, intact.states, size=count)
     moved = experiment.model.log_probs(torch.from_numpy(changed % intact.states)).exp().numpy()
-    influence = intact.gaps(moved)[rows[:, None], places[:, None] + np.arange(reach)].mean(0)
+    distances = np.arange(length) - places[:, None]
+    is_after = distances >= 0
+    totals = np.bincount(distances[is_after], intact.gaps(moved)[is_after])
+    influence = (totals / np.bincount(distances[is_after]))[: length - length // 8]
     return [int(lag) + 1 for lag in np.argsort(-influence, kind="stable") if influence[lag] > 1e-12]
 
 

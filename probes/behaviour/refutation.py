@@ -20,8 +20,11 @@ SEARCHED = "sequences searched for disagreement"
 HOLDS = 0.5
 """A verdict holds on a kind of data if it explains this share of the model there."""
 
-HOLDS_WHEN_SEARCHED = 0.0
-"""Even on the worst sequence that can be found, it must do as well as a constant guess."""
+HOLDS_WHEN_SEARCHED = 0.25
+"""On the worst sequences that can be found, the two must still move the same way.
+
+There the gap is set against whichever of them moves further, so a timid model is no refutation.
+"""
 
 _EXACT_GAP = 1e-6
 _NOTICEABLE_GAP = 0.02
@@ -170,8 +173,9 @@ def _search(
         own = np.concatenate([own[kept], trial.law])
     kept = np.argsort(-gaps.mean(1))[:_SEARCH_PARENTS]
     found = Trial(SEARCHED, tokens[kept], own[kept])
-    spread = found.gaps(checks[0].trial.law.mean((0, 1)))
     law = rule(found.tokens)
+    constant = checks[0].trial.law.mean((0, 1))
+    spread = np.maximum(found.gaps(constant), Trial(SEARCHED, found.tokens, law).gaps(constant))
     return _Check(SEARCHED, found, law, gaps[kept], spread, slice(None), HOLDS_WHEN_SEARCHED)
 
 

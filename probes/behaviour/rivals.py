@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from probes.behaviour.agreement import PlainCounter, plain_counter
 from probes.behaviour.formulas.fitting import Fit
 from probes.behaviour.formulas.formula import Formula
 from probes.behaviour.formulas.proposals import Scope
@@ -20,7 +21,7 @@ from probes.models import Predictor
 FORMULA = "formula"
 TABLE = "table"
 
-_REACH = 32
+_REACH = 64
 _PLAIN_ORDERS = 12
 
 
@@ -117,6 +118,14 @@ class Rivals:
     @cached_property
     def table(self) -> Rival:
         return Rival.of(TABLE, self.lookup, self.experiment.held_out)
+
+    @cached_property
+    def counter(self) -> PlainCounter:
+        """The plain counter at the formula's lags, or at the table's if that explains more."""
+        lags = self.reading.lags
+        if self.table.left < self.formula.left and not lags:
+            lags = self.lookup.lags
+        return plain_counter(self.experiment, lags)
 
     @cached_property
     def strategies(self) -> list[Rival]:

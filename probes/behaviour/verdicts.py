@@ -11,7 +11,7 @@ import numpy as np
 
 from probes import core
 from probes.behaviour.agreement import agreement, beyond_table, products
-from probes.behaviour.formulas.formula import FADING, MATCHED_BETA, Formula, Number
+from probes.behaviour.formulas.formula import FADING, MATCHED_BETA, PLAIN_COUNTS, Formula, Number
 from probes.behaviour.formulas.wording import describe, name_context, table_lags, written
 from probes.behaviour.rivals import FORMULA, TABLE, Rival, Rivals
 from probes.behaviour.trials import Rule, Trial
@@ -90,6 +90,8 @@ def decide(rivals: Rivals, variation: Estimate) -> Decision:
         return _inference(strategy)
     if strategy.left > EXACT >= fitted.winner.left:
         return fitted
+    if fitted.kind == "inference":
+        return _inference(strategy)
     if fitted.winner.name == TABLE:
         return _looks_up_or_infers(rivals, fitted, strategy)
     return _counts_or_infers(rivals, fitted, strategy)
@@ -104,6 +106,9 @@ def _best_fitted(rivals: Rivals) -> Decision | None:
     formula = rivals.reading.formula
     counts = bool(formula.counters) and EXPLAINS.is_passed(rivals.formula)
     looks_up = bool(rivals.lookup.lags) and TABLE_EXPLAINS.is_passed(rivals.table)
+    if formula.kernels and EXPLAINS.is_passed(rivals.formula):
+        if not (looks_up and _table_is_simpler(rivals)):
+            return _counts(rivals, {}) if counts else _chooses_a_kernel(rivals)
     if not counts:
         return _table(rivals) if looks_up else None
     shares = _shares(rivals) if formula.lookups else {}
@@ -111,16 +116,21 @@ def _best_fitted(rivals: Rivals) -> Decision | None:
     if counting >= MAIN_PART and not (looks_up and _table_is_simpler(rivals)):
         return _counts(rivals, shares)
     is_real = rivals.formula.left < rivals.table.left / CLEAR_LEAD**2
-    if shares and counting >= SMALL_PART and is_real:
+    if shares and is_real and (counting >= SMALL_PART or _is_whole(rivals)):
         return _mostly_table(rivals, shares)
     return _table(rivals) if looks_up else None
+
+
+def _is_whole(rivals: Rivals) -> bool:
+    """Whether the formula has every move of the model, and the table does not."""
+    return rivals.formula.left < EXACT / 100 < EXACT < rivals.table.left
 
 
 def _table_is_simpler(rivals: Rivals) -> bool:
     """Whether the table should win, where both it and a formula that counts fit."""
     formula = rivals.formula
     table = rivals.table
-    if min(formula.left, table.left) < EXACT:
+    if (formula.left < EXACT) != (table.left < EXACT):
         return table.left < EXACT
     if table.left < formula.left / CLEAR_LEAD or _knows_its_chain(rivals):
         return True
@@ -181,6 +191,13 @@ def _doubts_of_lags(rivals: Rivals) -> tuple[str, ...]:
     return (f"It matches only loosely at {name_lags(weak)}, so its lags are uncertain.",)
 
 
+def _chooses_a_kernel(rivals: Rivals) -> Decision:
+    found = replace(_counts(rivals, {}), kind="inference", lags=None)
+    if rivals.formula.left < 10 * EXACT:
+        return found
+    return found.doubting("The fit is not exact, and a choice among tables can imitate counting.")
+
+
 def _mostly_table(rivals: Rivals, shares: dict[str, Estimate]) -> Decision:
     counter = _counts(rivals, shares)
     lags = table_lags(rivals.reading.formula)
@@ -192,7 +209,9 @@ def _mostly_table(rivals: Rivals, shares: dict[str, Estimate]) -> Decision:
 
 
 def _both(main: str, main_share: Estimate, other: str, other_share: Estimate) -> str:
-    return f"{main} ({main_share.value:.0%} of it), and also {other} ({other_share.value:.0%})"
+    digits = int(min(main_share.value, other_share.value) < SMALL_PART)
+    first, second = (f"{each.value:.{digits}%}" for each in (main_share, other_share))
+    return f"{main} ({first} of it), and also {other} ({second})"
 
 
 def _table(rivals: Rivals) -> Decision:
@@ -205,6 +224,9 @@ def _table(rivals: Rivals) -> Decision:
             "Its memory fades rather than ends, and it was given no fixed chain to match. "
             "Inference over a hidden chain looks the same.",
         )
+    rest = rivals.counter.agreement
+    if rest and rest.score.low >= EXPLAINS.passes and rivals.table.left >= SMALL_PART:
+        doubts += (f"What the table leaves follows the {rivals.counter.name} counter.",)
     description = f"looks up {name_context(lags)}"
     formula = f"p = table[{name_lags(lags)}]"
     return Decision("table", description, formula, rivals.table, rivals.lookup, lags, doubts)
@@ -300,7 +322,7 @@ def _looks_up_or_infers(rivals: Rivals, table: Decision, strategy: Rival) -> Dec
 
 def _counts_or_infers(rivals: Rivals, counter: Decision, strategy: Rival) -> Decision:
     """Set the strategy against the formula's bare counts, since the rest can imitate anything."""
-    bare = rivals.reading.formula.only("weight", "beta", "log_alpha", "evidence", *FADING)
+    bare = rivals.reading.formula.only(*PLAIN_COUNTS, *FADING)
     rule = rivals.rule(rivals.refitted(bare))
     (batch,) = strategy.trials
     if _is_formula(rivals, strategy, bare):

@@ -1,6 +1,7 @@
 """Fitting a formula's numbers to a model's predictions, by least squares."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
@@ -94,16 +95,34 @@ class Fit:
 
     def slopes(self, numbers: Sequence[Number]) -> Columns:
         """The residuals' derivative by each number, by finite differences."""
-        slopes = np.empty((len(numbers), len(self.residuals)))
-        for row, number in enumerate(numbers):
-            value = self.formula.numbers[number]
+        slopes = np.zeros((len(numbers), len(self.residuals)))
+        queries = self.target.queries
+        for rows in self._independent(numbers):
+            first = numbers[rows[0]]
             # The slope between two neighbouring places says little of where an edge belongs.
-            step = _EDGE_STEP if number.name in EDGES else _STEP
-            if value + step > RANGES[number.name].high:
+            step = _EDGE_STEP if first.name in EDGES else _STEP
+            if self.formula.numbers[first] + step > RANGES[first.name].high:
                 step = -step
-            moved = self.formula.with_fitted({number: value + step})
-            slopes[row] = (self.target.residuals(moved) - self.residuals) / step
+            moved = {numbers[row]: self.formula.numbers[numbers[row]] + step for row in rows}
+            residuals = self.target.residuals(self.formula.with_fitted(moved))
+            slopes[rows] = (residuals - self.residuals) / step
+            if len(rows) > 1:
+                contexts = np.array([numbers[row].cell // (queries.states - 1) for row in rows])
+                is_own = queries.contexts(first.lags) == contexts[:, None]
+                slopes[rows] *= np.tile(is_own, queries.states)
         return slopes
+
+    def _independent(self, numbers: Sequence[Number]) -> Iterable[list[int]]:
+        """Numbers that can be moved at once: the cells of a table for one state in each context.
+
+        With evidence there are none, since a cell then changes later positions too.
+        """
+        groups = defaultdict(list)
+        for row, number in enumerate(numbers):
+            if "evidence" not in self.formula:
+                number = number._replace(cell=number.cell % (self.target.queries.states - 1))
+            groups[number].append(row)
+        return groups.values()
 
     def improved(self, steps: int, tolerance: float = 0.01) -> "Fit":
         """Take Levenberg-Marquardt steps, until one gains under this share of the loss.
@@ -135,7 +154,7 @@ class Fit:
 
     def _stepped(self, damping: float) -> "Fit":
         numbers = self.formula.fitted
-        values = np.array([self.formula.numbers[each] for each in numbers])
+        values = np.array([self.formula.numbers[each] for each in numbers], dtype=float)
         _, lows, highs = np.array([RANGES[each.name] for each in numbers]).T
         gradient = self.jacobian @ self.residuals
         is_free = np.where(gradient > 0, values > lows, values < highs)

@@ -12,72 +12,117 @@ ByQuery: TypeAlias = Float[np.ndarray, "state query"]
 
 
 class Fading(NamedTuple):
-    """How a match is weighed by where it is. The fields are a formula's numbers."""
+    """How a match is weighed by where it is. Each edge may fall between two places.
+
+    Attributes:
+        decay: A match at some distance weighs exp(-(decay * distance)^decay_shape).
+        window: Matches from this distance on are not seen.
+        delay: Nor are those that are nearer than this.
+        start: Nor those before this position.
+        capacity: Nor those that have this many later matches.
+        recency: The share of its weight that each later match takes away.
+        primacy: The share that each earlier one does.
+    """
 
     decay: float
     decay_shape: float
     window: float
     delay: float
     start: float
+    capacity: float
     recency: float
     primacy: float
 
-    def by_distance(self, length: int) -> Float[np.ndarray, " distance"]:
-        """The weight of a token that is 0, 1, ... places back. Edges may fall between places."""
-        distance = np.arange(length)
-        exponent = -np.sign(self.decay) * (abs(self.decay) * distance) ** self.decay_shape
-        inside = (self.window - distance).clip(0, 1) * (distance + 1 - self.delay).clip(0, 1)
-        return np.exp(exponent.clip(-600, 50)) * inside
+    def decayed(self, length: int) -> Float[np.ndarray, " distance"]:
+        exponent = (abs(self.decay) * np.arange(length)) ** self.decay_shape
+        return np.exp((-np.sign(self.decay) * exponent).clip(-600, 50))
 
-    def by_position(self, length: int) -> Float[np.ndarray, " position"]:
-        return (np.arange(length) + 1 - self.start).clip(0, 1)
+    def in_window(self, length: int) -> Float[np.ndarray, " distance"]:
+        distance = np.arange(length)
+        return (self.window - distance).clip(0, 1) * (distance + 1 - self.delay).clip(0, 1)
+
+    def after_start(self, length: int) -> Float[np.ndarray, " position"]:
+        return (np.arange(length) + 1.0 - self.start).clip(0, 1)
+
+
+def weighted_counts(
+    tokens: Int[np.ndarray, "sequence position"],
+    positions: Int[np.ndarray, "sequence asked"],
+    states: int,
+    betas: tuple[tuple[int, float], ...],
+    fading: Fading,
+) -> ByQuery:
+    """At each asked position, the total weight of the tokens so far that are each state.
+
+    For each (lag, beta), a token whose past disagrees with the present there counts exp(-beta).
+    """
+    length = tokens.shape[1]
+    return _weighted_counts(
+        tokens,
+        positions,
+        states,
+        np.array([lag for lag, _ in betas], dtype=np.int64),
+        np.exp([-beta for _, beta in betas]),
+        fading.in_window(length)[::-1].astype(float),
+        fading.decayed(length)[::-1].astype(float),
+        fading.after_start(length),
+        float(fading.capacity),
+        float(fading.recency),
+        float(fading.primacy),
+    )
 
 
 @compiled
-def weighted_counts(
+def _weighted_counts(
     tokens: Int[np.ndarray, "sequence position"],
     positions: Int[np.ndarray, "sequence asked"],
     states: int,
     lags: Int[np.ndarray, " lag"],
     leaks: Float[np.ndarray, " lag"],
-    by_distance: Float[np.ndarray, " distance"],
-    by_position: Float[np.ndarray, " position"],
+    in_window: Float[np.ndarray, " farthest_first"],
+    decayed: Float[np.ndarray, " farthest_first"],
+    after_start: Float[np.ndarray, " position"],
+    capacity: float,
     recency: float,
     primacy: float,
 ) -> ByQuery:
-    """At each asked position, the total weight of the tokens so far that are each state.
-
-    A token's weight is multiplied by `leaks[j]` if its past disagrees with the present at
-    `lags[j]`. Each later match takes away the share `recency` of it, and each earlier `primacy`.
-    """
     rows, asked = positions.shape
     length = tokens.shape[1]
     counts = np.zeros((states, rows * asked))
-    oldest_first = by_distance[::-1].copy()
-    weights = np.empty(length)
+    matches = np.empty(length)
     for row in range(rows):
         sequence = tokens[row]
         for column in range(asked):
             seen = positions[row, column] + 1
-            fading = oldest_first[length - seen :]
+            visible = in_window[length - seen :]
             for key in range(seen):
-                weights[key] = fading[key] * by_position[key]
+                matches[key] = visible[key] * after_start[key]
             for index in range(len(lags)):
                 lag = min(lags[index], seen)
                 leak = leaks[index]
                 wanted = sequence[seen - lag]
-                weights[:lag] *= leak
-                with_past = weights[lag:]
+                for key in range(lag):
+                    matches[key] *= leak
+                with_past = matches[lag:]
                 for key in range(seen - lag):
                     with_past[key] *= 1.0 if sequence[key] == wanted else leak
-            for share, ordered in ((recency, weights[:seen][::-1]), (primacy, weights[:seen:1])):
-                if share > 0:
-                    left = 1.0
-                    for key in range(seen):
-                        weight = ordered[key]
-                        ordered[key] = weight * left
-                        left *= max(1 - share * weight, 0.0) * (left > 1e-100)
+            if recency > 0 or capacity < seen:
+                left = 1.0
+                room = capacity
+                for key in range(seen - 1, -1, -1):
+                    match = matches[key]
+                    matches[key] = min(match, max(room, 0.0)) * left
+                    # Numbers too small for full precision are slow.
+                    left *= (1 - recency * match) * (left > 1e-100)
+                    room -= match
+            if primacy > 0:
+                left = 1.0
+                for key in range(seen):
+                    match = matches[key]
+                    matches[key] = match * left
+                    left *= (1 - primacy * match) * (left > 1e-100)
+            weights = decayed[length - seen :]
             query = counts[:, row * asked + column]
             for key in range(seen):
-                query[sequence[key]] += weights[key]
+                query[sequence[key]] += matches[key] * weights[key]
     return counts

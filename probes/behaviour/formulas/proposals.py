@@ -6,16 +6,18 @@ from itertools import combinations
 
 import numpy as np
 
-from probes.behaviour.formulas.formula import EDGES, EXACT_MATCH, FADING, MATCHED_BETA, TABLES, Formula, Number
+from probes.behaviour.formulas.formula import BACKING_OFF, PLAIN_COUNTS, EDGES, EXACT_MATCH, FADING, MATCHED_BETA, TABLES, Formula, Number
 from probes.behaviour.unseen_chains import Lags, first_lags
+from probes.core import MAX_PRIOR_CELLS
 
-MAX_TABLE_NUMBERS = 64
-MAX_COUNTERS = 6
+MAX_PARTS = 6
 
 _SOFT_MATCH = 2.0
 _NEAR_LAGS = 4
 _LINK = ("log_weight", "linear_weight", "unigram_weight", "squashing", "table_share")
-_BACKING_OFF = ("interpolation", "back_off")
+_KEPT = ("decay", "window", "start", "prior", "table", "table_share")
+"""What a counter keeps when it is split into several."""
+
 _TRIED = {
     "log_weight": [0.7],
     "linear_weight": [0.5],
@@ -27,6 +29,7 @@ _TRIED = {
 _TRIED_WITH_LAGS = {
     "recency": [0.2, 1.0],
     "primacy": [0.2, 1.0],
+    "capacity": [2, 5],
     "interpolation": [0.7],
     "back_off": [1.0],
 }
@@ -108,9 +111,8 @@ def tables(formula: Formula, scope: Scope) -> Iterator[Formula]:
         places.append(("table", (1,)))
     for name, lags in dict.fromkeys(places):
         size = scope.states ** len(lags) * (scope.states - 1)
-        if size <= MAX_TABLE_NUMBERS and lags not in formula.tables(name):
-            cells = [Number(name, lags=lags, cell=cell) for cell in range(size)]
-            yield formula.with_fitted(dict.fromkeys(cells, 0.0))
+        if size < MAX_PRIOR_CELLS and lags not in formula.tables(name):
+            yield formula.with_table(name, lags, [0.0] * size)
 
 
 def moved_tables(formula: Formula) -> Iterator[Formula]:
@@ -119,11 +121,17 @@ def moved_tables(formula: Formula) -> Iterator[Formula]:
     if not (held and formula.counters):
         return
     lags = max(held, key=lambda each: np.std(held[each]) if each else -1)
-    bare = formula.with_counters(_matched(formula)).only("weight", "beta", "log_alpha", "evidence")
-    half = {Number("table_share"): 0.5}
-    for names, more in ((["prior"], {}), (["table"], half), (["prior", "table"], half)):
-        cells = {Number(name, 0, lags, n): x for name in names for n, x in enumerate(held[lags])}
-        yield bare.with_fitted(cells | more | {Number("log_alpha"): 0.0})
+    kept = {Number(name): formula[name] for name in ("decay", "window") if name in formula}
+    bare = _bare(formula).with_fitted(kept | {Number("log_alpha"): 0.0})
+    mixed = bare.with_fitted({Number("table_share"): 0.5}).with_table("table", lags, held[lags])
+    yield bare.with_table("prior", lags, held[lags])
+    yield mixed
+    yield mixed.with_table("prior", lags, held[lags])
+
+
+def _bare(formula: Formula) -> Formula:
+    """Its counters, with exact matches and nothing else."""
+    return formula.with_counters(_matched(formula)).only(*PLAIN_COUNTS)
 
 
 def _matched(formula: Formula) -> list[Lags]:
@@ -137,16 +145,18 @@ def exchanges(formula: Formula) -> Iterator[Formula]:
         return
     soft = {each: min(beta, 2 * _SOFT_MATCH) for each, beta in formula.named("beta").items()}
     link = {Number(name): formula[name] for name in _LINK if soft or name != "unigram_weight"}
-    yield formula.without(map(Number, _BACKING_OFF)).with_fitted(link | soft)
-    bare = formula.with_counters(_matched(formula)).only("weight", "beta", "log_alpha", "evidence")
+    yield formula.without(map(Number, BACKING_OFF)).with_fitted(link | soft)
+    bare = _bare(formula)
     if formula["decay"] > 0 and (formula["decay_shape"] > 2 or "window" in formula):
         window = min(formula["window"], 1 / formula["decay"])
         yield bare.with_fitted({Number("window"): max(window, 1)})
+    if "beta" in bare and (formula["decay"] > 0 or "recency" in formula):
+        yield bare.with_fitted({Number("capacity"): 3})
     if formula["decay"] > 0.3 and "beta" in bare:
         yield bare.with_fitted({Number("recency"): 1.0, Number("log_alpha"): -3.0})
     if len(formula.numbers) > len(bare.numbers) + 1:
         # What was added early may have stood in for what came later.
-        for name in (*FADING, *_BACKING_OFF):
+        for name in (*FADING, *BACKING_OFF):
             if name in formula and name != "decay_shape":
                 yield bare.with_fitted({Number(name): formula[name]})
 
@@ -162,28 +172,35 @@ def moved_edges(formula: Formula) -> Iterator[Formula]:
 
 def mixtures(formula: Formula, lags: Lags) -> Iterator[Formula]:
     """In place of one counter that matches at `lags`, several: mixed, or chosen by the evidence."""
-    plain = formula.only("weight", "decay", "window", "start", "prior", "table", "table_share")
+    plain = formula.only("weight", *_KEPT)
     nested = [lags[:order] for order in range(len(lags) + 1)]
     single = [(lag,) for lag in lags]
     for counters in dict.fromkeys(map(tuple, (nested, nested[1:], [(), lags], single))):
-        if 2 <= len(counters) <= MAX_COUNTERS:
+        if 2 <= len(counters) <= MAX_PARTS:
             mixed = plain.with_counters(counters)
             yield mixed
             yield mixed.with_fitted({Number("evidence"): 1.0})
 
 
+def second_counters(formula: Formula, last_lag: int) -> Iterator[list[Formula]]:
+    """Its one counter, made exact, beside each other one: first mixed, then chosen."""
+    plain = formula.with_counters(_matched(formula)).only("weight", "beta", "log_alpha", *_KEPT)
+    pairs = list(more_counters(plain, last_lag))
+    yield pairs
+    yield [each.with_fitted({Number("evidence"): 1.0}) for each in pairs]
+
+
 def more_counters(formula: Formula, last_lag: int) -> Iterator[Formula]:
     """A mixture with one more counter."""
-    if len(formula.counters) >= MAX_COUNTERS:
+    if len(formula.parts) >= MAX_PARTS:
         return
     held = [tuple(formula.betas(counter)) for counter in formula.counters]
-    plain = [first_lags(order) for order in range(MAX_COUNTERS)]
+    plain = [first_lags(order) for order in range(MAX_PARTS)]
     single = [(lag,) for lag in range(2, last_lag + 1)]
     pairs = combinations(first_lags(_NEAR_LAGS), 2)
-    weight = float(np.mean(list(formula.named("weight").values()))) - 0.5
     for lags in dict.fromkeys([*plain, *single, *pairs]):
         if lags not in held and max(lags, default=0) <= last_lag:
-            yield formula.with_counter(lags, weight)
+            yield formula.with_counter(lags)
 
 
 def simplifications(formula: Formula) -> Iterator[Formula]:
@@ -192,7 +209,7 @@ def simplifications(formula: Formula) -> Iterator[Formula]:
         if number.name in TABLES:
             if number.cell == 0:
                 cells = formula.named(number.name)
-                yield formula.without(each for each in cells if each.lags == number.lags)
+                yield formula.without(each for each in cells if each._replace(cell=0) == number)
         elif number.name != "log_alpha":
             yield formula.without([number])
     for number in formula.fitted:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
+from scipy.special import gammaincc, stdtrit
 
 from probes.behaviour.formulas.fitting import Fit
 from probes.behaviour.formulas.forecasts import Forecast
@@ -30,7 +30,7 @@ _NO_LOSS = 0.9
 _STEP = 1e-6
 
 _FAR = 20
-"""Memory is summed over this many times the length, so that a slow decay is not cut short."""
+"""Memory is summed over this many times the length, so that a plain discount is not cut short."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,21 +82,25 @@ class Reading:
     @property
     def copied_match(self) -> Literal["latest", "first"] | None:
         """Which match the formula copies, if it does not count them."""
-        if self.formula["recency"] >= _COPIES:
+        if self.formula["recency"] >= _COPIES or self.formula["capacity"] <= 1 / _COPIES:
             return "latest"
         return "first" if self.formula["primacy"] >= _COPIES else None
 
     def by_distance(self, length: int) -> Float[np.ndarray, " distance"]:
-        """What a match weighs, on average, when it is 0, 1, ... tokens back."""
+        """What a match weighs when it is 0, 1, ... tokens back, among independent tokens."""
         return self._by_distance(self.formula, length)
 
     def _by_distance(self, formula: Formula, length: int) -> Float[np.ndarray, " distance"]:
-        weights = fading_of(formula).by_distance(length)
-        if formula["recency"] > 0:
-            leaks = np.exp([-beta for beta in formula.betas(formula.counters[0]).values()])
-            match_rate = np.prod(leaks + (1 - leaks) / self.states)
-            weights = weights * (1 - formula["recency"] * match_rate) ** np.arange(length)
-        return weights
+        fading = fading_of(formula)
+        weights = fading.decayed(length) * fading.in_window(length)
+        if not formula.counters:
+            return weights
+        leaks = np.exp([-beta for beta in formula.betas(formula.counters[0]).values()])
+        match_rate = np.prod(leaks + (1 - leaks) / self.states)
+        distance = np.arange(length)
+        if "capacity" in formula:
+            weights *= gammaincc(fading.capacity, match_rate * distance)
+        return weights * (1 - fading.recency * match_rate) ** distance
 
     @cached_property
     def memory(self) -> Estimate | None:
@@ -105,10 +109,11 @@ class Reading:
         kept = weights[weights.argmax() :] / weights.max()
         if self.copied_match or kept[-1] > _NO_LOSS:
             return None
-        unfading = self.formula.without(map(Number, ("decay", "window", "recency")))
+        unfading = self.formula.without(map(Number, ("decay", "window", "capacity", "recency")))
         if Fit(self.fit.target, unfading).improved(5).loss < _FORGETS * self.fit.loss:
             return None
-        return self.estimates(lambda each: self._by_distance(each, _FAR * self.length).sum(), 0)[0]
+        reach = self.length * (1 if "decay_shape" in self.formula else _FAR)
+        return self.estimates(lambda each: self._by_distance(each, reach).sum(), 0)[0]
 
     @cached_property
     def _covariance(self) -> Float[np.ndarray, "number number"]:

@@ -12,14 +12,15 @@ import numpy as np
 from probes.behaviour.formulas import proposals
 from probes.behaviour.formulas.fitting import Fit, Target
 from probes.behaviour.formulas.forecasts import Forecast
-from probes.behaviour.formulas.formula import MATCHED_BETA, TABLES, Formula
+from probes.behaviour.formulas.formula import MATCHED_BETA, TABLES, Formula, Number
+from probes.behaviour.formulas.kernels import settled_kernels
 from probes.behaviour.formulas.proposals import Scope
 from probes.behaviour.unseen_chains import Lags
 
 PRICE = 0.02
 """A piece must take away this share of what the formula leaves. Less is within noise."""
 
-_TABLE_PRICE = 0.2
+_TABLE_PRICE = 0.4
 """Each further number of a piece costs this much of the first."""
 
 _ROUNDING = 1e-9
@@ -31,6 +32,10 @@ _NEAR_LAGS = 3
 _MIXED_BETA = 0.15
 _LOOSE_BETA = 2.5
 _WORTH_A_LAG = 1.5
+_POOR_FIT = 0.01
+_MOST_KERNELS = 4
+_CHOSEN_LAGS = 12
+_KERNEL_STATES = 6
 
 
 def search(sampled: Target, whole: Target, scope: Scope) -> Fit:
@@ -52,6 +57,8 @@ def search(sampled: Target, whole: Target, scope: Scope) -> Fit:
     fit = _pruned(fit)
     if fit.formula.counters and fit.loss > _ROUNDING:
         fit = _mixed(fit, whole, scope) or _without_loose_match(fit, scope) or fit
+    if Fit(whole, fit.formula).loss > _POOR_FIT * Fit(whole, Formula()).loss:
+        fit = _with_kernels(fit, whole, scope) or fit
     return fit.improved(20, tolerance=1e-3)
 
 
@@ -76,7 +83,7 @@ def _grown(fit: Fit, scope: Scope) -> Fit:
         fit = Fit(fit.target.reweighted(fit.formula), fit.formula)
         # The far lags are many, so they are tried only once nothing nearer helps.
         grown = _with_best(fit, _near_proposals(fit.formula, scope))
-        if grown is fit and len(fit.formula.counters) == 1:
+        if grown is fit and len(fit.formula.counters) == len(fit.formula.parts) == 1:
             grown = _with_best(fit, proposals.wider_matches(fit.formula, scope.reach))
         if grown is fit:
             break
@@ -95,7 +102,7 @@ def _near_proposals(formula: Formula, scope: Scope) -> Iterable[Formula]:
     lookups = chain(proposals.tables(formula, scope), proposals.echoes(formula, scope))
     if not formula.counters:
         return chain(lookups, proposals.first_counters(formula, scope))
-    if len(formula.counters) > 1:
+    if len(formula.parts) > 1:
         matches = proposals.more_counters(formula, scope.reach)
     else:
         last_lag = max(formula.betas(formula.counters[0]), default=0) + _NEAR_LAGS
@@ -166,11 +173,40 @@ def _mixed(fit: Fit, whole: Target, scope: Scope) -> Fit | None:
     whole = whole.reweighted(fit.formula)
     single = Fit(whole, fit.formula)
     starts = [Fit(whole, each) for each in proposals.mixtures(fit.formula, lags or (1,))]
-    if not starts:
-        return None
+    for pairs in proposals.second_counters(fit.formula, min(scope.reach, _CHOSEN_LAGS)):
+        starts += sorted((Fit(whole, each) for each in pairs), key=lambda each: each.loss)[:1]
     mixed = _cheapest(each.improved(1) for each in starts).improved(4, tolerance=0.05)
     if mixed.loss > single.loss:
         return None
     mixed = _pruned(_grown(mixed, scope))
     single = Fit(mixed.target, fit.formula).improved(3)
     return mixed if mixed.loss < 0.7 * single.loss else None
+
+
+def _with_kernels(fit: Fit, whole: Target, scope: Scope) -> Fit | None:
+    """A choice among memorised kernels, with or without a counter, if that leaves much less."""
+    if scope.states > _KERNEL_STATES:
+        return None
+    kernels = list(settled_kernels(whole, min(scope.reach, _CHOSEN_LAGS)))
+    if not kernels:
+        return None
+    to_beat = Fit(whole, fit.formula).loss
+    choosing = Formula().with_exact({Number("evidence"): 1.0})
+    starts = [choosing]
+    if fit.formula.counters:
+        starts.append(choosing.with_counter((1,)))
+    best = _cheapest(_with_best_kernels(Fit(whole, each), kernels) for each in starts)
+    if best.loss > to_beat:
+        return None
+    best = _pruned(_refitted(whole, best.formula.with_fitted({Number("evidence"): 1.0})))
+    return best if "evidence" in best.formula and best.loss < to_beat / 2 else None
+
+
+def _with_best_kernels(fit: Fit, kernels: list[tuple[Lags, list[float]]]) -> Fit:
+    while len(fit.formula.kernels) < _MOST_KERNELS:
+        wider = (Fit(fit.target, fit.formula.with_kernel(*each)) for each in kernels)
+        best = min(wider, key=lambda each: each.loss)
+        if len(fit.formula.parts) > 1 and best.loss > 0.9 * fit.loss:
+            break
+        fit = best
+    return fit

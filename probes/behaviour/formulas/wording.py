@@ -2,7 +2,7 @@
 
 from math import exp, log
 
-from probes.behaviour.formulas.formula import EXACT_MATCH, Formula, Number
+from probes.behaviour.formulas.formula import BACKING_OFF, EXACT_MATCH, Formula, Number
 from probes.behaviour.formulas.reading import Reading
 from probes.behaviour.unseen_chains import Lags, first_lags
 from probes.core import counter_name, name_lags, series
@@ -28,13 +28,24 @@ def name_counter(lags: Lags) -> str:
 def describe(reading: Reading) -> str:
     """What the formula does, as in "counts what followed the current token"."""
     formula = reading.formula
+    if formula.kernels and not formula.counters:
+        return f"infers which of {_kernels(formula)} is running, by the evidence so far"
     if not formula.counters:
         lags = table_lags(formula)
         return f"looks up {name_context(lags)}" if lags else "ignores the tokens"
     clauses = [_what_it_counts(reading), *_backing_off(reading), *_fading(reading)]
+    if formula.kernels:
+        clauses.append(f"turns to {_kernels(formula)} where the evidence favours that")
     if len(clauses) == 1:
         return clauses[0]
     return f"{', '.join(clauses[:-1])}, and {clauses[-1]}"
+
+
+def _kernels(formula: Formula) -> str:
+    count = len(formula.kernels)
+    lags = sorted({lag for each in formula.kernels.values() for lag in each})
+    tables = "a memorised table" if count == 1 else f"{count} memorised tables"
+    return tables if lags == [1] else f"{tables} (of {name_lags(lags)})"
 
 
 def table_lags(formula: Formula) -> Lags:
@@ -47,17 +58,21 @@ def _what_it_counts(reading: Reading) -> str:
     if reading.copied_match and lags:
         return f"copies what followed the {reading.copied_match} match of {name_context(lags)}"
     if reading.copied_match:
-        return f"copies the {reading.copied_match} token that it attends to"
+        return f"copies the {reading.copied_match} token"
     counters = list(dict.fromkeys(reading.counters.values()))
     if len(counters) == 1:
         return f"counts what followed {name_context(lags)}" if lags else "counts each state"
-    if all(each == first_lags(len(each)) for each in counters):
-        where = f"orders {series(sorted(map(len, counters)))}"
-    else:
-        where = series([name_lags(each) if each else "no lag" for each in sorted(counters)])
     if reading.formula["evidence"] >= _CHOOSES:
-        return f"counts at {where}, choosing among them by the evidence so far"
-    return f"mixes counts at {where}"
+        return f"counts at {_places(counters, 'or')}, choosing by the evidence so far"
+    return f"mixes counts at {_places(counters, 'and')}"
+
+
+def _places(counters: list[Lags], last: str) -> str:
+    if all(lags == first_lags(len(lags)) for lags in counters):
+        return f"order {series(sorted(map(len, counters)), last)}"
+    if all(len(lags) == 1 for lags in counters):
+        return f"lag {series(sorted(lag for (lag,) in counters), last)}"
+    return f", {last} at ".join(name_lags(lags) if lags else "order 0" for lags in sorted(counters))
 
 
 def _backing_off(reading: Reading) -> list[str]:
@@ -78,6 +93,8 @@ def _fading(reading: Reading) -> list[str]:
         said.append("favours older matches")
     if "window" in formula and (forgets or reading.needs(Number("window"))):
         said.append(f"sees only the last {_tokens(formula['window'])}")
+    if "capacity" in formula and forgets:
+        said.append(f"keeps only the last {formula['capacity']:.0f} matches")
     if formula["recency"] > 0 and forgets:
         said.append(f"takes {formula['recency']:.0%} off its old counts at each new match")
     if reading.needs(Number("primacy")) and not reading.copied_match:
@@ -97,6 +114,8 @@ def _tokens(count: float) -> str:
 def written(formula: Formula, states: int) -> str:
     """The formula as one line, with every number but the tables' cells."""
     steps = _counting_steps(formula, states) if formula.counters else []
+    if len(formula.parts) > 1:
+        steps.append(_mixing_step(formula))
     logits = _sum(_logit_terms(formula))
     if "squashing" in formula:
         logits = f"squash({logits}, {formula['squashing']:.3g})"
@@ -111,19 +130,22 @@ def _counting_steps(formula: Formula, states: int) -> list[str]:
     alpha = exp(formula["log_alpha"])
     prior = _table(formula, "prior")
     added = f"{states * alpha:.3g} {prior}" if prior else f"{alpha:.3g}"
-    matches = [_match(formula.betas(counter)) for counter in formula.counters]
-    weight = " * ".join(["match" if len(matches) > 1 else matches[0], *_fading_factors(formula)])
-    steps = [f"w = {weight}", f"f = (counts by w + {added}) / (total + {states * alpha:.3g})"]
-    for name in ("interpolation", "back_off"):
+    match = "match" if len(formula.parts) > 1 else _match(formula.betas(formula.parts[0]))
+    weight = " * ".join([match, *_fading_factors(formula)]).removeprefix("1 * ")
+    frequencies = f"(counts by w + {added}) / (total + {states * alpha:.3g})"
+    for name in BACKING_OFF:
         if name in formula:
-            steps[-1] += f", {name.replace('_', '-')} {formula[name]:.3g}"
-    if len(matches) > 1:
-        shares = formula.shares.values()
-        parts = (f"{share:.3g} f({match})" for share, match in zip(shares, matches, strict=True))
-        steps.append(f"f = {' + '.join(parts)}")
+            frequencies += f", {name.replace('_', '-')} {formula[name]:.3g}"
+    return [f"w = {weight}", f"f = {frequencies}"]
+
+
+def _mixing_step(formula: Formula) -> str:
+    names = {part: f"f({_match(formula.betas(part))})" for part in formula.counters}
+    names |= {part: f"kernel[{name_lags(lags)}]" for part, lags in formula.kernels.items()}
+    step = "f = " + " + ".join(f"{share:.3g} {names[n]}" for n, share in formula.shares.items())
     if "evidence" in formula:
-        steps[-1] += f", reweighted by likelihood^{formula['evidence']:.3g}"
-    return steps
+        step += f", reweighted by likelihood^{formula['evidence']:.3g}"
+    return step
 
 
 def _match(betas: dict[int, float]) -> str:
@@ -144,6 +166,7 @@ def _fading_factors(formula: Formula) -> list[str]:
         "window": f"[distance < {formula['window']:.4g}]",
         "delay": f"[distance >= {formula['delay']:.4g}]",
         "start": f"[position >= {formula['start']:.4g}]",
+        "capacity": f"[later matches < {formula['capacity']:.4g}]",
         "recency": f"{1 - formula['recency']:.3g}^(later matches)",
         "primacy": f"{1 - formula['primacy']:.3g}^(earlier matches)",
     }
@@ -152,7 +175,7 @@ def _fading_factors(formula: Formula) -> list[str]:
 
 def _logit_terms(formula: Formula) -> list[tuple[float, str]]:
     terms = []
-    if formula.counters:
+    if formula.parts:
         terms = [(formula["log_weight"], "log f"), (formula["linear_weight"], "f")]
         terms.append((formula["unigram_weight"], "frequencies"))
     if "growth" in formula:
