@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from probes.core import FEWEST_BY_DEFAULT
 from probes.models import Inspectable, Predictor
 
 LARGE_WEIGHTS = 10_000_000
@@ -18,9 +19,6 @@ FEW_TOKENS = 3200
 BELIEF_TOKENS = 20_000
 BELIEF_STEPS = 5
 KEY_STEPS = 12
-
-UNSEEN_POOLS = 19
-"""A model that remembers nothing does best on its own pool one time in 20."""
 
 # How much attention is kept for the viewer.
 KEPT_HEADS = 8
@@ -54,9 +52,10 @@ def budget_for(model: Predictor, length: int, sequences: int | None) -> Budget:
     """The budget of a report. `sequences` is the size of the batch, if the user chose one."""
     if not (isinstance(model, Inspectable) and is_large(model)):
         return Budget(sequences=sequences)
-    count = sequences or min(max(_LARGE_TOKENS // length, 16), 64)
-    half = min(count, max(count // 2, 8))
-    quarter = min(count, max(count // 4, 8))
+    # The circuit is measured on half of the batch.
+    count = sequences or min(max(_LARGE_TOKENS // length, 2 * FEWEST_BY_DEFAULT), 64)
+    half = min(count, max(count // 2, FEWEST_BY_DEFAULT))
+    quarter = min(count, max(count // 4, FEWEST_BY_DEFAULT))
     return Budget(
         is_large=True,
         sequences=count,

@@ -8,14 +8,13 @@ import numpy as np
 
 import probes
 from interp.analysis import history
-from interp.analysis.batches import batch_for_beliefs, held_out
-from interp.analysis.budget import BELIEF_STEPS, UNSEEN_POOLS
+from interp.analysis.batches import batch_for_beliefs
+from interp.analysis.budget import BELIEF_STEPS
 from interp.analysis.measurement import Analysis, measurement, measurement_by_step, not_applicable
-from interp.sources import Pool
-from probes import Batch, Source
+from probes import Batch
 from probes.behaviour import BlendResult
-from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, counted
-from probes.models import Model, Predictor
+from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL
+from probes.models import Predictor
 from probes.readouts import BeliefsResult
 
 _POOL_STRATEGIES = (FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, POOL)
@@ -79,35 +78,6 @@ def blends(model: Predictor, analysis: Analysis) -> BlendResult:
     return probes.blend(model, _pool_batch(analysis))
 
 
-def remembers(model: Model, pool: Pool, batch: Batch) -> bool:
-    """Whether the model retrieves from `pool`, of which `batch` is a sample.
-
-    A model that remembers nothing can get weight on retrieval too, if the pool's kernels happen to
-    suit it. So the weight must also exceed what the model gets on pools that it has never seen.
-    """
-    weights = probes.blend(model, batch).source.weights
-    if UNIGRAM_RETRIEVAL not in weights:
-        return False
-    own = weights[UNIGRAM_RETRIEVAL]
-    if own.low <= weights[FREQUENCY_INFERENCE].high:
-        return False
-    for other in counted("unseen pools", range(1, UNSEEN_POOLS + 1)):
-        unseen = pool.model_copy(update={"seed": pool.seed ^ other})
-        unseen_batch = held_out(unseen, batch.states, batch.length, len(batch))
-        if own.value <= probes.blend(model, unseen_batch).source.weights[UNIGRAM_RETRIEVAL].value:
-            return False
-    return True
-
-
-def _training_pool(analysis: Analysis) -> Pool:
-    source: Source | Batch | None = analysis.source
-    if analysis.run and analysis.is_on_new_source:
-        source = analysis.run.training_source
-    if not isinstance(source, Pool):
-        raise not_applicable(_NO_POOL)
-    return source
-
-
 def _ends_of_frequency_inference(analysis: Analysis) -> list[int]:
     phases = analysis[history.timeline].phases
     return [phase.end for phase in phases if phase.strategy == FREQUENCY_INFERENCE]
@@ -119,4 +89,4 @@ def early_retrieval(model: Predictor, analysis: Analysis) -> bool:
 
     Timid retrieval is nearest to its null, which is smoother. A blend can tell them apart.
     """
-    return remembers(model, _training_pool(analysis), _pool_batch(analysis))
+    return UNIGRAM_RETRIEVAL in (probes.blend(model, _pool_batch(analysis)).remembered or ())

@@ -12,7 +12,7 @@ from interp.analysis.measurement import Analysis, left_out, measurement, measure
 from probes import Batch
 from probes.behaviour import AlgorithmResult, Phase
 from probes.causal import RelianceResult
-from probes.core import Head, counter_order
+from probes.core import FEWEST_BY_DEFAULT, Head, counter_order
 from probes.models import Predictor, inspectable_for
 from probes.timelines import CheckpointScores, Timeline, score_checkpoint, timeline_of
 
@@ -87,7 +87,7 @@ def key_steps(timeline: Timeline, count: int = KEY_STEPS) -> list[int]:
 
 def small_batch(analysis: Analysis) -> Batch:
     """The first few sequences, for a probe that is run at many steps."""
-    return analysis.batch[: max(8, FEW_TOKENS // analysis.batch.length)]
+    return analysis.batch[: max(FEWEST_BY_DEFAULT, FEW_TOKENS // analysis.batch.length)]
 
 
 def _reliance_steps(analysis: Analysis) -> list[int]:

@@ -1,6 +1,7 @@
 """A finite pool of chains, which a model can memorise (Park et al., 2024)."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import ClassVar, Literal, Self, TypeAlias
 
@@ -14,13 +15,21 @@ from interp.sources.stationary import Kernels, solve_stationary
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels
 from interp.support.fields import Alpha, Order, Seed, States
 from interp.support.limits import MAX_SAMPLE_CELLS, MAX_TABLE_CELLS, check_limit
+from probes import Batch
 from probes.behaviour import first_lags
-from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, compiled, context_ids
+from probes.core import (
+    FREQUENCY_INFERENCE,
+    POOL,
+    UNIGRAM_RETRIEVAL,
+    Strategy,
+    compiled,
+    context_ids,
+)
 
 Posterior: TypeAlias = Float[np.ndarray, "kernel sequence"]
 
 _UNSEEN = 1024
-_LARGE = 4096
+_LARGE = 1024
 _LEAK = 1e-9
 """A small alpha gives exact zeros, and so several stationary laws. This joins them."""
 
@@ -48,6 +57,14 @@ class Pool(TableSource):
     def kernels(self) -> Kernels:
         """Each chain's next-token law after each context, numbered as in a chain's `matrix`."""
         return _kernels(self).copy()
+
+    def batch_of(self, tokens: TokenArray, true_law: SlotLaw | None = None) -> Batch:
+        """A batch of any tokens, with this pool's laws for them and its control."""
+        return replace(super().batch_of(tokens, true_law), unseen_pool=self._unseen_pool)
+
+    def _unseen_pool(self, number: int) -> dict[str, Strategy]:
+        # Far from the seeds that people choose, since a model may have seen those pools.
+        return self.model_copy(update={"seed": self.seed ^ (2**61 + number)}).strategies
 
     def _tables(self, rng: np.random.Generator, count: int, length: int) -> Tables:
         which = rng.integers(self.size, size=(count, 1))

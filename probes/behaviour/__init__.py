@@ -16,4 +16,5 @@ from probes.behaviour.strategy import (
     strategy,
 )
 from probes.behaviour.unseen_chains import first_lags, fresh_chains
+from probes.behaviour.unseen_pools import UNSEEN_POOLS
 from probes.behaviour.verdicts import COUNTING, TABLE

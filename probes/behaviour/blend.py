@@ -12,9 +12,20 @@ from jaxtyping import Float
 
 from probes import core
 from probes.behaviour.unseen_chains import first_lags, fresh_chains
+from probes.behaviour.unseen_pools import RETRIEVALS, remembered
 from probes.behaviour.verdicts import FAINT_VARIATION
-from probes.core import Batch, Estimate, InputError, Note, Result, Verdict, probe, reference_laws
-from probes.models import Model, Predictor, predictor_for
+from probes.core import (
+    Batch,
+    Estimate,
+    InputError,
+    Law,
+    Note,
+    Result,
+    Verdict,
+    probe,
+    reference_laws,
+)
+from probes.models import Model, predictor_for
 
 MOST_STRATEGIES = 8
 POOR_FIT = 0.5
@@ -50,10 +61,13 @@ class BlendResult(Result):
     """Two blends: `source` is fitted on the batch, and `fresh` on chains that no model has seen.
 
     `fresh` is None if a strategy is known only on the batch, and not as a function of tokens.
+    `remembered` has the kinds of retrieval that beat the control, and the others have no weight.
+    It is None if the batch has no unseen pools to compare with.
     """
 
     source: Blend
     fresh: Blend | None
+    remembered: tuple[str, ...] | None
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each strategy on each kind of chain."""
@@ -79,7 +93,8 @@ def blend(
 
     The weights minimise the squared error over every position. On a pool, the strategies are the
     paper's four algorithms and two nulls: `uniform`, and `frequency inference`, which looks like
-    retrieval from a large pool and needs no memory of it.
+    retrieval from a large pool and needs no memory of it. Retrieval gets weight only if the
+    model follows its own pool clearly more than each of 19 unseen pools.
 
     Args:
         model: Any model from token ids to logits.
@@ -90,6 +105,7 @@ def blend(
 
     Returns:
         A `BlendResult`. Its `source` and `fresh` each have `weights`, `unexplained` and `leader`.
+        `remembered` names the kinds of retrieval that beat the unseen pools.
     """
     predictor = predictor_for(model, batch)
     names = _default_names(batch) if strategies is None else list(strategies)
@@ -98,10 +114,16 @@ def blend(
         raise InputError(
             f"Give as strategies 2 to {MOST_STRATEGIES} different names from {core.series(known)}."
         )
-    fresh = None
-    if all(_takes_any_tokens(name, batch) for name in names):
-        fresh = _fit(predictor, _fresh_batch(batch, seed), names)
-    return BlendResult(_fit(predictor, batch, names), fresh)
+    has_fresh_fit = all(_takes_any_tokens(name, batch) for name in names)
+    has_control = batch.unseen_pool is not None and core.POOL in batch.strategy_functions
+    fresh = shown = None
+    if has_fresh_fit or has_control:
+        chains = _fresh_batch(batch, seed)
+        on_fresh = predictor.log_probs(chains.tokens).exp()
+        shown = remembered(on_fresh, chains) if has_control else None
+        fresh = _fit(on_fresh, chains, names, shown) if has_fresh_fit else None
+    on_source = predictor.log_probs(batch.tokens).exp()
+    return BlendResult(_fit(on_source, batch, names, shown), fresh, shown)
 
 
 def _takes_any_tokens(name: str, batch: Batch) -> bool:
@@ -133,31 +155,41 @@ def _fresh_batch(batch: Batch, seed: int) -> Batch:
         functions = batch.strategy_functions.items()
         laws = {name: core.law_of(name, each, tokens, batch.states) for name, each in functions}
         made[seed] = Batch(
-            tokens, batch.states, order=batch.order, alpha=batch.alpha, strategies=laws
+            tokens,
+            batch.states,
+            order=batch.order,
+            alpha=batch.alpha,
+            strategies=laws,
+            unseen_pool=batch.unseen_pool,
         )
     return made[seed]
 
 
-def _fit(model: Predictor, batch: Batch, names: list[str]) -> Blend:
-    predicted = model.log_probs(batch.tokens).exp()
+def _fit(predicted: Law, batch: Batch, asked: list[str], shown: tuple[str, ...] | None) -> Blend:
+    """`shown` has the kinds of retrieval that may have weight; None if there was no control."""
+    names = [name for name in asked if shown is None or name in shown or name not in RETRIEVALS]
+    names = names or ["uniform"]
     laws = reference_laws(batch)
     residuals = np.stack([(laws[name] - predicted).flatten(1).numpy() for name in names], axis=1)
     # Weights sum to 1, so a mixture's squared error is a quadratic form in this Gram matrix.
     gram = np.einsum("sap,sbp->sab", residuals, residuals) / batch.length
     uniform_error = (predicted - 1 / batch.states).square().sum(-1).mean(1).numpy()
-    weights = dict(zip(names, core.bootstrap_each(_best_weights, gram), strict=True))
+    weights = dict.fromkeys(asked, Estimate(0.0, 0.0, 0.0))
+    weights.update(zip(names, core.bootstrap_each(_best_weights, gram), strict=True))
 
     def share(grams: _Gram, whole: Float[np.ndarray, " resample"]) -> np.ndarray:
         # Untrained weights stray this far from uniform, which is no sign of another algorithm.
         return _error(grams, _best_weights(grams)) / whole.clip(2 * FAINT_VARIATION / batch.states)
 
     unexplained = core.bootstrap(share, gram, uniform_error)
-    first, second = sorted(names, key=lambda name: -weights[name].value)[:2]
+    first, second = sorted(weights, key=lambda name: -weights[name].value)[:2]
     doubts = []
     if not weights[first].low > weights[second].high:
         doubts.append(f"The weights of {first} and {second} are within sampling noise.")
     if not unexplained.high <= POOR_FIT:
         doubts.append(f"The blend may leave {unexplained.high:.0%} of the model unexplained.")
+    if shown is None and first in RETRIEVALS:
+        doubts.append("The batch has no unseen pools, so a model with no memory may do as well.")
     leader = first if unexplained.value <= POOR_FIT else None
     return Blend(weights, unexplained, leader, tuple(Note(text, "blend") for text in doubts))
 

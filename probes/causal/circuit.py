@@ -17,7 +17,7 @@ from probes.models import Model, Part, inspectable_for
 
 _SEARCH_TOKENS = 2**13
 _CURVE_TOKENS = 2**11
-_FEWEST_SEQUENCES = 8
+_FEWEST_SEARCHED = 8
 _FEWEST_CANDIDATES = 6
 _MOST_CANDIDATES = 400
 # In weights times tokens: what one pass may cost, and what one pass for each candidate may.
@@ -138,7 +138,8 @@ def circuit(
     seen, unseen = batch.halves()
     ablator = Ablator(model, batch, nodes_of(model))
     intact = model.log_probs(batch.tokens).exp()
-    searched = _within(SubgraphRunner(model, seen, intact[0::2], ablator), _SEARCH_TOKENS)
+    on_seen = SubgraphRunner(model, seen, intact[0::2], ablator)
+    searched = _within(on_seen, _SEARCH_TOKENS, _FEWEST_SEARCHED)
     held_out = SubgraphRunner(model, unseen, intact[1::2], ablator)
     if candidates is None:
         affordable = _CANDIDATES_WORK // (weights * searched.batch.tokens.numel())
@@ -170,10 +171,12 @@ def circuit(
     )
 
 
-def _within(runner: SubgraphRunner, tokens: int) -> SubgraphRunner:
+def _within(
+    runner: SubgraphRunner, tokens: int, fewest: int = core.FEWEST_BY_DEFAULT
+) -> SubgraphRunner:
     """The same on the first sequences only: about this many tokens, or fewer for a large model."""
     affordable = _PASS_WORK // max(runner.model.layer_weight_count, 1)
-    count = max(_FEWEST_SEQUENCES, min(tokens, affordable) // runner.batch.length)
+    count = max(fewest, min(tokens, affordable) // runner.batch.length)
     return SubgraphRunner(runner.model, runner.batch[:count], runner.intact[:count], runner.ablator)
 
 

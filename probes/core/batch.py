@@ -41,6 +41,8 @@ class Batch:
             Sources and `with_strategies` fill it in.
         belief_function: From tokens to the posterior over what the source hides, after each of
             them, as [sequence, position, hidden]. It is what `probes.beliefs` decodes.
+        unseen_pool: From a number to the `strategy_functions` of another pool, drawn as this one
+            was. A pool fills it in, for the control of `probes.blend`.
     """
 
     tokens: Tokens
@@ -54,6 +56,7 @@ class Batch:
     strategies: Mapping[str, Law] = field(default_factory=dict)
     strategy_functions: Mapping[str, Strategy] = field(default_factory=dict)
     belief_function: Callable[[Tokens], Any] | None = None
+    unseen_pool: Callable[[int], Mapping[str, Strategy]] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tokens", as_tokens(self.tokens))

@@ -19,6 +19,12 @@ RESAMPLES = 1000
 RELIABLE_SEQUENCES = 8
 """With fewer, a bootstrap has too few different resamples to reach the tails."""
 
+FEWEST_BY_DEFAULT = 16
+"""No budget gives a KL fewer sequences, since its interval may then cover less than 93%."""
+
+_SKEW = 2
+"""Set for coverage. After a change, judge on new cases of `benchmarks/intervals.py`."""
+
 PerSequence: TypeAlias = Float[np.ndarray, "sequence ..."]
 
 
@@ -131,12 +137,31 @@ def bootstrap_each(statistic: Callable[..., np.ndarray], *samples: PerSequence) 
 
 def mean(sample: Float[np.ndarray, " sequence"]) -> Estimate:
     """The mean over sequences, with its interval."""
-    return bootstrap(lambda means: means, sample)
+    (estimate,) = means(sample[:, None])
+    return estimate
 
 
 def means(samples: Float[np.ndarray, "sequence measure"]) -> list[Estimate]:
     """Each measure's mean over sequences, with its interval."""
-    return bootstrap_each(lambda each: each, samples)
+    estimates = bootstrap_each(lambda each: each, samples)
+    allowances = _skew_allowances(samples).ravel().tolist()
+    pairs = zip(estimates, allowances, strict=True)
+    return [Estimate(each.value, each.low, each.high + allowance) for each, allowance in pairs]
+
+
+def _skew_allowances(
+    samples: Float[np.ndarray, "sequence measure"],
+) -> Float[np.ndarray, " measure"]:
+    """How far to raise the upper end for values that cannot be negative, such as a KL.
+
+    Much of such a mean comes from rare sequences, and no resample has those that the batch missed.
+    The allowance falls as 1 / sequences, faster than the interval narrows.
+    """
+    count = len(samples)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        squared_margin = stdtrit(count - 1, 0.975) ** 2 * samples.var(0, ddof=1) / count
+        allowances = _SKEW * squared_margin / samples.mean(0)
+    return np.where((samples >= 0).all(0) & np.isfinite(allowances), allowances, 0.0)
 
 
 def ratio(above: Float[np.ndarray, " sequence"], below: Float[np.ndarray, " sequence"]) -> Estimate:

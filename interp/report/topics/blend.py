@@ -10,7 +10,7 @@ from interp.report.formats import fraction
 from interp.report.layout import Item, Table, chart
 from interp.report.topic import Answer, Topic
 from interp.report.topics import algorithm
-from probes.behaviour import Blend, BlendResult
+from probes.behaviour import UNSEEN_POOLS, Blend, BlendResult
 
 _NAMED_WEIGHT = 0.05
 
@@ -24,7 +24,16 @@ def _answer(analysis: Analysis) -> Answer:
     said = f"As a blend, on the pool's chains it is {_terms(found.source)}"
     if found.fresh is not None:
         said += f"; on fresh ones it is {_terms(found.fresh)}"
-    return Answer([f"{said}."])
+    return Answer([f"{said}.", *_control(found)])
+
+
+def _control(found: BlendResult) -> list[str]:
+    if found.remembered != ():
+        return []
+    return [
+        f"It shows no memory of its pool, which fits it little or no better than {UNSEEN_POOLS} "
+        "unseen ones."
+    ]
 
 
 def _terms(fit: Blend) -> str:
@@ -42,6 +51,7 @@ def _section(analysis: Analysis) -> list[Item]:
     if len(by_step) > 1:
         draw = partial(blend_plots.weights_over_training, frame)
     caption = "Each weight is a strategy's part in the blend that best fits the model. "
+    caption += f"Retrieval has weight only where it beats {UNSEEN_POOLS} unseen pools. "
     caption += blend_plots.meanings(frame["strategy"])
     figure = chart("Weights of the competing algorithms", draw, frame, caption, is_half=False)
 

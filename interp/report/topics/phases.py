@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 from interp.analysis import Analysis, behaviour, hidden, history
-from interp.analysis.budget import UNSEEN_POOLS
 from interp.figures.caps import DATED_HEADS
 from interp.figures.phase_plot import phase_plot, phase_table
 from interp.report.formats import NONE
@@ -12,7 +11,7 @@ from interp.report.layout import Item, Table, chart
 from interp.report.serialising import fields_of
 from interp.report.topic import Answer, Topic
 from interp.report.topics.algorithm import short_verdict
-from probes.behaviour import AlgorithmResult, Phase, Transition
+from probes.behaviour import UNSEEN_POOLS, AlgorithmResult, Phase, Transition
 from probes.core import FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, series
 
 
@@ -72,8 +71,8 @@ def _doubts(analysis: Analysis) -> list[str]:
     retrieved = analysis.get(hidden.early_retrieval) or {}
     if any(retrieved.values()):
         doubts.append(
-            f"While it was nearest to {FREQUENCY_INFERENCE}, its blend had more of "
-            f"{UNIGRAM_RETRIEVAL}, and more than on any of {UNSEEN_POOLS} unseen pools: it "
+            f"While it was nearest to {FREQUENCY_INFERENCE}, {UNIGRAM_RETRIEVAL} fitted it "
+            f"clearly better from its own pool than from any of {UNSEEN_POOLS} unseen ones: it "
             "already remembered some of the pool."
         )
     if len(phases) > 1 and last.start == last.end:

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from torch.nn.functional import one_hot
 
 import interp
 import probes
-from interp.analysis.hidden import remembers
 from interp.figures.belief_plots import points_frame
 from interp.figures.blend_plots import leading_algorithms
 from interp.figures.images import as_image
@@ -58,22 +58,20 @@ def test_timid_retrieval_is_not_passed_off_as_its_null(share, is_said):
         return (share * retrieve(tokens) + 0.3 * smooth(tokens) + (0.7 - share) / 4).log()
 
     batch = pool.sample(32, 16, 1)
-    assert remembers(model, pool, batch) == is_said
+    assert ("unigram retrieval" in probes.blend(model, batch).remembered) == is_said
 
 
 @pytest.mark.slow
-def test_beating_the_null_is_not_memory_if_an_unseen_pool_does_as_well():
-    pool, unseen = (interp.source("pool:states=4,size=16", seed=seed) for seed in (0, 3))
-    own, other = (each.strategies["unigram retrieval"] for each in (pool, unseen))
-
+def test_a_report_credits_a_counter_with_no_retrieval():
     def model(tokens):
-        return (0.45 * own(tokens) + 0.55 * other(tokens)).log()
+        return (one_hot(tokens, 3).cumsum(1) + 5.0).log()
 
-    batch = pool.sample(256, 16, 1)
-    blend = probes.blend(model, batch)
-    weights = blend.source.weights
-    assert weights["unigram retrieval"].low > weights["frequency inference"].high
-    assert not remembers(model, pool, batch)
+    report = interp.report.build(model, "pool:states=3,size=64", length=24, sequences=32)
+    found = report.findings["blend"]
+    assert found["remembered"] == []
+    for chains in ("source", "fresh"):
+        assert found[chains]["weights"]["unigram retrieval"]["high"] == 0
+    assert "It shows no memory of its pool" in report.summary
 
 
 @pytest.mark.slow

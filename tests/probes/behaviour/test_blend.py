@@ -1,6 +1,7 @@
 """`blend`, on functions that are known mixtures."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from scipy.optimize import minimize
 import interp
 import probes
 from probes.behaviour.blend import _best_weights
+from probes.behaviour.unseen_pools import RETRIEVALS
 from probes.core import add_alpha
 
 POOL = interp.source("pool:states=4,size=16")
@@ -54,7 +56,30 @@ def test_retrieval_over_a_large_pool_is_not_credited_to_a_model_that_never_saw_i
     assert probes.blend(model, batch).source.leader == "frequency inference"
     assert probes.algorithm(model, batch).nearest == "frequency inference"
     four = ["unigram retrieval", "pool", "unigram", "bigram"]
-    assert probes.blend(model, batch, strategies=four).source.leader == "unigram retrieval"
+    assert probes.blend(model, batch, strategies=four).source.weights[four[0]].high == 0
+    assert probes.blend(model, batch, strategies=four[:2]).source.weights["uniform"].value == 1
+    unchecked = probes.blend(model, replace(batch, unseen_pool=None), strategies=four)
+    assert (unchecked.remembered, unchecked.source.certain) == (None, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [1, 4, 2048])
+def test_no_counter_is_credited_with_retrieval_and_retrievers_are(size):
+    pool = interp.source("pool:states=3", size=size)
+    batch = pool.sample(16, 24, 1)
+    for lags, alpha in product([[], [1], [1, 2]], [0.2, 5, 20]):
+
+        def counter(tokens, lags=lags, alpha=alpha):
+            return torch.from_numpy(add_alpha(tokens.numpy(), 3, lags, alpha)[:, 1:]).log()
+
+        found = probes.blend(counter, batch)
+        assert found.remembered == ()
+        frame = found.to_frame()
+        assert frame[frame["strategy"].isin(RETRIEVALS)]["weight_high"].max() == 0
+    for name in set(RETRIEVALS) & set(pool.strategies):
+        found = probes.blend(lambda x, name=name: pool.strategies[name](x).log(), batch)
+        assert found.remembered == (name,)
+        assert found.source.weights[name].value == pytest.approx(1, abs=1e-3)
 
 
 def test_a_tie_is_not_certain():
