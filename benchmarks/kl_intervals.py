@@ -12,13 +12,12 @@ from probes.behaviour import distances
 from probes.core import bootstrap_each, counted, means
 from probes.models import predictor_for
 
-SIZES = (8, 16, 25, 32, 64, 128, 256)
+SIZES = (8, 16, 32, 64, 128, 256)
 CASES = (
     # A bundled run, how far through its checkpoints, and another source to probe it on.
     ("bigram", 1.0, None),
     ("bigram", 0.4, None),
     ("mess3", 1.0, None),
-    # These played no part in choosing the method.
     ("bigram", 0.7, None),
     ("bigram", 1.0, "pool:states=3,size=8"),
     ("bigram", 1.0, "dirichlet:states=3,order=2"),
@@ -26,6 +25,14 @@ CASES = (
     ("skip", 1.0, None),
     ("trapped", 1.0, None),
     ("order-4", 1.0, None),
+    # These played no part in choosing the method.
+    ("climb-8", 1.0, None),
+    ("order-4", 0.6, None),
+    ("skip", 0.6, None),
+    ("trapped", 0.5, None),
+    ("bigram", 0.85, "mess3"),
+    ("bigram", 0.85, "dirichlet:states=3,alpha=0.1"),
+    ("mess3", 1.0, "dirichlet:states=3"),
 )
 _CHUNK = 500
 

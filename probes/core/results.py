@@ -22,9 +22,6 @@ RELIABLE_SEQUENCES = 8
 FEWEST_BY_DEFAULT = 16
 """No budget gives a KL fewer sequences, since its interval may then cover less than 93%."""
 
-_SKEW = 2
-"""Set for coverage. After a change, judge on new cases of `benchmarks/intervals.py`."""
-
 PerSequence: TypeAlias = Float[np.ndarray, "sequence ..."]
 
 
@@ -144,24 +141,31 @@ def mean(sample: Float[np.ndarray, " sequence"]) -> Estimate:
 def means(samples: Float[np.ndarray, "sequence measure"]) -> list[Estimate]:
     """Each measure's mean over sequences, with its interval."""
     estimates = bootstrap_each(lambda each: each, samples)
-    allowances = _skew_allowances(samples).ravel().tolist()
-    pairs = zip(estimates, allowances, strict=True)
-    return [Estimate(each.value, each.low, each.high + allowance) for each, allowance in pairs]
+    highs = np.array([each.high for each in estimates])
+    # Up to the largest value and no further, so that the interval of a share stays under 1.
+    raised = np.fmin(highs + _allowance_for_skew(samples), samples.max(0))
+    pairs = zip(estimates, np.fmax(highs, raised).tolist(), strict=True)
+    return [Estimate(each.value, each.low, high) for each, high in pairs]
 
 
-def _skew_allowances(
+def _allowance_for_skew(
     samples: Float[np.ndarray, "sequence measure"],
 ) -> Float[np.ndarray, " measure"]:
     """How far to raise the upper end for values that cannot be negative, such as a KL.
 
     Much of such a mean comes from rare sequences, and no resample has those that the batch missed.
-    The allowance falls as 1 / sequences, faster than the interval narrows.
+    Both terms fall as 1 / sequences, faster than the interval narrows. Their factors were set for
+    coverage: after a change, judge on new cases of `benchmarks/kl_intervals.py`.
     """
     count = len(samples)
     with np.errstate(divide="ignore", invalid="ignore"):
-        squared_margin = stdtrit(count - 1, 0.975) ** 2 * samples.var(0, ddof=1) / count
-        allowances = _SKEW * squared_margin / samples.mean(0)
-    return np.where((samples >= 0).all(0) & np.isfinite(allowances), allowances, 0.0)
+        centre, variance = samples.mean(0), samples.var(0, ddof=1)
+        # The second-order terms of an interval on the log scale, and of a Cornish-Fisher one.
+        from_spread = variance / centre
+        from_skew = ((samples - centre) ** 3).mean(0).clip(min=0) / samples.var(0)
+        # A small batch understates its skew.
+        allowance = (9 * from_spread + (3 + 64 / count) * from_skew) / count
+    return np.where((samples >= 0).all(0) & np.isfinite(allowance), allowance, 0.0)
 
 
 def ratio(above: Float[np.ndarray, " sequence"], below: Float[np.ndarray, " sequence"]) -> Estimate:
