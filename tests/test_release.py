@@ -61,7 +61,7 @@ FIELDS = {
     "circuit": "heads mlps edges backups faithfulness faithful tolerance empty without increase "
     "minimal ranking sizes sizes_frame strategy",
     "closed_form": "weights alpha discount prior unexplained null best mixture_unexplained soft",
-    "blend": "fresh source.weights source.unexplained source.leader source.certain",
+    "blend": "fresh remembered source.weights source.unexplained source.leader source.certain",
 }
 FINDINGS = {
     "": "format step commit assumptions batch algorithm loss bayes_gap gain worse_than_constant "

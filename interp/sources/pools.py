@@ -29,7 +29,9 @@ from probes.core import (
 Posterior: TypeAlias = Float[np.ndarray, "kernel sequence"]
 
 _UNSEEN = 1024
-_LARGE = 1024
+_LARGE = 256
+"""Past this size, the compiled loop is worth loading."""
+
 _LEAK = 1e-9
 """A small alpha gives exact zeros, and so several stationary laws. This joins them."""
 

@@ -20,7 +20,7 @@ RELIABLE_SEQUENCES = 8
 """With fewer, a bootstrap has too few different resamples to reach the tails."""
 
 FEWEST_BY_DEFAULT = 16
-"""No budget gives a KL fewer sequences, since its interval may then cover less than 93%."""
+"""No budget gives a KL fewer sequences, since a smaller batch misses too many rare ones."""
 
 PerSequence: TypeAlias = Float[np.ndarray, "sequence ..."]
 
@@ -142,6 +142,7 @@ def means(samples: Float[np.ndarray, "sequence measure"]) -> list[Estimate]:
     """Each measure's mean over sequences, with its interval."""
     estimates = bootstrap_each(lambda each: each, samples)
     highs = np.array([each.high for each in estimates])
+    samples = samples.reshape(len(samples), -1)
     # Up to the largest value and no further, so that the interval of a share stays under 1.
     raised = np.fmin(highs + _allowance_for_skew(samples), samples.max(0))
     pairs = zip(estimates, np.fmax(highs, raised).tolist(), strict=True)
@@ -154,8 +155,8 @@ def _allowance_for_skew(
     """How far to raise the upper end for values that cannot be negative, such as a KL.
 
     Much of such a mean comes from rare sequences, and no resample has those that the batch missed.
-    Both terms fall as 1 / sequences, faster than the interval narrows. Their factors were set for
-    coverage: after a change, judge on new cases of `benchmarks/kl_intervals.py`.
+    The factors were set for coverage: after a change, judge on new cases of
+    `benchmarks/kl_intervals.py`.
     """
     count = len(samples)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -165,6 +166,8 @@ def _allowance_for_skew(
         from_skew = ((samples - centre) ** 3).mean(0).clip(min=0) / samples.var(0)
         # A small batch understates its skew.
         allowance = (9 * from_spread + (3 + 64 / count) * from_skew) / count
+    # A large batch misses little.
+    allowance *= min(1, sqrt(64 / count))
     return np.where((samples >= 0).all(0) & np.isfinite(allowance), allowance, 0.0)
 
 

@@ -32,6 +32,13 @@ def test_zeros_and_signed_values_get_no_allowance_for_skew(sample):
     assert mean(sample).high == pytest.approx(bootstrap(lambda each: each, sample).high)
 
 
+def test_a_table_of_shares_gets_an_interval_for_each_cell_within_0_and_1():
+    shares = np.random.default_rng(0).beta(0.1, 0.2, size=(8, 3, 4))
+    found = means(shares)
+    assert [each.value for each in found] == pytest.approx(shares.mean(0).ravel())
+    assert all(0 <= each.low < each.high <= 1 for each in found)
+
+
 def test_one_sequence_gives_no_interval():
     with pytest.raises(InputError, match="at least 2 sequences"):
         bootstrap(lambda mean: mean, np.ones(1))
