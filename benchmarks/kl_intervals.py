@@ -72,8 +72,8 @@ def main(
     """Print each KL's coverage, and then the least and the median at each size."""
     rows = [
         {"kl": name, "sequences": size, **coverage(values, size, trials)}
-        for case in counted("cases", CASES)
-        for name, values in divergences(*case, reference).items()
+        for run, share, spec in counted("cases", CASES)
+        for name, values in divergences(run, share, spec, reference).items()
         for size in SIZES
     ]
     table = pd.DataFrame(rows).set_index(["kl", "sequences"])
