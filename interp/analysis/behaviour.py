@@ -5,7 +5,7 @@ import pandas as pd
 import probes
 from interp.analysis.measurement import Analysis, measurement
 from probes import Estimate
-from probes.behaviour import AlgorithmResult, ClosedForm, StrategyResult, losses_by_position
+from probes.behaviour import AlgorithmResult, StrategyResult, losses_by_position
 from probes.core import LossGain
 from probes.models import Predictor
 
@@ -32,9 +32,3 @@ def loss_gain(model: Predictor, analysis: Analysis) -> Estimate:
 def losses(model: Predictor, analysis: Analysis) -> pd.DataFrame:
     """The loss of the model and of each strategy at each position."""
     return losses_by_position(analysis.batch, model.log_probs(analysis.batch.tokens))
-
-
-@measurement("closed form", runs_apart=True)
-def closed_form(model: Predictor, analysis: Analysis) -> ClosedForm:
-    """The formula that fits the predictions best."""
-    return probes.closed_form(model, analysis.batch)

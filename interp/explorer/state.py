@@ -84,12 +84,7 @@ class Explorer:
         analysis, checkpoints = self._as_in_report
         model = predictor_for(checkpoints.at(step), analysis.batch)
         found = behaviour.algorithm.function(model, analysis)
-        verdict: str = found.kind
-        if found.kind == "inference":
-            verdict += f", following {found.nearest}"
-        elif found.order is not None:
-            verdict += f", order {found.order}"
-        return hedged(verdict, found.certain)
+        return hedged(f"{found.kind}: it {found.description}", found.certain)
 
     def setting(self) -> dict[str, Any]:
         """What the page must know of the run before it asks for anything."""

@@ -12,6 +12,7 @@ from interp.figures import belief_plots, blend_plots, head_plots, strategy_plots
 from interp.figures.caps import HEAD_PANELS
 from interp.figures.circuit_diagram import circuit_diagram
 from interp.figures.faithfulness_plot import faithfulness_plot
+from interp.figures.formula_plots import formula_plot
 from interp.figures.images import as_image
 from interp.figures.map_plots import map_plot
 from interp.figures.phase_plot import phase_plot
@@ -65,7 +66,7 @@ _FIGURES: dict[type, Callable[[Any, int], Any]] = {
     Timeline: phase_plot,
     StrategyResult: strategy_plots.strategy_plot,
     Comparison: strategy_plots.comparison_plot,
-    ClosedForm: strategy_plots.weights_plot,
+    ClosedForm: formula_plot,
     RelianceResult: reliance_plot,
     InductionResult: _heads_plot,
     CircuitResult: _circuit_plot,

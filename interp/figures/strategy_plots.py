@@ -8,8 +8,7 @@ import pandas as pd
 from interp.analysis import Comparison
 from interp.figures.marks import KL_TITLE, band_and_line, bars_with_intervals
 from interp.figures.style import INK, legend_above, strategy_scale
-from probes.behaviour import ClosedForm, StrategyResult
-from probes.core import columns
+from probes.behaviour import StrategyResult
 
 
 def _by_strategy(frame: pd.DataFrame, value: str, title: str, width: int) -> Any:
@@ -34,14 +33,6 @@ def comparison_plot(result: Comparison, width: int) -> Any:
     """Each strategy's distance, with a row for each model."""
     row = alt.Row("model:N", sort=list(result.results), title=None)
     return _by_strategy(result.to_frame(), "kl", KL_TITLE, width).facet(row=row)
-
-
-def weights_plot(result: ClosedForm, width: int) -> Any:
-    """The strategies' weights in a closed form."""
-    frame = pd.DataFrame(
-        {"strategy": name, **columns(weight, "weight")} for name, weight in result.weights.items()
-    )
-    return _by_strategy(frame, "weight", "weight in the mixture, of 1", width)
 
 
 def position_plot(losses: pd.DataFrame, width: int) -> Any:

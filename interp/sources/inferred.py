@@ -57,11 +57,11 @@ def infer_source(model: Predictor, length: int) -> Inferred:
     states = model.count_states(length)
     found = algorithm(model, Batch(iid_tokens(states, 16, length, 0), states))
     inferred: Source
-    if found.kind == "counts":
+    if found.kind == "counts" or (found.kind == "copies" and found.form.betas):
         inferred = _counted(found, states)
-        how = f"It counts in context, so it is probed on {inferred}; that alpha is assumed."
+        how = f"It {found.kind} in context, so it is probed on {inferred}; that alpha is assumed."
     elif found.table is not None and found.certain:
-        inferred = source("chain", kernel=_rounded(np.array(list(found.table.values()))))
+        inferred = _looked_up(np.array(list(found.table.values())), found.lags or ())
         how = (
             "It is a table, so it is probed on that chain, where its Bayes gap is near 0 by design."
         )
@@ -78,6 +78,12 @@ def _counted(found: AlgorithmResult, states: int) -> Source:
     if found.lags == first_lags(len(found.lags)):
         return source("dirichlet", states=states, order=found.order)
     return source("sparse", states=states, lags=found.lags)
+
+
+def _looked_up(table: Kernel, lags: tuple[int, ...]) -> Source:
+    if lags == first_lags(len(lags)):
+        return source("chain", kernel=_rounded(table))
+    return source("chain", kernel=_rounded(table), lags=lags)
 
 
 def _rounded(table: Kernel) -> Kernel:

@@ -17,4 +17,4 @@ from probes.behaviour.strategy import (
     strategy,
 )
 from probes.behaviour.unseen_chains import first_lags, fresh_chains
-SoftForm=COUNTING=int
+from probes.behaviour.unseen_pools import UNSEEN_POOLS

@@ -91,8 +91,8 @@ def algorithm(
 
     Args:
         model: Any model from token ids to logits.
-        batch: At least 4 sequences. It gives the states and the length, and the Bayes law and other
-            strategies that the model may follow. Take it from the training source if you know that.
+        batch: Gives the states and the length, and the Bayes law and other strategies that the
+            model may be following. Take it from the training source if you know that.
         sequences: How many sequences to draw of each kind; by default 16 to 256, by length.
         seed: Seeds them.
 
@@ -102,7 +102,6 @@ def algorithm(
     predictor = predictor_for(model, batch)
     if sequences is not None and sequences < 4:
         raise InputError(f"sequences must be at least 4, not {sequences}.")
-    core.check_can_halve(batch)
     rivals = Rivals.of(predictor, batch, sequences, seed)
     return predictor.cached(("algorithm", rivals), partial(_algorithm, rivals))
 

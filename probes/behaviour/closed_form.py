@@ -31,6 +31,8 @@ from probes.core import (
 )
 from probes.models import Model, predictor_for
 
+_LEAST_CHANCE = 1e-300
+
 
 @dataclass(frozen=True)
 class ClosedForm(Result):
@@ -107,7 +109,7 @@ def form_of(rivals: Rivals) -> ClosedForm:
     formula = reading.formula
     batch = rivals.batch
     law = torch.from_numpy(rivals.formula.laws[0])
-    log_probs = rivals.experiment.model.log_probs(batch.tokens)[1::2]
+    log_probs = torch.from_numpy(rivals.formula.trials[0].law).clamp(min=_LEAST_CHANCE).log()
     uniform = torch.full_like(law, 1 / batch.states)
     counts = bool(formula.counters)
     alpha, discount = reading.estimates(_alpha_and_discount, 0)

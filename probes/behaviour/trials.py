@@ -31,6 +31,7 @@ _FRESH_TOKENS = 6_400
 _FRESH_CELLS = 2**19
 _FEWEST_SEQUENCES = 16
 _MOST_SEQUENCES = 256
+_FEWEST_TO_HALVE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +59,16 @@ class Trial:
 
     @cached_property
     def fitted(self) -> "Trial":
-        """The even rows, on which rivals are fitted."""
+        """The even rows, on which rivals are fitted. None, if there are too few to spare."""
+        if len(self.tokens) < _FEWEST_TO_HALVE:
+            return self.first(0)
         return Trial(self.name, self.tokens[0::2], self.law[0::2])
 
     @cached_property
     def held_out(self) -> "Trial":
-        """The odd rows, on which they are judged."""
+        """The other rows, on which they are judged."""
+        if len(self.tokens) < _FEWEST_TO_HALVE:
+            return self
         return Trial(self.name, self.tokens[1::2], self.law[1::2])
 
     @cached_property

@@ -271,7 +271,9 @@ def _constant(rivals: Rivals, variation: Estimate) -> Decision:
 def _unexplained(rivals: Rivals) -> Decision:
     nearest = min([rivals.formula, rivals.table, *rivals.strategies], key=lambda each: each.left)
     formula = written(rivals.reading.formula, rivals.batch.states)
-    found = Decision("unexplained", "follows no formula, table or law that was tried", formula, nearest)
+    found = Decision(
+        "unexplained", "follows no formula, table or law that was tried", formula, nearest
+    )
     if rivals.batch.bayes_law is None:
         return found.doubting(
             "No Bayes law was tried, so it may be doing inference. Give the source that it was "

@@ -19,6 +19,9 @@ RESAMPLES = 1000
 RELIABLE_SEQUENCES = 8
 """With fewer, a bootstrap has too few different resamples to reach the tails."""
 
+FEWEST_BY_DEFAULT = 16
+"""No budget gives a KL fewer sequences, since a smaller batch misses too many rare ones."""
+
 PerSequence: TypeAlias = Float[np.ndarray, "sequence ..."]
 
 
@@ -131,12 +134,41 @@ def bootstrap_each(statistic: Callable[..., np.ndarray], *samples: PerSequence) 
 
 def mean(sample: Float[np.ndarray, " sequence"]) -> Estimate:
     """The mean over sequences, with its interval."""
-    return bootstrap(lambda means: means, sample)
+    (estimate,) = means(sample[:, None])
+    return estimate
 
 
 def means(samples: Float[np.ndarray, "sequence measure"]) -> list[Estimate]:
     """Each measure's mean over sequences, with its interval."""
-    return bootstrap_each(lambda each: each, samples)
+    estimates = bootstrap_each(lambda each: each, samples)
+    highs = np.array([each.high for each in estimates])
+    samples = samples.reshape(len(samples), -1)
+    # Up to the largest value and no further, so that the interval of a share stays under 1.
+    raised = np.fmin(highs + _allowance_for_skew(samples), samples.max(0))
+    pairs = zip(estimates, np.fmax(highs, raised).tolist(), strict=True)
+    return [Estimate(each.value, each.low, high) for each, high in pairs]
+
+
+def _allowance_for_skew(
+    samples: Float[np.ndarray, "sequence measure"],
+) -> Float[np.ndarray, " measure"]:
+    """How far to raise the upper end for values that cannot be negative, such as a KL.
+
+    Much of such a mean comes from rare sequences, and no resample has those that the batch missed.
+    The factors were set for coverage: after a change, judge on new cases of
+    `benchmarks/kl_intervals.py`.
+    """
+    count = len(samples)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        centre, variance = samples.mean(0), samples.var(0, ddof=1)
+        # The second-order terms of an interval on the log scale, and of a Cornish-Fisher one.
+        from_spread = variance / centre
+        from_skew = ((samples - centre) ** 3).mean(0).clip(min=0) / samples.var(0)
+        # A small batch understates its skew.
+        allowance = (9 * from_spread + (3 + 64 / count) * from_skew) / count
+    # A large batch misses little.
+    allowance *= min(1, sqrt(64 / count))
+    return np.where((samples >= 0).all(0) & np.isfinite(allowance), allowance, 0.0)
 
 
 def ratio(above: Float[np.ndarray, " sequence"], below: Float[np.ndarray, " sequence"]) -> Estimate:

@@ -1,20 +1,24 @@
-"""Which kind of algorithm the model runs."""
+"""Which algorithm the model runs."""
 
+from functools import partial
 from typing import Any
 
 from interp.analysis import Analysis, behaviour
 from interp.figures.caps import SPOKEN_TABLE_CELLS, TABLE_COLUMNS, TABLE_ROWS
+from interp.figures.formula_plots import distance_plot, distance_table, lag_plot, lag_table
 from interp.report.formats import fraction, nats, percentage
-from interp.report.layout import Item, Table
+from interp.report.layout import Command, Item, Table, chart
 from interp.report.serialising import by_context, fields_of
 from interp.report.topic import Answer, Topic
-from probes import Estimate
-from probes.behaviour import COUNTING, TABLE, AlgorithmResult, first_lags
-from probes.core import BAYES, FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, hedged, name_lags
+from probes.behaviour import FORMULA, TABLE, AlgorithmResult, ClosedForm, Counterexample
+from probes.core import BAYES, FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, hedged
 
 QUESTION = "Which algorithm does this model run?"
 
 _LEARNT_SHARE = 0.95
+_SPOKEN_TOKENS = 24
+
+_RIVALS = {FORMULA: "the best formula", TABLE: "the best fixed table"}
 
 _MEANINGS = {
     "stationary": "the long-run frequencies of {}",
@@ -41,82 +45,91 @@ def short_verdict(found: AlgorithmResult) -> str:
 def _answer(analysis: Analysis) -> Answer:
     found = analysis[behaviour.algorithm]
     headline, *details = _SENTENCES[found.kind](found, analysis)
-    return Answer.of_verdict(found, headline, details)
+    answer = Answer.of_verdict(found, headline, details)
+    if found.counterexample is None:
+        return answer
+    parting = _parting(found.counterexample, analysis.batch.labels)
+    return Answer(answer.sentences, [*answer.doubts, parting])
 
 
-def _way_to(predictor: str, explained: Estimate | None) -> str:
-    return f"It gets {percentage(explained)} of the way from a constant guess to {predictor}."
+def _parting(example: Counterexample, labels: tuple[str, ...]) -> str:
+    """The end of the sequence, and the state on which the two laws differ most."""
+    differences = [abs(p - q) for p, q in zip(example.model, example.verdict, strict=True)]
+    state = differences.index(max(differences))
+    tokens = " ".join(example.tokens[-_SPOKEN_TOKENS:])
+    if len(example.tokens) > _SPOKEN_TOKENS:
+        tokens = f"{len(example.tokens)} tokens that end in {tokens}"
+    return (
+        f"After {tokens}, the model gives {labels[state]} a chance of {example.model[state]:.2f}, "
+        f"and the verdict {example.verdict[state]:.2f}."
+    )
 
 
-def _context(lags: tuple[int, ...]) -> str:
-    if lags != first_lags(len(lags)):
-        return f"the tokens at {name_lags(lags)}"
-    if len(lags) == 1:
-        return "the current token"
-    return f"the last {len(lags)} tokens"
+def _explains(what: str, found: AlgorithmResult) -> str:
+    share = percentage(found.explained)
+    return f"{what} explains {share} of it, on held-out chains, independent tokens and repeats."
 
 
 def _constant(found: AlgorithmResult, analysis: Analysis) -> list[str]:
     return [
-        "It is constant: it ignores the tokens.",
+        f"It is constant: it {found.description}.",
         f"They move its prediction by {nats(found.variation)} nats.",
     ]
 
 
 def _counts(found: AlgorithmResult, analysis: Analysis) -> list[str]:
-    counted = f"what has followed {_context(found.lags)}" if found.lags else "each state"
     return [
-        f"It counts in context, at order {found.order}: {counted}.",
-        f"On fresh chains, which it has never seen, its counting score is {found.counting:.2f}, "
-        "where a counter scores 1 and a memorised table 0. "
-        + _way_to(f"the {found.counter} counter", found.explained),
+        f"It counts in context, at order {found.order}: it {found.description}.",
+        _explains("That formula", found),
     ]
+
+
+def _copies(found: AlgorithmResult, analysis: Analysis) -> list[str]:
+    return [f"It {found.description}.", _explains("That formula", found)]
 
 
 def _table(found: AlgorithmResult, analysis: Analysis) -> list[str]:
     labels = analysis.batch.labels
-    said = [
-        f"It is a table: it looks up {_context(found.lags or ())}.",
-        f"On fresh chains, one fixed table explains {percentage(found.explained)} of it.",
-    ]
+    if found.shares:
+        return [f"It is mostly a table: it {found.description}.", _explains("That formula", found)]
+    said = [f"It is a table: it {found.description}.", _explains("One fixed table", found)]
     if found.table is not None and len(found.table) * len(labels) <= SPOKEN_TABLE_CELLS:
         for context, law in found.table.items():
             chances = [f"{label}: {p:.3f}" for label, p in zip(labels, law, strict=True)]
             said.append(f"After {' '.join(context)} it predicts {', '.join(chances)}.")
     kernel = found.candidates.get("kernel")
     if kernel is not None and kernel.high < _LEARNT_SHARE:
-        said.append(_way_to("the chain's own table", kernel))
+        said.append(f"The chain's own table explains {percentage(kernel)} of it.")
     return said
 
 
 def _inference(found: AlgorithmResult, analysis: Analysis) -> list[str]:
-    said = [
-        f"It does inference: it follows {found.nearest} ({meaning(found.nearest, 'its source')}).",
-        _way_to(f"{found.nearest}, on its source", found.explained),
+    if found.nearest == FORMULA:
+        return [f"It does inference: it {found.description}.", _explains("That formula", found)]
+    return [
+        f"It does inference: it {found.description} ({meaning(found.nearest, 'its source')}).",
+        f"On its source, that explains {percentage(found.explained)} of it.",
     ]
-    score = float(found.counting or 0)
-    if found.certain and score < COUNTING.passes:
-        said.append(f"On fresh chains it does not count: its counting score is {score:.2f} of 1.")
-    return said
 
 
 def _unexplained(found: AlgorithmResult, analysis: Analysis) -> list[str]:
-    nearest = "a fixed table" if found.nearest == TABLE else found.nearest
-    where = "fresh chains" if found.nearest in (TABLE, found.counter) else "its source"
-    share = percentage(found.explained)
-    said = [
-        "It is unexplained: no constant, table, counter or Bayes law describes it.",
-        f"On {where} it is nearest to {nearest}, which explains {share} of it.",
-        f"Its counting score on fresh chains is {float(found.counting or 0):.2f} of 1.",
-    ]
+    tried = "formula, table or Bayes law"
     if analysis.training_batch.bayes_law is None:
-        said.append("Inference can be tested only against a source whose Bayes law is known.")
+        tried = "formula or table"
+    nearest = _RIVALS.get(found.nearest, found.nearest)
+    said = [
+        f"It is unexplained: no {tried} describes it.",
+        f"It is nearest to {nearest}, which explains {percentage(found.explained)} of it.",
+    ]
+    if found.nearest == FORMULA and found.form.betas:
+        said.append(f"That formula {found.form.description}.")
     return said
 
 
 _SENTENCES = {
     "constant": _constant,
     "counts": _counts,
+    "copies": _copies,
     "table": _table,
     "inference": _inference,
     "unexplained": _unexplained,
@@ -125,27 +138,78 @@ _SENTENCES = {
 
 def _section(analysis: Analysis) -> list[Item]:
     found = analysis[behaviour.algorithm]
-    measures = Table(
-        ["measure", "value"],
-        [
-            ["verdict", short_verdict(found)],
-            ["how far the tokens move it, nats", nats(found.variation)],
-            [f"counting score, against {found.counter}", fraction(found.counting)],
-            ["slope on that counter", fraction(found.slope)],
-        ],
-        "On fresh chains, with what a fixed table could do taken away. A counter scores 1 with a "
-        "slope of 1, and a table 0.",
+    labels = analysis.batch.labels
+    items: list[Item] = [Command(found.formula)]
+    if found.kind in ("counts", "copies") or found.nearest == FORMULA:
+        items += _weights(found.form)
+    items += [_measures(found), _rivals(found), _checks(found)]
+    if found.counterexample is not None:
+        items += _counterexample(found.counterexample, labels)
+    return items + _memorised_table(found, labels)
+
+
+def _weights(form: ClosedForm) -> list[Item]:
+    if not form.betas:
+        return []
+    by_lag = (
+        "A full bar is a lag at which an earlier token's past must match the present for it to "
+        "count. An empty one is ignored. Lag 1 is the current token."
     )
-    candidates = Table(
+    by_distance = "A flat line is a model that forgets nothing."
+    return [
+        chart("Weights by lag", partial(lag_plot, form), lag_table(form), by_lag),
+        chart(
+            "Weights by distance", partial(distance_plot, form), distance_table(form), by_distance
+        ),
+    ]
+
+
+def _measures(found: AlgorithmResult) -> Table:
+    rows = [["verdict", short_verdict(found)]]
+    if found.kind == "counts":
+        memory = f"{found.memory:.1f}" if found.memory else "it forgets nothing"
+        rows.append(["memory, tokens", memory])
+    rows += [
+        ["how far the tokens move it, nats", nats(found.variation)],
+        [f"counting score, against {found.counter}", fraction(found.counting)],
+        ["slope on that counter", fraction(found.slope)],
+    ]
+    caption = (
+        "The last two are on fresh chains, with what a fixed table could do taken away. A plain "
+        "counter scores 1 with a slope of 1, and a table 0."
+    )
+    return Table(["measure", "value"], rows, caption)
+
+
+def _rivals(found: AlgorithmResult) -> Table:
+    return Table(
         ["predictor", "share explained"],
-        [
-            ["the best fixed table" if name == TABLE else name, fraction(share)]
-            for name, share in found.candidates.items()
-        ],
-        "1 is that very predictor, and 0 or less is no nearer to it than a constant. The counter "
-        "and the table are scored on fresh chains, and the others on their source.",
+        [[_RIVALS.get(name, name), fraction(share)] for name, share in found.candidates.items()],
+        "1 is the model itself, and 0 or less is no nearer to it than a constant. The formula and "
+        "the table are scored on held-out data of every kind, the plain counter on fresh chains, "
+        "and the others on their source.",
     )
-    return [measures, candidates, *_memorised_table(found, analysis.batch.labels)]
+
+
+def _checks(found: AlgorithmResult) -> Table:
+    return Table(
+        ["held-out data", "share explained"],
+        [[name, fraction(share)] for name, share in found.checks.items()],
+        "The attempt to refute it. Early and late are the two halves of a sequence.",
+    )
+
+
+def _counterexample(example: Counterexample, labels: tuple[str, ...]) -> list[Item]:
+    states = sorted(range(len(labels)), key=lambda n: -abs(example.model[n] - example.verdict[n]))
+    rows = [
+        [labels[state], f"{example.model[state]:.3f}", f"{example.verdict[state]:.3f}"]
+        for state in sorted(states[:TABLE_COLUMNS])
+    ]
+    return [
+        f"The model and the verdict part ways after this sequence, from {example.data}: "
+        + " ".join(example.tokens),
+        Table(["next token", "model", "verdict"], rows, "What each predicts there."),
+    ]
 
 
 def _memorised_table(found: AlgorithmResult, labels: tuple[str, ...]) -> list[Item]:
@@ -163,7 +227,7 @@ def _memorised_table(found: AlgorithmResult, labels: tuple[str, ...]) -> list[It
 def _findings(analysis: Analysis) -> dict[str, Any]:
     found = analysis[behaviour.algorithm]
     table = None if found.table is None else by_context(found.table, "law")
-    return fields_of(found, without=["counter"]) | {"order": found.order, "table": table}
+    return fields_of(found, without=["counter", "form"]) | {"order": found.order, "table": table}
 
 
 TOPIC = Topic(

@@ -105,7 +105,8 @@ def _against_behaviour(analysis: Analysis) -> list[str]:
     verdict = analysis.get(behaviour.algorithm)
     if verdict is None:
         return []
-    if verdict.kind != "counts" or not verdict.lags:
+    matches = verdict.kind in ("counts", "copies") and any(verdict.form.betas.values())
+    if not (matches and verdict.lags):
         if result.best is None:
             return []
         return [
@@ -117,8 +118,8 @@ def _against_behaviour(analysis: Analysis) -> list[str]:
     if is_carried or is_matched:
         return []
     return [
-        f"Behaviour and mechanism disagree: the model counts at order {verdict.order}, but no "
-        "head was found that matches those tokens or carries the counts."
+        f"Behaviour and mechanism disagree: the model {verdict.kind} at order {verdict.order}, "
+        "but no head was found that matches those tokens or carries the counts."
     ]
 
 

@@ -176,13 +176,12 @@ CASES = (
         "latest-match",
         {
             "is Bayes": False,
-            # Copying is none of the kinds, and the latest match is nearly always a recent token.
-            "algorithm": "uncertain",
+            "algorithm": "copies 1",
             "orders": {"1.0": 1},
             "mechanism": {"1.0": "copies"},
             "circuit": ["0.0", "1.0"],
             "edges": ["0.0 to k of layer 1"],
-            "closed form": "no single term",
+            "closed form": "copies what followed the latest match of the current token",
         },
         _THREE,
     ),
@@ -229,7 +228,7 @@ CASES = (
             "mechanism": {"1.0": "counts"},
             "circuit": ["0.0", "0.1", "0.2", "1.0"],
             "edges": ["0.0 to k of layer 1", "0.1 to q of layer 1", "0.2 to k of layer 1"],
-            "closed form": "soft match at 1, 3",
+            "closed form": "counter at lags 1 and 3, alpha 1.0, discount 1.00",
         },
     ),
     Case(

@@ -67,16 +67,13 @@ def _edges(found: CircuitResult) -> list[str]:
 
 
 def _formula(found: ClosedForm) -> str:
-    if found.best == "soft" and found.unexplained.value < EXACT < found.mixture_unexplained.value:
-        assert found.soft is not None
-        lags = [str(lag) for lag, beta in enumerate(found.soft.betas, start=1) if beta.value > 1]
-        return f"soft match at {', '.join(lags)}"
     name, weight = max(found.weights.items(), key=lambda item: item[1].value)
-    if found.mixture_unexplained.value > EXACT or weight.value < 0.98:
+    if found.unexplained.value > EXACT or weight.value < 0.98:
         return "no single term"
-    if found.alpha is None:
+    if found.alpha is None or found.discount is None:
         return name
-    assert found.discount is not None
+    if not found.description.startswith("counts"):
+        return found.description
     return f"{name}, alpha {found.alpha.value:.1f}, discount {found.discount.value:.2f}"
 
 

@@ -43,12 +43,12 @@ class Label:
     def _is(self, found: AlgorithmResult) -> bool:
         if self.doubt_suffices and not found.certain:
             return True
-        words = " ".join([getattr(found, "description", ""), *map(str, found.notes)])
+        words = " ".join([found.description, *map(str, found.notes)])
         return (
             found.kind == self.kind
             and (not self.orders or found.order in self.orders)
             and (not self.lags or found.lags in self.lags)
-            and self.forgets in (None, has_memory(found))
+            and self.forgets in (None, found.memory is not None)
             and self.mentions in words.lower()
         )
 
@@ -82,11 +82,6 @@ def looks_up(*lags: Iterable[int], mentions: str = "") -> Label:
 def depths(least: int, most: int) -> list[tuple[int, ...]]:
     """The lags of each order from `least` to `most`."""
     return [first_lags(order) for order in range(least, most + 1)]
-
-
-def has_memory(found: AlgorithmResult) -> bool:
-    """Whether the verdict says that the model forgets."""
-    return getattr(found, "memory", None) is not None
 
 
 def written(lags: Sequence[int]) -> str:

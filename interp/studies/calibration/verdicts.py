@@ -10,7 +10,7 @@ from interp.sources import as_source
 from interp.studies.calibration.black_boxes import black_boxes
 from interp.studies.calibration.boxes import BlackBox
 from interp.studies.calibration.hand_tests import label
-from interp.studies.calibration.labels import Label, has_memory, written
+from interp.studies.calibration.labels import Label, written
 from interp.studies.calibration.zoo import SetName, Specimen, specimens
 from probes.behaviour import AlgorithmResult
 from probes.core import draw
@@ -52,7 +52,7 @@ class Judgement:
     def __str__(self) -> str:
         found = self.found
         lags = "" if found.lags is None else written(found.lags)
-        verdict = f"{found.kind} {lags}{' forgets' if has_memory(found) else ''}"
+        verdict = f"{found.kind} {lags}{' forgets' if found.memory else ''}"
         explained = f"{found.explained.value:.2f}" if found.explained else ""
         return (
             f"  {self.mark:10}{self.name:28}{verdict:24} {explained:11}"

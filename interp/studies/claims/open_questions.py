@@ -46,7 +46,7 @@ def _judge(found: Evidence) -> list[Check]:
             checks.append(Check(what, discounts, high=0.99))
         else:
             checks.append(Check(what, discounts, low=0.995, reference="1", control=True))
-        unexplained = [form.mixture_unexplained.value for form in forms]
+        unexplained = [form.unexplained.value for form in forms]
         checks.append(Check(f"{name}: unexplained, nats", unexplained))
     return checks
 

@@ -180,7 +180,9 @@ class Formula:
 
     def with_counters(self, counters: Iterable[Lags]) -> "Formula":
         """The formula with these exact counters, equally weighted, in place of its parts."""
-        formula = self._keeping(n for n in self.numbers if n.name not in ("weight", "beta", "kernel"))
+        formula = self._keeping(
+            n for n in self.numbers if n.name not in ("weight", "beta", "kernel")
+        )
         for lags in counters:
             formula = formula.with_counter(lags)
         return formula

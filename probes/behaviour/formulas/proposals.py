@@ -6,7 +6,17 @@ from itertools import combinations
 
 import numpy as np
 
-from probes.behaviour.formulas.formula import BACKING_OFF, PLAIN_COUNTS, EDGES, EXACT_MATCH, FADING, MATCHED_BETA, TABLES, Formula, Number
+from probes.behaviour.formulas.formula import (
+    BACKING_OFF,
+    EDGES,
+    EXACT_MATCH,
+    FADING,
+    MATCHED_BETA,
+    PLAIN_COUNTS,
+    TABLES,
+    Formula,
+    Number,
+)
 from probes.behaviour.unseen_chains import Lags, first_lags
 from probes.core import MAX_PRIOR_CELLS
 

@@ -126,7 +126,9 @@ def _with_best(fit: Fit, proposed: Iterable[Formula]) -> Fit:
 def _refitted(target: Target, formula: Formula) -> Fit:
     fit = Fit(target, formula).improved(8, tolerance=0.02)
     for _ in range(_MOST_ROUNDS):
-        moved = _cheapest([fit, *(Fit(target, each) for each in proposals.moved_edges(fit.formula))])
+        moved = _cheapest(
+            [fit, *(Fit(target, each) for each in proposals.moved_edges(fit.formula))]
+        )
         if moved.loss > (1 - PRICE) * fit.loss:
             break
         fit = moved.improved(8, tolerance=0.02)

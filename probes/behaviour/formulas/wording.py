@@ -192,4 +192,6 @@ def _sum(terms: list[tuple[float, str]]) -> str:
 
 
 def _table(formula: Formula, name: str) -> str:
-    return " + ".join(f"{name}[{name_lags(lags)}]" if lags else name for lags in formula.tables(name))
+    return " + ".join(
+        f"{name}[{name_lags(lags)}]" if lags else name for lags in formula.tables(name)
+    )
