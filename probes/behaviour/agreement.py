@@ -11,7 +11,8 @@ from probes.behaviour.trials import BySequence, Experiment, Laws, Trial, explain
 from probes.behaviour.unseen_chains import Lags
 from probes.core import ROUNDING, Estimate
 
-_SMOOTHINGS = (1, 1 / 4, 1 / 16, 4)
+SMOOTHINGS = (1, 1 / 4, 1 / 16, 4)
+"""The multiples of the batch's alpha that a plain counter is tried with."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class PlainCounter:
 def plain_counter(experiment: Experiment, lags: Lags) -> PlainCounter:
     """The counter at these lags, with the smoothing that fits best: a model may have any prior."""
     trial = experiment.on_chains(lags)
-    alphas = [factor * experiment.batch.alpha for factor in _SMOOTHINGS]
+    alphas = [factor * experiment.batch.alpha for factor in SMOOTHINGS]
     laws = (core.add_alpha(trial.tokens, trial.states, lags, alpha)[:, 1:] for alpha in alphas)
     law = min(laws, key=lambda each: trial.gaps(each).mean())
     # At order 0, a sticky table would pass for counts.

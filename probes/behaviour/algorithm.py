@@ -9,11 +9,12 @@ import pandas as pd
 
 from probes import core
 from probes.behaviour.closed_form import ClosedForm, form_of
+from probes.behaviour.decisions import FAINT_VARIATION, Decision, Kind
 from probes.behaviour.lookups import Lookup, Table
 from probes.behaviour.refutation import Attempt, Counterexample, try_to_refute
 from probes.behaviour.rivals import TABLE, Rival, Rivals
 from probes.behaviour.unseen_chains import Lags
-from probes.behaviour.verdicts import FAINT_VARIATION, Decision, Kind, decide
+from probes.behaviour.verdicts import decide
 from probes.core import Batch, Estimate, InputError, Note, Result, Verdict, probe
 from probes.models import Model, predictor_for
 

@@ -11,9 +11,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from probes import core
+from probes.behaviour.decisions import FAINT_VARIATION
 from probes.behaviour.unseen_chains import first_lags, fresh_chains
 from probes.behaviour.unseen_pools import RETRIEVALS, remembered
-from probes.behaviour.verdicts import FAINT_VARIATION
 from probes.core import (
     Batch,
     Estimate,

@@ -140,7 +140,7 @@ def _lags_by_influence(experiment: Experiment) -> list[int]:
     count, length = intact.tokens.shape
     rng = np.random.default_rng(experiment.seed)
     rows = np.arange(count)
-    # Early changes reach the far lags, and late ones show what the model does when it has seen much.
+    # Only early changes reach the far lags.
     places = rng.integers(np.where(rows % 2, length // 8, length // 2) + 1)
     changed = intact.tokens.copy()
     changed[rows, places] += rng.integers(1, intact.states, size=count)

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from probes.behaviour.agreement import PlainCounter, plain_counter
+from probes.behaviour.agreement import PlainCounter, beyond_table, plain_counter
 from probes.behaviour.formulas.fitting import Fit
 from probes.behaviour.formulas.formula import Formula
 from probes.behaviour.formulas.proposals import Scope
@@ -15,7 +15,8 @@ from probes.behaviour.formulas.search import search
 from probes.behaviour.formulas.targets import law_of_formula, sampled_target, whole_target
 from probes.behaviour.lookups import Lookup, fit_lookup
 from probes.behaviour.trials import Experiment, Gaps, Laws, Rule, Trial, default_count, explained
-from probes.core import Batch, Estimate, counter_order, reference_laws
+from probes.behaviour.unseen_chains import first_lags
+from probes.core import MAX_LOOKUP_ORDER, Batch, Estimate, counter_order, reference_laws
 from probes.models import Predictor
 
 FORMULA = "formula"
@@ -23,6 +24,7 @@ TABLE = "table"
 
 _REACH = 64
 _PLAIN_ORDERS = 12
+_REPEATS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,3 +140,22 @@ class Rivals:
             if counter_order(name) is None and np.ptp(law[:, trial.length // 2 :], (0, 1)).any()
         ]
         return sorted(found, key=lambda each: each.left)
+
+    @cached_property
+    def fixed_chains(self) -> list[Rival]:
+        """The strategies that are themselves tables."""
+        return [each for each in self.strategies if _is_table(each, self.batch.order)]
+
+
+def _is_table(strategy: Rival, known_order: int | None) -> bool:
+    """Whether a strategy is a function of the last few tokens.
+
+    Only orders whose contexts come up often can show that: with rare ones, any law seems to be.
+    """
+    (trial,) = strategy.trials
+    orders = range(min(trial.length // 2 + 1, MAX_LOOKUP_ORDER) + 1)
+    most_contexts = trial.tokens.size / 2 / _REPEATS
+    frequent = [order for order in orders if trial.states**order <= most_contexts]
+    tried = [order for order in orders if order in (known_order, max(frequent, default=1))]
+    residuals = (beyond_table(trial, strategy.laws[0], first_lags(order)) for order in tried)
+    return any(np.abs(each).max() < 1e-6 for each in residuals)

@@ -23,6 +23,7 @@ from probes.core import MAX_PRIOR_CELLS
 MAX_PARTS = 6
 
 _SOFT_MATCH = 2.0
+_STEEP_DECAY = 0.3
 _NEAR_LAGS = 4
 _LINK = ("log_weight", "linear_weight", "unigram_weight", "squashing", "table_share")
 _KEPT = ("decay", "window", "start", "prior", "table", "table_share")
@@ -82,8 +83,10 @@ def wider_matches(formula: Formula, last_lag: int) -> Iterator[Formula]:
     (counter,) = formula.counters
     for lag in range(1, last_lag + 1):
         beta = Number("beta", counter, (lag,))
-        if beta not in formula.numbers or beta in formula.exact:
-            yield formula.with_fitted({beta: _SOFT_MATCH * (1 + (beta in formula.exact))})
+        if beta not in formula.numbers:
+            yield formula.with_fitted({beta: _SOFT_MATCH})
+        elif beta in formula.exact:
+            yield formula.with_fitted({beta: 2 * _SOFT_MATCH})
 
 
 def refinements(formula: Formula, scope: Scope) -> Iterator[Formula]:
@@ -162,7 +165,7 @@ def exchanges(formula: Formula) -> Iterator[Formula]:
         yield bare.with_fitted({Number("window"): max(window, 1)})
     if "beta" in bare and (formula["decay"] > 0 or "recency" in formula):
         yield bare.with_fitted({Number("capacity"): 3})
-    if formula["decay"] > 0.3 and "beta" in bare:
+    if "beta" in bare and formula["decay"] > _STEEP_DECAY:
         yield bare.with_fitted({Number("recency"): 1.0, Number("log_alpha"): -3.0})
     if len(formula.numbers) > len(bare.numbers) + 1:
         # What was added early may have stood in for what came later.
@@ -183,9 +186,10 @@ def moved_edges(formula: Formula) -> Iterator[Formula]:
 def mixtures(formula: Formula, lags: Lags) -> Iterator[Formula]:
     """In place of one counter that matches at `lags`, several: mixed, or chosen by the evidence."""
     plain = formula.only("weight", *_KEPT)
-    nested = [lags[:order] for order in range(len(lags) + 1)]
-    single = [(lag,) for lag in lags]
-    for counters in dict.fromkeys(map(tuple, (nested, nested[1:], [(), lags], single))):
+    nested = tuple(lags[:order] for order in range(len(lags) + 1))
+    single = tuple((lag,) for lag in lags)
+    sets: list[tuple[Lags, ...]] = [nested, nested[1:], ((), lags), single]
+    for counters in dict.fromkeys(sets):
         if 2 <= len(counters) <= MAX_PARTS:
             mixed = plain.with_counters(counters)
             yield mixed
