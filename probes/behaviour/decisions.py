@@ -98,8 +98,13 @@ def counts(rivals: Rivals, shares: dict[str, Estimate]) -> Decision:
 
 
 def _doubts_of_lags(rivals: Rivals) -> tuple[str, ...]:
-    betas = rivals.reading.formula.named("beta")
-    weak = sorted({n.lags[0] for n, beta in betas.items() if 0.5 < beta / MATCHED_BETA < 2})
+    """A match near the line between read and ignored, or several slight ones that add up."""
+    reading = rivals.reading
+    betas = {number.lags[0]: beta for number, beta in reading.formula.named("beta").items()}
+    weak = [lag for lag, beta in betas.items() if MATCHED_BETA / 2 < beta < 2 * MATCHED_BETA]
+    ignored = [lag for lag in betas if lag not in reading.lags]
+    if sum(betas[lag] for lag in ignored) > MATCHED_BETA / 2:
+        weak = sorted({*weak, *ignored})
     if not weak or rivals.formula.left < EXACT:
         return ()
     return (f"It matches only loosely at {name_lags(weak)}, so its lags are uncertain.",)

@@ -23,10 +23,11 @@ from probes.core import MAX_PRIOR_CELLS
 MAX_PARTS = 6
 
 _SOFT_MATCH = 2.0
+_FAINT_LOGIT = 0.15
 _STEEP_DECAY = 0.3
 _NEAR_LAGS = 4
 _LINK = ("log_weight", "linear_weight", "unigram_weight", "squashing", "table_share")
-_KEPT = ("decay", "window", "start", "prior", "table", "table_share")
+_KEPT = ("decay", "window", "start", "prior", "bias", "echo", "log_weight", "table", "table_share")
 """What a counter keeps when it is split into several."""
 
 _TRIED = {
@@ -74,7 +75,8 @@ def first_counters(formula: Formula, scope: Scope) -> Iterator[Formula]:
     for lags in plain[:3]:
         counter = formula.with_counters([lags])
         yield counter.with_fitted({Number("decay"): 0.25})
-        for end in ("recency", "primacy"):
+        # With no lags the latest match is the current token, which a table reads.
+        for end in ("recency", "primacy") if lags else ("primacy",):
             yield counter.with_fitted({Number(end): 1.0, Number("log_alpha"): -1.0})
 
 
@@ -128,18 +130,31 @@ def tables(formula: Formula, scope: Scope) -> Iterator[Formula]:
             yield formula.with_table(name, lags, [0.0] * size)
 
 
-def moved_tables(formula: Formula) -> Iterator[Formula]:
+def main_table(formula: Formula, states: int) -> tuple[Lags, list[float]] | None:
+    """The lags and cells of the strongest table of a formula that counts, unless all are faint."""
+    held = [each for name in TABLES for each in formula.tables(name).items()]
+    if states**2 <= MAX_PRIOR_CELLS:
+        favours_same = (np.eye(states)[:, :-1] - np.eye(states)[:, -1:]).ravel()
+        held += [
+            (n.lags, (echo * favours_same).tolist()) for n, echo in formula.named("echo").items()
+        ]
+    strong = [(lags, cells) for lags, cells in held if np.abs(cells).max() > _FAINT_LOGIT]
+    if not (strong and formula.counters):
+        return None
+    return max(strong, key=lambda each: (bool(each[0]), np.abs(each[1]).mean()))
+
+
+def moved_tables(formula: Formula, states: int) -> Iterator[Formula]:
     """A formula that counts, bare but for its main table, in each place where that can enter."""
-    held = {lags: cells for name in TABLES for lags, cells in formula.tables(name).items()}
-    if not (held and formula.counters):
+    table = main_table(formula, states)
+    if table is None:
         return
-    lags = max(held, key=lambda each: np.std(held[each]) if each else -1)
     kept = {Number(name): formula[name] for name in ("decay", "window") if name in formula}
     bare = _bare(formula).with_fitted(kept | {Number("log_alpha"): 0.0})
-    mixed = bare.with_fitted({Number("table_share"): 0.5}).with_table("table", lags, held[lags])
-    yield bare.with_table("prior", lags, held[lags])
+    mixed = bare.with_fitted({Number("table_share"): 0.5}).with_table("table", *table)
+    yield bare.with_table("prior", *table)
     yield mixed
-    yield mixed.with_table("prior", lags, held[lags])
+    yield mixed.with_table("prior", *table)
 
 
 def _bare(formula: Formula) -> Formula:

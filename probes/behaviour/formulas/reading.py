@@ -82,7 +82,8 @@ class Reading:
     @property
     def copied_match(self) -> Literal["latest", "first"] | None:
         """Which match the formula copies, if it does not count them."""
-        if self.formula["recency"] >= _COPIES or self.formula["capacity"] <= 1 / _COPIES:
+        keeps_one = self.formula["recency"] >= _COPIES or self.formula["capacity"] <= 1 / _COPIES
+        if keeps_one and self.lags:
             return "latest"
         return "first" if self.formula["primacy"] >= _COPIES else None
 

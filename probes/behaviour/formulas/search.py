@@ -51,7 +51,9 @@ def search(sampled: Target, whole: Target, scope: Scope) -> Fit:
 
 def _exchanged(fit: Fit, scope: Scope) -> Fit | None:
     """A formula that does better by other means. Pruning will show if it has numbers to spare."""
-    proposed = chain(proposals.exchanges(fit.formula), proposals.moved_tables(fit.formula))
+    proposed = chain(
+        proposals.exchanges(fit.formula), proposals.moved_tables(fit.formula, scope.states)
+    )
     others = [refitted(fit.target, each) for each in proposed]
     best = min([fit, *others], key=lambda each: each.loss)
     return grown(best, scope) if best.loss < (1 - PRICE) * fit.loss else None

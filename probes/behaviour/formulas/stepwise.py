@@ -8,7 +8,7 @@ import numpy as np
 from probes.behaviour.formulas import proposals
 from probes.behaviour.formulas.fitting import Fit, Target
 from probes.behaviour.formulas.forecasts import Forecast
-from probes.behaviour.formulas.formula import TABLES, Formula
+from probes.behaviour.formulas.formula import Formula
 from probes.behaviour.formulas.proposals import Scope
 
 PRICE = 0.02
@@ -48,20 +48,17 @@ def grown(fit: Fit, scope: Scope) -> Fit:
             break
         fit = Fit(fit.target.reweighted(fit.formula), fit.formula)
         # The far lags are many, so they are tried only once nothing nearer helps.
-        grown = _with_best(fit, _near_proposals(fit.formula, scope))
-        if grown is fit and len(fit.formula.counters) == len(fit.formula.parts) == 1:
-            grown = _with_best(fit, proposals.wider_matches(fit.formula, scope.reach))
-        if grown is fit:
+        wider = _with_best(fit, _near_proposals(fit.formula, scope))
+        if wider is fit and len(fit.formula.counters) == len(fit.formula.parts) == 1:
+            wider = _with_best(fit, proposals.wider_matches(fit.formula, scope.reach))
+        if wider is fit:
             break
-        if _has_both(grown.formula) and not _has_both(fit.formula):
-            moved = (refitted(fit.target, each) for each in proposals.moved_tables(grown.formula))
-            grown = cheapest([grown, *moved])
-        fit = grown
+        if proposals.main_table(fit.formula, scope.states) is None:
+            # A table in the wrong place would be patched up with one small piece after another.
+            moved = proposals.moved_tables(wider.formula, scope.states)
+            wider = cheapest([wider, *(refitted(fit.target, each) for each in moved)])
+        fit = wider
     return fit
-
-
-def _has_both(formula: Formula) -> bool:
-    return bool(formula.counters) and any(name in formula for name in TABLES)
 
 
 def _near_proposals(formula: Formula, scope: Scope) -> Iterable[Formula]:

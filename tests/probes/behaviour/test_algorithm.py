@@ -4,18 +4,21 @@ import torch
 
 import interp
 import probes
+from interp.studies.calibration import predictors as exact
 from probes.behaviour import fresh_chains
-from probes.core import add_alpha
+from probes.behaviour.refutation import SEARCHED
+from probes.core import Batch, add_alpha
 
 FRESH = interp.source("dirichlet:states=3").sample(64, 60, 0)
+STICKY = 0.1 + 0.7 * np.eye(3)
 
 
 def as_model(law):
-    return lambda tokens: torch.as_tensor(law(tokens)).log()
+    return lambda tokens: torch.as_tensor(law(tokens.numpy())).log()
 
 
 def counter(lags, states=3):
-    return lambda tokens: add_alpha(tokens.numpy(), states, lags, 1.0)[:, 1:]
+    return lambda tokens: add_alpha(tokens, states, lags, 1.0)[:, 1:]
 
 
 def forgetful(discount):
@@ -28,7 +31,8 @@ def forgetful(discount):
 
 
 def first_token(tokens):
-    return (0.1 + 0.7 * np.eye(3))[tokens[:, :1].expand_as(tokens)]
+    """Favours the state after the first token."""
+    return np.roll(STICKY, 1, axis=1)[np.broadcast_to(tokens[:, :1], tokens.shape)]
 
 
 def test_fresh_chains_are_dirichlet_chains():
@@ -50,22 +54,108 @@ def test_an_exact_counter_scores_one_and_names_its_lags():
 def test_a_table_is_printed_with_the_oldest_token_first():
     kernel = np.random.default_rng(0).dirichlet([1] * 3, 9)
     chain = interp.source("chain", kernel=kernel)
-    found = probes.algorithm(as_model(chain.strategies["kernel"]), FRESH)
+    found = probes.algorithm(lambda tokens: chain.strategies["kernel"](tokens).log(), FRESH)
     assert (found.kind, found.order, found.certain) == ("table", 2, True)
     assert found.table["0", "2"] == pytest.approx(kernel[2])
     assert found.counting.high < 0.05
 
 
-@pytest.mark.parametrize("discount", [0.5, 0.7])
-def test_a_counter_that_forgets_is_no_certain_table(discount):
+@pytest.mark.parametrize(("discount", "half_life"), [(0.5, "token"), (0.9, "7 tokens")])
+def test_a_counter_that_forgets_is_named_with_its_memory(discount, half_life):
     found = probes.algorithm(as_model(forgetful(discount)), FRESH)
-    assert not found.certain
-    assert "fades" in str(found.notes[-1])
+    assert (found.kind, found.lags, found.certain) == ("counts", (), True)
+    assert found.description == f"counts each state, and halves a count every {half_life}"
+    assert found.memory.value == pytest.approx(1 / (1 - discount), rel=1e-3)
+    assert f"{discount}^distance" in found.formula
 
 
-def test_a_blend_of_two_orders_is_uncertain():
+def test_a_window_is_a_memory_of_its_own_length():
+    found = probes.algorithm(as_model(exact.counter(3, (1,), 1.0, exact.window(12))), FRESH)
+    assert found.description.endswith("sees only the last 12 tokens")
+    assert found.memory.value == pytest.approx(12)
+
+
+def test_a_blend_of_two_orders_names_both():
     blend = as_model(lambda tokens: (counter((1,))(tokens) + counter((1, 2))(tokens)) / 2)
-    assert not probes.algorithm(blend, FRESH).certain
+    found = probes.algorithm(blend, FRESH)
+    assert (found.description, found.lags) == ("mixes counts at order 1 and 2", (1, 2))
+    assert found.memory is None
+
+
+def test_a_model_that_is_part_table_and_part_counter_gets_both_shares():
+    def part_table(share):
+        law = exact.mixed([exact.table(STICKY, (1,)), exact.counter(3, (1,))], [share, 1 - share])
+        return probes.algorithm(as_model(law), FRESH)
+
+    half, most = part_table(0.5), part_table(0.9)
+    assert (half.kind, half.certain, most.kind, most.certain) == ("counts", True, "table", False)
+    assert half.shares["table"].value < most.shares["table"].value
+    for found in (half, most):
+        assert sum(map(float, found.shares.values())) == pytest.approx(1)
+        assert "counts" in found.description
+        assert "looks up" in found.description
+
+
+def test_a_choice_among_tables_is_inference_even_with_no_source():
+    tables = [exact.table(rows, (1,)) for rows in (STICKY, np.roll(STICKY, 1, axis=1))]
+    found = probes.algorithm(as_model(exact.by_evidence(tables)), Batch(FRESH.tokens, 3))
+    assert (found.kind, found.nearest, found.certain) == ("inference", "formula", True)
+    assert "2 memorised tables" in found.description
+
+
+def test_a_table_has_only_the_lags_that_it_reads():
+    rows = np.random.default_rng(0).dirichlet([1] * 3, 3)
+    found = probes.algorithm(as_model(exact.table(rows, (40,))), FRESH)
+    assert (found.kind, found.lags, found.certain) == ("table", (40,), True)
+    assert found.table["2",] == pytest.approx(rows[2])
+
+
+def test_a_refuted_verdict_shows_a_sequence_on_which_the_model_really_differs():
+    bigram = exact.counter(3, (1,))
+    law = exact.switched(bigram, exact.powered(bigram, -1), exact.once_seen([0, 1, 2, 2, 1, 0]))
+    found = probes.algorithm(as_model(law), FRESH)
+    assert (found.kind, found.certain) == ("counts", False)
+    example = found.counterexample
+    assert "012210" in "".join(example.tokens)
+    tokens = np.array([[int(each) for each in example.tokens]])
+    assert example.model == pytest.approx(law(tokens)[0, -1])
+    assert example.verdict == pytest.approx(bigram(tokens)[0, -1], abs=0.02)
+
+
+def test_the_search_finds_what_no_sample_holds():
+    def law(tokens):
+        """A counter, but for the wrong state after 20 tokens that cycle through all three."""
+        counted = add_alpha(tokens, 3, (1,), 1.0)[:, 1:]
+        cycles = (np.diff(tokens, prepend=-9) % 3 == 1).cumsum(1)
+        in_cycle = cycles - np.pad(cycles, ((0, 0), (20, 0)))[:, :-20] == 20
+        return np.where(in_cycle[..., None], np.roll(counted, 1, -1), counted)
+
+    batch = interp.source("dirichlet:states=3").sample(4, 60, 0)
+    found = [probes.algorithm(as_model(law), batch, sequences=8, seed=seed) for seed in range(12)]
+    failed_on = [each.counterexample.data for each in found if each.counterexample]
+    assert SEARCHED in failed_on
+
+
+def test_unexplained_is_certain_only_if_a_bayes_law_was_tried():
+    model = as_model(exact.running_sum(3, 0.8))
+    with_source = probes.algorithm(model, FRESH)
+    without = probes.algorithm(model, Batch(FRESH.tokens, 3))
+    assert (with_source.kind, with_source.certain) == ("unexplained", True)
+    assert (without.kind, without.certain) == ("unexplained", False)
+    assert "Give the source" in str(without.notes[0])
+
+
+@pytest.mark.parametrize(("count", "length"), [(2, 30), (3, 4), (8, 3), (8, 2)])
+def test_a_tiny_batch_gets_a_verdict(count, length):
+    batch = interp.source("dirichlet:states=3").sample(count, length, 0)
+    found = probes.algorithm(as_model(counter(())), batch)
+    assert found.explained.value == pytest.approx(1)
+
+
+def test_a_model_that_rules_states_out_gets_a_verdict():
+    copier = as_model(exact.position_copier(3, 4, 0.9))
+    found = probes.algorithm(lambda tokens: 1000 * copier(tokens), FRESH)
+    assert (found.kind, found.lags, found.certain) == ("copies", (4,), True)
 
 
 def test_a_strategy_of_your_own_competes():
