@@ -60,7 +60,7 @@ FIELDS = {
     "carriers": "order heads restored ablation negative_image shifted notes carries",
     "circuit": "heads mlps edges backups faithfulness faithful tolerance empty without increase "
     "minimal ranking sizes sizes_frame strategy",
-    "closed_form": "weights alpha discount prior unexplained null best mixture_unexplained soft",
+    "closed_form": "weights alpha discount prior unexplained null formula numbers betas",
     "blend": "fresh remembered source.weights source.unexplained source.leader source.certain",
 }
 FINDINGS = {
@@ -85,9 +85,7 @@ FINDINGS = {
     "circuit heads": "layer head backups",
     "circuit edges": "from to input",
     "circuit sizes": "size faithfulness random",
-    "closed_form": "weights alpha discount prior unexplained null best mixture_unexplained soft",
-    "closed_form soft": "betas alpha log_weight linear_weight unigram_weight squashing table "
-    "unexplained",
+    "closed_form": "weights alpha discount prior unexplained null formula numbers betas",
     "phases": "strategy start end counts",
     "transitions": "from to step low high width",
 }

@@ -93,7 +93,14 @@ class Command:
     line: str
 
 
-Item = Figure | Chart | Table | Command | str
+@dataclass(frozen=True)
+class Equation:
+    """A formula, written as one line of text."""
+
+    equation: str
+
+
+Item = Figure | Chart | Table | Command | Equation | str
 
 
 @dataclass(frozen=True)

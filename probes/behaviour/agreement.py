@@ -32,9 +32,13 @@ class Agreement:
 class PlainCounter:
     """An add-alpha counter, and how like it the model is on fresh chains over its lags."""
 
-    name: str
+    lags: Lags
     agreement: Agreement | None
     explained: Estimate | None
+
+    @property
+    def name(self) -> str:
+        return name_counter(self.lags)
 
 
 def plain_counter(experiment: Experiment, lags: Lags) -> PlainCounter:
@@ -45,7 +49,7 @@ def plain_counter(experiment: Experiment, lags: Lags) -> PlainCounter:
     law = min(laws, key=lambda each: trial.gaps(each).mean())
     # At order 0, a sticky table would pass for counts.
     found = agreement(trial, law, lags or (1,))
-    return PlainCounter(name_counter(lags), found, explained([trial], [trial.gaps(law)]))
+    return PlainCounter(lags, found, explained([trial], [trial.gaps(law)]))
 
 
 def agreement(trial: Trial, law: Laws, lags: Lags) -> Agreement | None:

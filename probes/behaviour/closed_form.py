@@ -49,7 +49,7 @@ class ClosedForm(Result):
         betas: For each counter, how strictly it matches at each lag.
         by_distance: What a match weighs when it is 0, 1, ... tokens back; empty with no counter.
         alpha: The counts' smoothing; None if nothing is counted.
-        discount: What one more token of distance multiplies a weight by; None likewise.
+        discount: The factor for each token of distance that gives this memory; None likewise.
         memory: How many tokens it counts, in effect; None if it forgets nothing.
         prior: The law after each context, before anything is counted.
         prior_lags: The lags of that context.
@@ -113,6 +113,8 @@ def form_of(rivals: Rivals) -> ClosedForm:
     uniform = torch.full_like(law, 1 / batch.states)
     counts = bool(formula.counters)
     alpha, discount = reading.estimates(_alpha_and_discount, 0)
+    if reading.memory is not None:
+        discount = _discount_with(reading.memory)
     prior_lags = _prior_lags(formula, batch.states)
     return ClosedForm(
         formula=written(formula, batch.states),
@@ -135,6 +137,11 @@ def form_of(rivals: Rivals) -> ClosedForm:
 
 def _alpha_and_discount(formula: Formula) -> Float[np.ndarray, " 2"]:
     return np.exp([formula["log_alpha"], -formula["decay"]])
+
+
+def _discount_with(memory: Estimate) -> Estimate:
+    """The plain discount that has this memory, whatever the shape of the forgetting."""
+    return Estimate(*(1 - 1 / max(each, 1) for each in (memory.value, memory.low, memory.high)))
 
 
 def _names(reading: Reading) -> dict[int, str]:

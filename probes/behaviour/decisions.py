@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from probes.behaviour.formulas.formula import MATCHED_BETA, Formula, Number
-from probes.behaviour.formulas.wording import describe, name_context, table_lags, written
+from probes.behaviour.formulas.wording import describe, name_context, written
 from probes.behaviour.rivals import FORMULA, TABLE, Rival, Rivals
 from probes.behaviour.trials import Laws, Rule, Sequences
 from probes.behaviour.unseen_chains import Lags
@@ -26,7 +26,8 @@ class Bar(NamedTuple):
     certain: float
 
     def is_passed(self, rival: Rival) -> bool:
-        return 1 - rival.left >= self.passes
+        """A model may need some context first. If so it is named, and refuted early on."""
+        return 1 - min(rival.left, rival.left_late) >= self.passes
 
     def doubts(self, share: Estimate | None) -> tuple[str, ...]:
         if share is None or share.low >= self.certain:
@@ -81,7 +82,7 @@ def counts(rivals: Rivals, shares: dict[str, Estimate]) -> Decision:
     reading = rivals.reading
     description = describe(reading)
     if shares and shares["table"].value >= MAIN_PART:
-        looks_up = f"looks up {name_context(table_lags(reading.formula))}"
+        looks_up = f"looks up {name_context(reading.table_lags)}"
         description = _both(description, shares["counts"], looks_up, shares["table"])
     else:
         shares = {}
@@ -121,7 +122,7 @@ def chooses_a_kernel(rivals: Rivals) -> Decision:
 def mostly_table(rivals: Rivals, shares: dict[str, Estimate]) -> Decision:
     """The formula, of which the counts are a small part."""
     counter = counts(rivals, shares)
-    lags = table_lags(rivals.reading.formula)
+    lags = rivals.reading.table_lags
     looks_up = f"looks up {name_context(lags)}"
     description = _both(looks_up, shares["table"], describe(rivals.reading), shares["counts"])
     doubt = "A table is not the whole of it: a small part counts in context."
@@ -147,7 +148,8 @@ def table(rivals: Rivals) -> Decision:
             "Inference over a hidden chain looks the same.",
         )
     rest = rivals.counter.agreement
-    if rest and rest.score.low >= EXPLAINS.passes and rivals.table.left >= SMALL_PART:
+    follows = rest is not None and rest.score.low >= EXPLAINS.passes
+    if follows and rivals.counter.lags and rivals.table.left >= SMALL_PART:
         doubts += (f"What the table leaves follows the {rivals.counter.name} counter.",)
     description = f"looks up {name_context(lags)}"
     formula = f"p = table[{name_lags(lags)}]"

@@ -16,7 +16,15 @@ from probes.behaviour.formulas.targets import law_of_formula, sampled_target, wh
 from probes.behaviour.lookups import Lookup, fit_lookup
 from probes.behaviour.trials import Experiment, Gaps, Laws, Rule, Trial, default_count, explained
 from probes.behaviour.unseen_chains import first_lags
-from probes.core import MAX_LOOKUP_ORDER, Batch, Estimate, counter_order, reference_laws
+from probes.core import (
+    MAX_LOOKUP_ORDER,
+    ROUNDING,
+    Batch,
+    Estimate,
+    counter_order,
+    reference_laws,
+    window,
+)
 from probes.models import Predictor
 
 FORMULA = "formula"
@@ -51,6 +59,15 @@ class Rival:
     def left(self) -> float:
         """The share of the model that it does not explain."""
         return 1.0 if self.explained is None else 1 - self.explained.value
+
+    @cached_property
+    def left_late(self) -> float:
+        """The same for the second half of the positions."""
+        if self.explained is None:
+            return 1.0
+        late = window(self.trials[0].length)
+        whole = sum(each.spread[:, late].sum() for each in self.trials)
+        return float(sum(each[:, late].sum() for each in self.gaps) / max(whole, ROUNDING))
 
 
 @dataclass(frozen=True, eq=False)

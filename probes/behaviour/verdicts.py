@@ -77,7 +77,8 @@ def _counts_a_little(rivals: Rivals, share: Estimate) -> bool:
     if rivals.formula.left > rivals.table.left / CLEAR_LEAD**2:
         return False
     has_every_move = rivals.formula.left < EXACT / 100 and rivals.table.left > EXACT
-    return has_every_move or share.value >= SMALL_PART
+    # Any attention that is nearly even lets a little of the frequencies through.
+    return has_every_move or (bool(rivals.reading.lags) and share.value >= SMALL_PART)
 
 
 def _table_is_simpler(rivals: Rivals) -> bool:
@@ -143,10 +144,10 @@ def _counts_or_infers(rivals: Rivals, counter: Decision, strategy: Rival) -> Dec
     if function is not None:
         trial = rivals.experiment.on_chains(counter.lags or ())
         law = law_of(strategy.name, function, as_tokens(trial.tokens), trial.states).numpy()
-    left = trial.gaps(rule(trial.tokens)).mean()
+    left = trial.gaps(law).mean()
     if left < EXACT * trial.spread.mean():
-        return counter
-    lead = left / (trial.gaps(law).mean() + core.ROUNDING)
+        return decisions.inference(strategy)
+    lead = trial.gaps(rule(trial.tokens)).mean() / left
     winner = decisions.inference(strategy) if lead > 1 else counter
     if not 1 / CLEAR_LEAD < lead < CLEAR_LEAD:
         return winner

@@ -7,7 +7,7 @@ from interp.analysis import Analysis, behaviour
 from interp.figures.caps import SPOKEN_TABLE_CELLS, TABLE_COLUMNS, TABLE_ROWS
 from interp.figures.formula_plots import distance_plot, distance_table, lag_plot, lag_table
 from interp.report.formats import fraction, nats, percentage
-from interp.report.layout import Command, Item, Table, chart
+from interp.report.layout import Equation, Item, Table, chart
 from interp.report.serialising import by_context, fields_of
 from interp.report.topic import Answer, Topic
 from probes.behaviour import FORMULA, TABLE, AlgorithmResult, ClosedForm, Counterexample
@@ -117,9 +117,11 @@ def _unexplained(found: AlgorithmResult, analysis: Analysis) -> list[str]:
     if analysis.training_batch.bayes_law is None:
         tried = "formula or table"
     nearest = _RIVALS.get(found.nearest, found.nearest)
+    where = "held-out data" if found.nearest in _RIVALS else "its source"
+    share = percentage(found.explained)
     said = [
         f"It is unexplained: no {tried} describes it.",
-        f"It is nearest to {nearest}, which explains {percentage(found.explained)} of it.",
+        f"On {where} it is nearest to {nearest}, which explains {share} of it.",
     ]
     if found.nearest == FORMULA and found.form.betas:
         said.append(f"That formula {found.form.description}.")
@@ -139,7 +141,7 @@ _SENTENCES = {
 def _section(analysis: Analysis) -> list[Item]:
     found = analysis[behaviour.algorithm]
     labels = analysis.batch.labels
-    items: list[Item] = [Command(found.formula)]
+    items: list[Item] = [Equation(found.formula)]
     if found.kind in ("counts", "copies") or found.nearest == FORMULA:
         items += _weights(found.form)
     items += [_measures(found), _rivals(found), _checks(found)]

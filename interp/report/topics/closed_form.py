@@ -5,7 +5,7 @@ from typing import Any
 from interp.analysis import Analysis, behaviour
 from interp.figures.caps import TABLE_COLUMNS, TABLE_ROWS
 from interp.report.formats import fraction, nats
-from interp.report.layout import Command, Item, Table
+from interp.report.layout import Equation, Item, Table
 from interp.report.serialising import by_context, fields_of
 from interp.report.topic import Topic
 from probes.behaviour import ClosedForm
@@ -17,7 +17,7 @@ def _section(analysis: Analysis) -> list[Item]:
     said = f"The best formula {form.description}."
     if found.formula != form.formula and form.betas:
         said += " It is not the verdict, and only imitates the model."
-    return [said, Command(form.formula), _numbers(form), *_prior(form)]
+    return [said, Equation(form.formula), _numbers(form), *_prior(form)]
 
 
 def _numbers(form: ClosedForm) -> Table:

@@ -236,7 +236,8 @@ CASES = (
         _NO_INDUCTION
         | {
             "strategy": "bigram",
-            "algorithm": "counts 1",
+            # It has no smoothing, so on its first few tokens it is far from any counter.
+            "algorithm": "counts 1 (uncertain)",
             "carries": {"1.0": 1},
             "skips": {"0.0": [1]},
             "negative image": True,

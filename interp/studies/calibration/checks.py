@@ -6,7 +6,7 @@ from typing import Any
 import probes
 from probes.behaviour import AlgorithmResult, ClosedForm
 from probes.causal import CircuitResult
-from probes.core import Batch, Head
+from probes.core import Batch, Head, hedged
 from probes.heads import CarriersResult, CountingResult, InductionResult
 from probes.models import Model, as_predictor
 
@@ -31,10 +31,8 @@ def _name(part: Any) -> str:
 
 
 def _algorithm(found: AlgorithmResult) -> str:
-    # In doubt, the kind is not part of the right answer.
-    if not found.certain:
-        return "uncertain"
-    return found.kind if found.order is None else f"{found.kind} {found.order}"
+    verdict = found.kind if found.order is None else f"{found.kind} {found.order}"
+    return hedged(verdict, found.certain)
 
 
 def _negative_image(found: CarriersResult) -> bool:
@@ -73,7 +71,7 @@ def _formula(found: ClosedForm) -> str:
     if found.alpha is None or found.discount is None:
         return name
     if not found.description.startswith("counts"):
-        return found.description
+        return found.description.partition(",")[0]
     return f"{name}, alpha {found.alpha.value:.1f}, discount {found.discount.value:.2f}"
 
 

@@ -90,7 +90,7 @@ def best_table(batch: Batch, order: int) -> Law:
 def end_of_plateau(run: Run) -> float:
     """The last checkpoint that is nearer the best table of order 1 than that of any other order.
 
-    Unlike `probes.algorithm`, this sees a table however little it varies.
+    Unlike `probes.algorithm`, this sees a trained table however little it varies.
     """
     batch = run.source.sample(512, run.length, 1)
     tables = [best_table(batch, order) for order in range(batch.order + 1)]

@@ -26,6 +26,10 @@ _COPIES = 0.85
 _FORGETS = 1.25
 """A model forgets if a formula that does not leaves this many times as much."""
 
+_SLIGHT = 0.02
+_PAST_NOISE = 100.0
+"""A table is read if it holds the first share of the model, or this many times what is left."""
+
 _NO_LOSS = 0.9
 _STEP = 1e-6
 
@@ -78,6 +82,19 @@ class Reading:
     def lags(self) -> Lags:
         """Every lag at which some counter matches."""
         return tuple(sorted({lag for lags in self.counters.values() for lag in lags}))
+
+    @cached_property
+    def table_lags(self) -> Lags:
+        """The lags that it reads without counting, less any that a trained model barely does."""
+        formula = self.formula
+        whole = Fit(self.fit.target, Formula()).loss
+        bar = self.fit.loss + min(_SLIGHT * whole, _PAST_NOISE * self.fit.loss)
+        losses = {}
+        for lags in {each.lags for each in formula.lookups}:
+            without = formula.without(each for each in formula.lookups if each.lags == lags)
+            losses[lags] = self._forecast.loss_without(without)
+        bar = min(bar, max(losses.values(), default=0))
+        return tuple(sorted({lag for lags, loss in losses.items() if loss >= bar for lag in lags}))
 
     @property
     def copied_match(self) -> Literal["latest", "first"] | None:

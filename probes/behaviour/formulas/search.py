@@ -19,7 +19,7 @@ _WORTH_KERNELS = 2.0
 """A formula must leave this many times less for a loose lag or more counters, or for kernels."""
 
 _POOR_FIT = 0.01
-"""Kernels are tried only if the formula leaves this share of the model."""
+"""A share of the model. A formula that leaves less needs no kernels."""
 
 _MIXED_BETA = 0.15
 """One counter stands in for a mixture by matching loosely at the lags of all its parts."""
@@ -71,7 +71,9 @@ def _without_loose_match(fit: Fit, scope: Scope) -> Fit | None:
     shorter = Fit(fit.target, Formula().with_counters([tuple(lags[:-1])])).improved(4)
     shorter = pruned(grown(shorter, replace(scope, reach=lags[-1] - 1)))
     shorter = Fit(fit.target, shorter.formula).improved(4)
-    return shorter if shorter.loss < _WORTH_MORE_LAGS * fit.loss else None
+    has_new_lookups = not set(shorter.formula.lookups) <= set(fit.formula.lookups)
+    allowed = _WORTH_MORE_LAGS if has_new_lookups else 1.0
+    return shorter if shorter.loss < allowed * fit.loss else None
 
 
 def _mixed(fit: Fit, whole: Target, scope: Scope) -> Fit | None:
@@ -84,7 +86,8 @@ def _mixed(fit: Fit, whole: Target, scope: Scope) -> Fit | None:
     for pairs in proposals.second_counters(fit.formula, min(scope.reach, _CHOSEN_LAGS)):
         starts += sorted((Fit(whole, each) for each in pairs), key=lambda each: each.loss)[:1]
     mixed = cheapest(each.improved(1) for each in starts).improved(4, tolerance=0.05)
-    if mixed.loss > single.loss:
+    # It is not grown yet, so it may be a little behind.
+    if mixed.loss > single.loss + _POOR_FIT * Fit(whole, Formula()).loss / 2:
         return None
     mixed = pruned(grown(mixed, scope))
     single = Fit(mixed.target, fit.formula).improved(3)

@@ -31,7 +31,7 @@ def describe(reading: Reading) -> str:
     if formula.kernels and not formula.counters:
         return f"infers which of {_kernels(formula)} is running, by the evidence so far"
     if not formula.counters:
-        lags = table_lags(formula)
+        lags = reading.table_lags
         return f"looks up {name_context(lags)}" if lags else "ignores the tokens"
     clauses = [_what_it_counts(reading), *_backing_off(reading), *_fading(reading)]
     if formula.kernels:
@@ -46,11 +46,6 @@ def _kernels(formula: Formula) -> str:
     lags = sorted({lag for each in formula.kernels.values() for lag in each})
     tables = "a memorised table" if count == 1 else f"{count} memorised tables"
     return tables if lags == [1] else f"{tables} (of {name_lags(lags)})"
-
-
-def table_lags(formula: Formula) -> Lags:
-    """The lags that a formula reads without counting."""
-    return tuple(sorted({lag for number in formula.lookups for lag in number.lags}))
 
 
 def _what_it_counts(reading: Reading) -> str:

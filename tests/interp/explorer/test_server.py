@@ -151,5 +151,5 @@ def test_the_models_own_strategies_compete_on_another_source(name, source, own):
 def test_the_verdict_is_judged_with_the_training_source():
     client = make_app(interp.load("bundled:mess3", source="dirichlet:states=3")).test_client()
     verdict = client.post("/verdict", json={"step": 8000}).json["verdict"]
-    assert verdict.startswith("inference, following bayes")
+    assert verdict.startswith("inference: it follows bayes")
     assert "the nearest is 8000" in client.post("/verdict", json={"step": 9000}).json["error"]

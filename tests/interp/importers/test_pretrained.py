@@ -104,7 +104,7 @@ def test_a_revision_is_fetched_and_its_commit_recorded(tmp_path, monkeypatch):
 def test_distilgpt2_has_induction_heads_and_the_report_says_what_it_left_out(monkeypatch):
     needs_model("distilgpt2")
     circuits = import_module("probes.causal.circuit")
-    monkeypatch.setattr(circuits, "_FEWEST_SEQUENCES", 2)
+    monkeypatch.setattr(circuits, "_FEWEST_SEARCHED", 2)
     monkeypatch.setattr(circuits, "_PASS_WORK", 1)
     monkeypatch.setattr(probes, "circuit", partial(probes.circuit, candidates=2))
     report = interp.report.build("hf:distilgpt2", "dirichlet:states=4", length=40, sequences=8)

@@ -60,7 +60,7 @@ def test_the_page_opens_with_sentences_and_needs_no_network(default_report):
 def test_every_figure_has_a_caption_and_both_downloads(default_report):
     page = default_report[0].read_text(encoding="utf-8")
     figures = [each for each in page.split("<figure")[1:] if not each.startswith(' class="table')]
-    assert len(figures) == 18
+    assert len(figures) == 19
     for figure in figures:
         assert re.search(r"<figcaption>\s*\w", figure)
         svg, csv = map(b64decode, re.findall(r'href="data:[^,]*,([^"]*)"', figure))

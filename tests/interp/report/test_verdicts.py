@@ -70,7 +70,7 @@ def test_an_unexplained_model_is_told_on_which_data_it_is_nearest_to_what():
     box = BOXES["parity"]
     summary = interp.report.build(box, box.source, length=40, sequences=64).summary
     assert "It is unexplained" in summary
-    assert "On fresh chains it is nearest to" in summary
+    assert "On held-out data it is nearest to" in summary
     assert "It is nearest to" not in summary
 
 
@@ -160,6 +160,6 @@ def test_compare_tells_two_instances_of_one_class_apart(tmp_path):
 def test_a_faint_counter_of_many_states_is_not_said_to_match_nothing():
     model, source = assemble("compressed", states=32, code_width=12, length=40)
     summary = " ".join(interp.report.build(model, source, length=40, sequences=16).summary.split())
-    assert "partly follows the bigram counter" in summary
+    assert "That formula counts what followed the current token" in summary
     assert "1 of the heads could not be measured" in summary
     assert "matches nothing" not in summary

@@ -167,6 +167,12 @@ def test_a_strategy_of_your_own_competes():
     assert probes.strategy(model, batch[:8]).closest == "first"
 
 
+def test_a_strategy_of_your_own_beats_a_formula_that_fits_as_well():
+    law = forgetful(0.9)
+    found = probes.algorithm(as_model(law), FRESH.with_strategies({"mine": law}))
+    assert (found.kind, found.nearest, found.certain) == ("inference", "mine", True)
+
+
 @pytest.mark.parametrize(
     ("strategies", "message"),
     [

@@ -13,6 +13,7 @@ from interp.studies.calibration import verdicts, zoo
 from interp.studies.calibration.black_boxes import basic_boxes, black_boxes
 from interp.studies.calibration.hand_tests import label
 from interp.studies.calibration.labels import Label
+from interp.studies.calibration.varied_boxes import varied_boxes
 from interp.studies.calibration.zoo import Mess3, specimens
 
 TUNING = {specimen.name: (specimen, seed) for specimen, seed in specimens("tuning")}
@@ -40,6 +41,12 @@ def test_a_trained_model_gets_its_label_and_no_false_carrier(name, kind, tmp_pat
 @pytest.mark.parametrize("name", BOXES)
 def test_a_black_box_gets_its_label(name):
     assert verdicts.judge_box(BOXES[name]).mark == "ok"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("box", varied_boxes("tuning", 1), ids=lambda box: box.name)
+def test_a_varied_black_box_is_named(box):
+    assert verdicts.judge_box(box).mark in ("ok", "named")
 
 
 @pytest.mark.slow

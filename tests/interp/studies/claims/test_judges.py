@@ -195,7 +195,7 @@ def make_up_measurements(patch, holds):
         return pd.DataFrame({"e": e, "w": w, "learnt": float(chain.p + chain.q < 1)})
 
     def closed_form(model, batch):
-        return Made(discount=Made(value=model["discount"]), mixture_unexplained=Made(value=0))
+        return Made(discount=Made(value=model["discount"]), unexplained=Made(value=0))
 
     def beliefs(run):
         nulls = dict.fromkeys(["next-token law", "past tokens"], null := Made(value=0.9))
@@ -237,7 +237,7 @@ def test_success_in_context_needs_the_sources_order_and_a_matching_head(built, s
     source = interp.source("dirichlet", order=1 if built[0] == "negative-image" else 2)
     found = attainment(model, source, 128)
     assert found.success == success
-    assert found.counts == (built != ("counter", 1))
+    assert found.algorithm.startswith(f"counts {built[1]}")
     assert (found.share > 0.999) == success
 
 
@@ -267,7 +267,7 @@ def test_a_plateau_is_found_even_if_its_table_hardly_varies():
         return lambda tokens: rows.log()[tokens]
 
     flat, skewed = table(first.mean(0).expand(5, 5)), table(first)
-    assert probes.algorithm(skewed, source.sample(64, 64, 3)).kind == "constant"
+    assert probes.algorithm(skewed, source.sample(64, 64, 3)).variation.high < 0.02
 
     def end(*models):
         run = Made(source=source, length=64, checkpoints=lambda: enumerate(models))
