@@ -51,6 +51,7 @@ MAIN_PART = 0.1
 SMALL_PART = 0.01
 """Of a model that is part table and part counter, a part is main, or is named, from this share."""
 
+_SURE_MIXTURE = 0.03
 _WRITTEN_CELLS = 27
 _STEADY = 0.05
 
@@ -106,6 +107,8 @@ def _doubts_of_lags(rivals: Rivals) -> tuple[str, ...]:
     ignored = [lag for lag in betas if lag not in reading.lags]
     if sum(betas[lag] for lag in ignored) > MATCHED_BETA / 2:
         weak = sorted({*weak, *ignored})
+    if len(reading.counters) > 1 and rivals.formula.left > _SURE_MIXTURE:
+        return ("Another mixture of counters may fit as well, so its lags are uncertain.",)
     if not weak or rivals.formula.left < EXACT:
         return ()
     return (f"It matches only loosely at {name_lags(weak)}, so its lags are uncertain.",)

@@ -103,7 +103,7 @@ def fit_lookup(experiment: Experiment) -> tuple[Lookup, bool]:
     """
     fitted = _pooled([each.fitted for each in experiment.trials])
     # On independent tokens the last few say nothing of the rest, so only a real table fits.
-    judged = _pooled(experiment.held_out[1:3])
+    judged = experiment.held_out[1]
     tables = []
     left = []
     for table in _nested_tables(fitted, _lags_by_influence(experiment)):

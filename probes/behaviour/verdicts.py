@@ -35,7 +35,7 @@ def decide(rivals: Rivals, variation: Estimate) -> Decision:
     """The winner among the fitted rivals, unless a strategy that knows the source does as well."""
     followed = [each for each in rivals.strategies if EXPLAINS.is_passed(each)]
     fitted = _best_fitted(rivals)
-    if not followed and variation.value < FAINT_VARIATION and not _is_exact(fitted, variation):
+    if not followed and variation.value < FAINT_VARIATION and not _is_faint_but_exact(fitted, variation):
         return decisions.constant(rivals, variation)
     strategy = next((each for each in followed if each not in rivals.fixed_chains), None)
     if strategy is None:
@@ -51,9 +51,12 @@ def decide(rivals: Rivals, variation: Estimate) -> Decision:
     return _counts_or_infers(rivals, fitted, strategy)
 
 
-def _is_exact(fitted: Decision | None, variation: Estimate) -> bool:
-    """However little a model moves, it is not constant if a rival has every move."""
-    return fitted is not None and fitted.winner.left < EXACT and variation.value > 1e-7
+def _is_faint_but_exact(fitted: Decision | None, variation: Estimate) -> bool:
+    """Untrained weights can be exactly a very faint table, but they never match contexts."""
+    if fitted is None or fitted.winner.left > EXACT:
+        return False
+    matches = fitted.kind != "table" and bool(fitted.lags)
+    return matches or variation.value >= core.MIN_LOSS_GAIN
 
 
 def _best_fitted(rivals: Rivals) -> Decision | None:

@@ -168,10 +168,10 @@ class Fit:
     def covariance(self) -> Float[np.ndarray, "number number"]:
         """Of the fitted numbers, by the sandwich estimator with each sequence as a cluster."""
         sequences, asked = self.target.queries.positions.shape
-        # The ridge gives a number that the data cannot fix an interval as wide as its bounds.
-        ridge = 1e-12 * (1 + np.trace(self.curvature)) * np.eye(len(self.curvature))
-        inverse = np.linalg.inv(self.curvature + ridge)
+        inverse = np.linalg.inv(self.curvature + np.diag(1e-10 * self.curvature.diagonal() + 1e-30))
         scores = self.jacobian * self.residuals
         by_sequence = scores.reshape(len(scores), self.target.queries.states, sequences, asked)
         influence = inverse @ by_sequence.sum((1, 3))
-        return influence @ influence.T * sequences / (sequences - 1)
+        clustered = influence @ influence.T * sequences / (sequences - 1)
+        # A number that the data cannot fix has no influence, so it gets its width from here.
+        return clustered + inverse * self.loss / len(self.residuals)

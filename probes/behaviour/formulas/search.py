@@ -11,7 +11,7 @@ from probes.behaviour.formulas.fitting import Fit, Target
 from probes.behaviour.formulas.formula import MATCHED_BETA, Formula, Number
 from probes.behaviour.formulas.kernels import settled_kernels
 from probes.behaviour.formulas.proposals import Scope
-from probes.behaviour.formulas.stepwise import EXACT_LOSS, PRICE, cheapest, grown, pruned, refitted
+from probes.behaviour.formulas.stepwise import NEGLIGIBLE, PRICE, cheapest, grown, pruned, refitted
 from probes.behaviour.unseen_chains import Lags
 
 _WORTH_MORE_LAGS = 1.5
@@ -39,12 +39,12 @@ def search(sampled: Target, whole: Target, scope: Scope) -> Fit:
         scope: What the formula may be made of.
     """
     fit = grown(Fit(sampled, Formula()), scope)
-    if fit.loss > EXACT_LOSS:
+    if fit.loss > NEGLIGIBLE:
         fit = _exchanged(fit, scope) or fit
     fit = pruned(fit)
-    if fit.formula.counters and fit.loss > EXACT_LOSS:
+    if fit.formula.counters and fit.loss > NEGLIGIBLE:
         fit = _mixed(fit, whole, scope) or _without_loose_match(fit, scope) or fit
-    if Fit(whole, fit.formula).loss > _POOR_FIT * Fit(whole, Formula()).loss:
+    if Fit(whole, fit.formula).loss > max(_POOR_FIT * Fit(whole, Formula()).loss, NEGLIGIBLE):
         fit = _with_kernels(fit, whole, scope) or fit
     return fit.improved(20, tolerance=1e-3)
 

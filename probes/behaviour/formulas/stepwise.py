@@ -17,13 +17,14 @@ PRICE = 0.02
 _TABLE_PRICE = 0.4
 """Each further number of a piece costs this much of the first."""
 
-EXACT_LOSS = 1e-9
-"""In nats. A formula that leaves less is exact, as far as single precision can tell."""
+NEGLIGIBLE = 1e-5
+"""In nats. Nothing is added to a formula that leaves less."""
+
+_ROUNDING = 1e-9
 
 _MOST_ROUNDS = 12
 _TRIED_A_ROUND = 3
 _NEAR_LAGS = 3
-_NEARLY_EXACT = 1e-5
 
 
 def _size(formula: Formula) -> float:
@@ -33,7 +34,7 @@ def _size(formula: Formula) -> float:
 
 
 def _cost(formula: Formula, loss: float) -> float:
-    return float(np.log(max(loss, 0) + EXACT_LOSS) + PRICE * _size(formula))
+    return float(np.log(max(loss, 0) + _ROUNDING) + PRICE * _size(formula))
 
 
 def cheapest(fits: Iterable[Fit]) -> Fit:
@@ -44,7 +45,7 @@ def cheapest(fits: Iterable[Fit]) -> Fit:
 def grown(fit: Fit, scope: Scope) -> Fit:
     """Add the piece that gains most, until none is worth its numbers."""
     for _ in range(_MOST_ROUNDS):
-        if fit.loss < EXACT_LOSS:
+        if fit.loss < NEGLIGIBLE:
             break
         fit = Fit(fit.target.reweighted(fit.formula), fit.formula)
         # The far lags are many, so they are tried only once nothing nearer helps.
@@ -108,7 +109,7 @@ def pruned(fit: Fit) -> Fit:
         costs.sort(key=lambda pair: pair[0])
         for cost, formula in costs[:_TRIED_A_ROUND]:
             # Near an exact fit, a forecast to first order is too coarse to rule anything out.
-            if cost > to_beat + 5 * PRICE and fit.loss > _NEARLY_EXACT:
+            if cost > to_beat + 5 * PRICE and fit.loss > NEGLIGIBLE:
                 return fit
             tried = Fit(fit.target, formula).improved(8, tolerance=0.02)
             if _cost(tried.formula, tried.loss) < to_beat:

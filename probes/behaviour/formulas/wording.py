@@ -80,12 +80,12 @@ def _fading(reading: Reading) -> list[str]:
     formula = reading.formula
     said = []
     forgets = reading.memory is not None
-    if formula["decay"] > 0 and (forgets or reading.needs(Number("decay"))):
-        half_life = log(2) ** (1 / formula["decay_shape"]) / formula["decay"]
-        when = "after" if "decay_shape" in formula else "every"
-        said.append(f"halves a count {when} {_tokens(half_life)}")
+    if formula["decay"] > 0 and reading.memory and "decay_shape" in formula:
+        said.append(f"forgets, with a memory of about {_tokens(reading.memory.value)}")
+    elif formula["decay"] > 0 and forgets:
+        said.append(f"halves a count every {_tokens(log(2) / formula['decay'])}")
     elif reading.needs(Number("decay")):
-        said.append("favours older matches")
+        said.append(f"favours {'newer' if formula['decay'] > 0 else 'older'} matches")
     if "window" in formula and (forgets or reading.needs(Number("window"))):
         said.append(f"sees only the last {_tokens(formula['window'])}")
     if "capacity" in formula and forgets:

@@ -84,10 +84,7 @@ def test_transformers_in_memory_get_what_their_run_gets(tiny_run):
     expected = interp.report.build(tiny_run, sequences=8).findings
     found = interp.report.build(models, tiny_run.source, length=12, sequences=8).findings
     # A stored run gets the compiled attention, which rounds differently.
-    forms = [leaves(each.pop("closed_form")) for each in (found, expected)]
     assert leaves(found) == pytest.approx(leaves(expected), abs=1e-6)
-    # A fit magnifies rounding in the numbers that the data barely fix.
-    assert forms[0] == pytest.approx(forms[1], rel=1e-3, abs=1e-6)
 
 
 def leaves(value, path=""):
