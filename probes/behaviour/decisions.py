@@ -51,6 +51,7 @@ MAIN_PART = 0.1
 SMALL_PART = 0.01
 """Of a model that is part table and part counter, a part is main, or is named, from this share."""
 
+_FEW_LAGS = 3
 _SURE_MIXTURE = 0.03
 _WRITTEN_CELLS = 27
 _STEADY = 0.05
@@ -150,6 +151,9 @@ def table(rivals: Rivals) -> Decision:
             "Its memory fades rather than ends, and it was given no fixed chain to match. "
             "Inference over a hidden chain looks the same.",
         )
+    counts_too = rivals.reading.formula.counters and EXPLAINS.is_passed(rivals.formula)
+    if counts_too and len(lags) > _FEW_LAGS and not knows_its_chain(rivals):
+        doubts += (f"A counter with far fewer numbers explains {rivals.formula.explained:.2f}.",)
     rest = rivals.counter.agreement
     follows = rest is not None and rest.score.low >= EXPLAINS.passes
     if follows and rivals.counter.lags and rivals.table.left >= SMALL_PART:

@@ -35,7 +35,11 @@ def decide(rivals: Rivals, variation: Estimate) -> Decision:
     """The winner among the fitted rivals, unless a strategy that knows the source does as well."""
     followed = [each for each in rivals.strategies if EXPLAINS.is_passed(each)]
     fitted = _best_fitted(rivals)
-    if not followed and variation.value < FAINT_VARIATION and not _is_faint_but_exact(fitted, variation):
+    if (
+        not followed
+        and variation.value < FAINT_VARIATION
+        and not _is_faint_but_exact(fitted, variation)
+    ):
         return decisions.constant(rivals, variation)
     strategy = next((each for each in followed if each not in rivals.fixed_chains), None)
     if strategy is None:
