@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from probes.behaviour.formulas.formula import MATCHED_BETA, Formula, Number
+from probes.behaviour.formulas.formula import Formula, Number
 from probes.behaviour.formulas.wording import describe, name_context, written
 from probes.behaviour.rivals import FORMULA, TABLE, Rival, Rivals
 from probes.behaviour.trials import Laws, Rule, Sequences
@@ -101,18 +101,13 @@ def counts(rivals: Rivals, shares: dict[str, Estimate]) -> Decision:
 
 
 def _doubts_of_lags(rivals: Rivals) -> tuple[str, ...]:
-    """A match near the line between read and ignored, or several slight ones that add up."""
-    reading = rivals.reading
-    betas = {number.lags[0]: beta for number, beta in reading.formula.named("beta").items()}
-    weak = [lag for lag, beta in betas.items() if MATCHED_BETA / 2 < beta < 2 * MATCHED_BETA]
-    ignored = [lag for lag in betas if lag not in reading.lags]
-    if sum(betas[lag] for lag in ignored) > MATCHED_BETA / 2:
-        weak = sorted({*weak, *ignored})
-    if len(reading.counters) > 1 and rivals.formula.left > _SURE_MIXTURE:
-        return ("Another mixture of counters may fit as well, so its lags are uncertain.",)
-    if not weak or rivals.formula.left < EXACT:
+    if rivals.formula.left < EXACT:
         return ()
-    return (f"It matches only loosely at {name_lags(weak)}, so its lags are uncertain.",)
+    if len(rivals.reading.counters) > 1 and rivals.formula.left > _SURE_MIXTURE:
+        return ("Another mixture of counters may fit as well, so its lags are uncertain.",)
+    if lags := rivals.reading.doubtful_lags:
+        return (f"It matches only loosely at {name_lags(lags)}, so its lags are uncertain.",)
+    return ()
 
 
 def chooses_a_kernel(rivals: Rivals) -> Decision:
@@ -223,7 +218,8 @@ def unexplained(rivals: Rivals) -> Decision:
             "No Bayes law was tried, so it may be doing inference. Give the source that it was "
             "trained on to test that."
         )
-    if nearest.explained is not None and nearest.explained.high >= EXPLAINS.passes:
+    bar = TABLE_EXPLAINS if nearest is rivals.table else EXPLAINS
+    if nearest.explained is not None and nearest.explained.high >= bar.passes:
         name = f"the {nearest.name}" if nearest.name in (FORMULA, TABLE) else nearest.name
         return found.doubting(f"It is close: {name} explains {nearest.explained:.2f}.")
     return found

@@ -20,10 +20,10 @@ SEARCHED = "sequences searched for disagreement"
 HOLDS = 0.5
 """A verdict holds on a kind of data if it explains this share of the model there."""
 
-HOLDS_WHEN_SEARCHED = 0.25
-"""On the worst sequences that can be found, the two must still move the same way.
+_CLOSE_FIT = 0.002
+"""A rival whose usual gap is under this share must hold on the searched sequences too.
 
-There the gap is set against whichever of them moves further, so a timid model is no refutation.
+Every trained model has some on which it goes astray. There a rival need only beat a constant guess.
 """
 
 _EXACT_GAP = 1e-6
@@ -122,7 +122,8 @@ def try_to_refute(
     usual_gap = float(np.quantile(np.concatenate([each.gaps for each in checks]), 0.75))
     failure = _failure(checks, shares, usual_gap)
     if failure is None and rule is not None:
-        searched = _search(experiment, checks, rule, known)
+        bar = HOLDS if usual_gap < _CLOSE_FIT * usual_spread else 0.0
+        searched = _search(experiment, checks, rule, known, bar)
         shares[SEARCHED] = searched.share(max(least_spread, usual_spread))
         failure = _failure([searched], shares, usual_gap)
     if failure is None:
@@ -155,7 +156,7 @@ def _failure(
 
 
 def _search(
-    experiment: Experiment, checks: Sequence[_Check], rule: Rule, known: Known | None
+    experiment: Experiment, checks: Sequence[_Check], rule: Rule, known: Known | None, bar: float
 ) -> _Check:
     """Start from the sequences with the widest gaps, and keep the changes that widen them."""
     rng = np.random.default_rng(experiment.seed)
@@ -175,8 +176,9 @@ def _search(
     found = Trial(SEARCHED, tokens[kept], own[kept])
     law = rule(found.tokens)
     constant = checks[0].trial.law.mean((0, 1))
+    # The gap is set against whichever of the two moves further, so timidity refutes nothing.
     spread = np.maximum(found.gaps(constant), Trial(SEARCHED, found.tokens, law).gaps(constant))
-    return _Check(SEARCHED, found, law, gaps[kept], spread, slice(None), HOLDS_WHEN_SEARCHED)
+    return _Check(SEARCHED, found, law, gaps[kept], spread, slice(None), bar)
 
 
 def _changed(sequence: np.ndarray, states: int, rng: np.random.Generator) -> np.ndarray:

@@ -133,8 +133,6 @@ def _looks_up_or_infers(rivals: Rivals, table: Decision, strategy: Rival) -> Dec
     if products(rest, rest).mean() >= _LONG_MEMORY * products(whole, whole).mean():
         return table
     tie = f"Inference and a table cannot be told apart: {strategy.name} is nearly a table"
-    if rivals.table.gaps[0].mean() < strategy.gaps[0].mean() / CLEAR_LEAD**2:
-        return table.doubting(f"{tie} of {name_context(lags)}.")
     return decisions.inference(strategy).doubting(f"{tie} of {name_context(lags)}.")
 
 

@@ -44,7 +44,7 @@ RANGES = {
     "beta": Range(0, 0, EXACT_MATCH),
     "log_alpha": Range(0, log(1e-6), log(1e3)),
     "decay": Range(0, -0.25, 8),
-    "decay_shape": Range(1, 0.1, 8),
+    "decay_shape": Range(1, 0.25, 8),
     "window": Range(inf, 1, inf),
     "delay": Range(0, 0, inf),
     "start": Range(0, 0, inf),
@@ -53,6 +53,7 @@ RANGES = {
     "primacy": Range(0, 0, 1),
     "interpolation": Range(0, 0, 1),
     "back_off": Range(0, 0, 1),
+    "enough": Range(1, 1, inf),
     "evidence": Range(0, 0, 50),
     "log_weight": Range(1, 0, 50),
     "linear_weight": Range(0, 0, 100),
@@ -66,13 +67,13 @@ RANGES = {
 FADING = ("decay", "decay_shape", "window", "delay", "start", "capacity", "recency", "primacy")
 """The numbers that weigh a match by where it is."""
 
-EDGES = ("window", "delay", "start", "capacity")
+EDGES = ("window", "delay", "start", "capacity", "enough")
 """The numbers that are whole places or whole matches, in an exact model."""
 
 BACKING_OFF = ("interpolation", "back_off")
 PLAIN_COUNTS = ("weight", "beta", "log_alpha", "evidence")
 
-_NEED_A_COUNTER = (*FADING, *BACKING_OFF, "log_alpha", "prior", "unigram_weight")
+_NEED_A_COUNTER = (*FADING, *BACKING_OFF, "enough", "log_alpha", "prior", "unigram_weight")
 _NEED_A_PART = ("log_weight", "linear_weight", "growth")
 
 
@@ -200,6 +201,7 @@ class Formula:
         left = self._keeping(each for each in self.numbers if each not in dropped)
         needs = (
             ("decay" in left, ["decay_shape"]),
+            ("back_off" in left, ["enough"]),
             ("table_share" in left, ["table"]),
             (len(left.parts) > 1, ["evidence"]),
             (left.counters, _NEED_A_COUNTER),

@@ -129,7 +129,8 @@ def _frequencies(formula: Formula, counter: int, queries: Queries) -> ByQuery:
         total = counts.sum(0)
         smoothing = prior + formula["interpolation"] * (shorter - prior)
         frequencies = (counts + pseudo_count * smoothing) / (total + pseudo_count)
-        frequencies += formula["back_off"] * (1 - total).clip(min=0) * (shorter - frequencies)
+        too_few = (formula["enough"] - total).clip(0, 1)
+        frequencies += formula["back_off"] * too_few * (shorter - frequencies)
     return frequencies
 
 

@@ -98,6 +98,8 @@ def refinements(formula: Formula, scope: Scope) -> Iterator[Formula]:
     tried |= {"delay": edges[::2], "start": edges[1::2]}
     if "decay" in formula:
         tried["decay_shape"] = [1.3]
+    if "back_off" in formula:
+        tried["enough"] = [2, 4]
     if "beta" in formula:
         tried |= _TRIED_WITH_LAGS
     else:
@@ -182,6 +184,8 @@ def exchanges(formula: Formula) -> Iterator[Formula]:
         yield bare.with_fitted({Number("capacity"): 3})
     if "beta" in bare and formula["decay"] > _STEEP_DECAY:
         yield bare.with_fitted({Number("recency"): 1.0, Number("log_alpha"): -3.0})
+    if "beta" in bare and any(name in formula for name in BACKING_OFF):
+        yield bare.with_fitted({Number("back_off"): 1.0, Number("enough"): 2})
     if len(formula.numbers) > len(bare.numbers) + 1:
         # What was added early may have stood in for what came later.
         for name in (*FADING, *BACKING_OFF):

@@ -83,6 +83,20 @@ class Reading:
         """Every lag at which some counter matches."""
         return tuple(sorted({lag for lags in self.counters.values() for lag in lags}))
 
+    @property
+    def doubtful_lags(self) -> Lags:
+        """Those whose match is near the line between read and ignored, or slight ones that add up.
+
+        A loose match that the formula needs is real, unless with a decay it may imitate a table.
+        """
+        betas = self.formula.named("beta")
+        loose = [each for each, beta in betas.items() if 0.5 < beta / MATCHED_BETA < 2]
+        doubtful = [each for each in loose if "decay" in self.formula or not self.needs(each)]
+        ignored = [each for each in betas if each.lags[0] not in self.lags]
+        if sum(betas[each] for each in ignored) > MATCHED_BETA / 2:
+            doubtful += ignored
+        return tuple(sorted({each.lags[0] for each in doubtful}))
+
     @cached_property
     def table_lags(self) -> Lags:
         """The lags that it reads without counting, less any that a trained model barely does."""

@@ -43,7 +43,7 @@ def search(sampled: Target, whole: Target, scope: Scope) -> Fit:
         fit = _exchanged(fit, scope) or fit
     fit = pruned(fit)
     if fit.formula.counters and fit.loss > NEGLIGIBLE:
-        fit = _mixed(fit, whole, scope) or _without_loose_match(fit, scope) or fit
+        fit = _mixed(fit, whole, scope) or _without_doubtful_lag(fit, scope) or fit
     if Fit(whole, fit.formula).loss > max(_POOR_FIT * Fit(whole, Formula()).loss, NEGLIGIBLE):
         fit = _with_kernels(fit, whole, scope) or fit
     return fit.improved(20, tolerance=1e-3)
@@ -59,20 +59,23 @@ def _exchanged(fit: Fit, scope: Scope) -> Fit | None:
     return grown(best, scope) if best.loss < (1 - PRICE) * fit.loss else None
 
 
-def _without_loose_match(fit: Fit, scope: Scope) -> Fit | None:
-    """A formula with one lag less that does nearly as well, if the last lag's match is loose.
+def _without_doubtful_lag(fit: Fit, scope: Scope) -> Fit | None:
+    """A formula with one lag less that does nearly as well, if the last lag may be standing in.
 
-    A loose match among recent tokens can imitate a few terms of a table.
+    A loose match can imitate a few terms of a table. And beside the frequencies, which count too, a
+    counter's only lag may be no more than a small correction.
     """
-    betas = fit.formula.betas(fit.formula.counters[0])
+    formula = fit.formula
+    betas = formula.betas(formula.counters[0])
     lags = [lag for lag, beta in betas.items() if beta >= MATCHED_BETA]
-    if not lags or betas[lags[-1]] > _LOOSE_BETA:
+    is_correction = len(lags) == 1 and formula["unigram_weight"] > 1
+    if not (is_correction or (lags and betas[lags[-1]] < _LOOSE_BETA)):
         return None
     shorter = Fit(fit.target, Formula().with_counters([tuple(lags[:-1])])).improved(4)
     shorter = pruned(grown(shorter, replace(scope, reach=lags[-1] - 1)))
     shorter = Fit(fit.target, shorter.formula).improved(4)
-    has_new_lookups = not set(shorter.formula.lookups) <= set(fit.formula.lookups)
-    allowed = _WORTH_MORE_LAGS if has_new_lookups else 1.0
+    has_new_lookups = not set(shorter.formula.lookups) <= set(formula.lookups)
+    allowed = _WORTH_MORE_LAGS if has_new_lookups or is_correction else 1.0
     return shorter if shorter.loss < allowed * fit.loss else None
 
 

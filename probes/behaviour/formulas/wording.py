@@ -131,6 +131,8 @@ def _counting_steps(formula: Formula, states: int) -> list[str]:
     for name in BACKING_OFF:
         if name in formula:
             frequencies += f", {name.replace('_', '-')} {formula[name]:.3g}"
+    if "enough" in formula:
+        frequencies += f" under {formula['enough']:.3g} matches"
     return [f"w = {weight}", f"f = {frequencies}"]
 
 
