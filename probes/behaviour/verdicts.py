@@ -24,6 +24,7 @@ from probes.behaviour.rivals import TABLE, Rival, Rivals
 from probes.behaviour.trials import BySequence, Trial
 from probes.core import Estimate, as_tokens, law_of
 
+_VISIBLE = 1e-5
 _MIN_SLOPE = 0.25
 _LONG_MEMORY = 0.1
 """A law with this share of its variance beyond a table cannot be mistaken for that table."""
@@ -38,7 +39,7 @@ def decide(rivals: Rivals, variation: Estimate) -> Decision:
     if (
         not followed
         and variation.value < FAINT_VARIATION
-        and not _is_faint_but_exact(fitted, variation)
+        and not _is_faint_but_real(fitted, variation)
     ):
         return decisions.constant(rivals, variation)
     strategy = next((each for each in followed if each not in rivals.fixed_chains), None)
@@ -55,12 +56,16 @@ def decide(rivals: Rivals, variation: Estimate) -> Decision:
     return _counts_or_infers(rivals, fitted, strategy)
 
 
-def _is_faint_but_exact(fitted: Decision | None, variation: Estimate) -> bool:
-    """Untrained weights can be exactly a very faint table, but they never match contexts."""
-    if fitted is None or fitted.winner.left > EXACT:
+def _is_faint_but_real(fitted: Decision | None, variation: Estimate) -> bool:
+    """Untrained weights are nearly a faint table, but never exactly, and they match no contexts."""
+    if fitted is None:
         return False
-    matches = fitted.kind != "table" and bool(fitted.lags)
-    return matches or variation.value >= core.MIN_LOSS_GAIN
+    left = fitted.winner.left
+    if fitted.kind != "table" and fitted.lags:
+        return left < 10 * SMALL_PART
+    if variation.value >= core.MIN_LOSS_GAIN:
+        return left < EXACT
+    return left < EXACT**2 and variation.value > _VISIBLE
 
 
 def _best_fitted(rivals: Rivals) -> Decision | None:

@@ -123,7 +123,7 @@ def tables(formula: Formula, scope: Scope) -> Iterator[Formula]:
     single = [(lag,) for lag in scope.table_lags[:_NEAR_LAGS]]
     places = [("bias", lags) for lags in [(), (1,), *single, tuple(sorted(scope.table_lags))]]
     if formula.counters:
-        places.append(("prior", (1,)))
+        places += [("prior", (1,)), ("bias", _matched(formula)[0])]
     if formula["table_share"] > 0:
         places.append(("table", (1,)))
     for name, lags in dict.fromkeys(places):

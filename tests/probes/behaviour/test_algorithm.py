@@ -103,6 +103,19 @@ def test_a_choice_among_tables_is_inference_even_with_no_source():
     assert "2 memorised tables" in found.description
 
 
+@pytest.mark.parametrize(
+    ("law", "kind"),
+    [
+        (exact.table(0.32 + 0.04 * np.eye(3), (1,)), "table"),
+        (exact.counter(3, (1,), 300), "counts"),
+    ],
+)
+def test_a_faint_model_that_is_exactly_something_is_not_constant(law, kind):
+    found = probes.algorithm(as_model(law), FRESH)
+    assert found.variation.value < 0.005
+    assert (found.kind, found.lags, found.certain) == (kind, (1,), True)
+
+
 def test_a_table_has_only_the_lags_that_it_reads():
     rows = np.random.default_rng(0).dirichlet([1] * 3, 3)
     found = probes.algorithm(as_model(exact.table(rows, (40,))), FRESH)
