@@ -178,7 +178,7 @@ def _logit_terms(formula: Formula) -> list[tuple[float, str]]:
     if "growth" in formula:
         terms = [(1, f"({_sum(terms)}) * (seen / 32)^{formula['growth']:.3g}")]
     if "bias" in formula:
-        terms.append((1, _table(formula, "bias")))
+        terms.append((1, _table_logits(formula, "bias")))
     echoes = formula.named("echo").items()
     return terms + [(echo, f"[token at lag {number.lags[0]}]") for number, echo in echoes]
 
@@ -189,6 +189,12 @@ def _sum(terms: list[tuple[float, str]]) -> str:
 
 
 def _table(formula: Formula, name: str) -> str:
+    """As a law. Several tables add their logits."""
+    logits = _table_logits(formula, name)
+    return f"softmax({logits})" if len(formula.tables(name)) > 1 else logits
+
+
+def _table_logits(formula: Formula, name: str) -> str:
     return " + ".join(
         f"{name}[{name_lags(lags)}]" if lags else name for lags in formula.tables(name)
     )
