@@ -50,7 +50,8 @@ FLAGS = {
     "report": f"{OPENING} -o --json --length --sequences --only",
 }
 FIELDS = {
-    "algorithm": "formula memory description kind order lags certain notes nearest explained counting slope counter "
+    "algorithm": "formula memory description "
+    "kind order lags certain notes nearest explained counting slope counter "
     "variation candidates table",
     "strategy": "closest distance kl rivals explained loss bayes_gap bayes_exact by_position",
     "reliance": "gain notes layers",
@@ -68,7 +69,8 @@ FINDINGS = {
     "strategy reliance heads matching_heads carriers circuit closed_form beliefs blend phases "
     "transitions probes",
     "batch": "source labels sequences length first_scored_position",
-    "algorithm": "formula memory kind order lags certain doubts nearest explained counting slope variation "
+    "algorithm": "formula memory "
+    "kind order lags certain doubts nearest explained counting slope variation "
     "candidates table",
     "strategy": "closest explained rivals kl",
     "reliance": "layer verdict certain norm_ratio attention_share skip_share mlp_share "

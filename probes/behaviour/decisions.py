@@ -32,7 +32,7 @@ class Bar(NamedTuple):
     def doubts(self, share: Estimate | None) -> tuple[str, ...]:
         if share is None or share.low >= self.certain:
             return ()
-        return (f"It explains only {share:.2f}; a certain verdict needs {self.certain}.",)
+        return (f"The share explained is {share:.2f}, which is not clearly over {self.certain}.",)
 
 
 EXPLAINS = Bar(0.8, 0.85)

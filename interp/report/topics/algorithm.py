@@ -173,12 +173,12 @@ def _measures(found: AlgorithmResult) -> Table:
         rows.append(["memory, tokens", memory])
     rows += [
         ["how far the tokens move it, nats", nats(found.variation)],
-        [f"counting score, against {found.counter}", fraction(found.counting)],
-        ["slope on that counter", fraction(found.slope)],
+        ["counting score", fraction(found.counting)],
+        ["slope on the counter", fraction(found.slope)],
     ]
     caption = (
-        "The last two are on fresh chains, with what a fixed table could do taken away. A plain "
-        "counter scores 1 with a slope of 1, and a table 0."
+        f"The last two compare it with a plain counter ({found.counter}) on fresh chains, beyond "
+        "what a fixed table could do. That counter scores 1 with a slope of 1, and a table 0."
     )
     return Table(["measure", "value"], rows, caption)
 
