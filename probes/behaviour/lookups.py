@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 
-from probes.behaviour.trials import Experiment, Laws, Sequences, Trial
+from probes.behaviour.trials import TRACE, Experiment, Laws, Sequences, Trial
 from probes.behaviour.unseen_chains import Lags
 from probes.core import MAX_LOOKUP_CELLS, MAX_LOOKUP_ORDER
 
@@ -111,7 +111,8 @@ def fit_lookup(experiment: Experiment) -> tuple[Lookup, bool]:
         left.append(judged.gaps(table(judged.tokens)).mean())
         if left[-1] < _EXACT or len(left) - np.argmin(left) > _patience(left):
             break
-    enough = _EXACT if min(left) < _EXACT else min(left) + _TOLERANCE * left[0]
+    tolerance = TRACE if min(left) < _EXACT else _TOLERANCE
+    enough = min(left) + tolerance * left[0]
     size = int(np.argmax(np.array(left) <= enough))
     gains = -np.diff(left[: size + 2])
     fades = 1 < size < len(gains) and gains[-1] > gains[-2] / 10

@@ -24,6 +24,9 @@ Rule: TypeAlias = Callable[[Sequences], Laws]
 BATCH = "its batch"
 INDEPENDENT = "independent tokens"
 
+TRACE = 1e-3
+"""Training leaves traces of every token. Under this share of a model, one is never reported."""
+
 _PEAKED_COUNT = 0.5
 """The total pseudo-count of a peaked chain: most of its rows have one likely state."""
 

@@ -14,6 +14,7 @@ from probes.behaviour.formulas.fitting import Fit
 from probes.behaviour.formulas.forecasts import Forecast
 from probes.behaviour.formulas.formula import MATCHED_BETA, RANGES, Formula, Number
 from probes.behaviour.formulas.predictions import fading_of
+from probes.behaviour.trials import TRACE
 from probes.behaviour.unseen_chains import Lags
 from probes.core import Estimate
 
@@ -64,7 +65,15 @@ class Reading:
         if number not in self.formula.numbers:
             return False
         without = self._forecast.loss_without(self.formula.without([number]))
-        return without > _NEEDED * self.fit.loss
+        return self._is_worse(without, _NEEDED)
+
+    def _is_worse(self, loss: float, times: float) -> bool:
+        return loss > max(times * self.fit.loss, self.fit.loss + TRACE * self._whole)
+
+    @cached_property
+    def _whole(self) -> float:
+        """What there is to explain."""
+        return Fit(self.fit.target, Formula()).loss
 
     @cached_property
     def counters(self) -> dict[int, Lags]:
@@ -101,8 +110,10 @@ class Reading:
     def table_lags(self) -> Lags:
         """The lags that it reads without counting, less any that a trained model barely does."""
         formula = self.formula
-        whole = Fit(self.fit.target, Formula()).loss
-        bar = self.fit.loss + min(_SLIGHT * whole, _PAST_NOISE * self.fit.loss)
+        least_gain = np.clip(
+            _PAST_NOISE * self.fit.loss, TRACE * self._whole, _SLIGHT * self._whole
+        )
+        bar = self.fit.loss + least_gain
         losses = {}
         for lags in {each.lags for each in formula.lookups}:
             without = formula.without(each for each in formula.lookups if each.lags == lags)
@@ -142,7 +153,7 @@ class Reading:
         if self.copied_match or kept[-1] > _NO_LOSS:
             return None
         unfading = self.formula.without(map(Number, ("decay", "window", "capacity", "recency")))
-        if Fit(self.fit.target, unfading).improved(5).loss < _FORGETS * self.fit.loss:
+        if not self._is_worse(Fit(self.fit.target, unfading).improved(5).loss, _FORGETS):
             return None
         reach = self.length * (1 if "decay_shape" in self.formula else _FAR)
         return self.estimates(lambda each: self._by_distance(each, reach).sum(), 0)[0]

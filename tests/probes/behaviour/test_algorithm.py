@@ -116,6 +116,13 @@ def test_a_faint_model_that_is_exactly_something_is_not_constant(law, kind):
     assert (found.kind, found.lags, found.certain) == (kind, (1,), True)
 
 
+@pytest.mark.parametrize("main", [exact.table(STICKY, (1,)), exact.counter(3, (1,))])
+def test_a_trace_of_another_lag_is_not_reported(main):
+    trace = exact.mixed([main, exact.table(STICKY, (4,))], [0.995, 0.005])
+    found = probes.algorithm(as_model(trace), FRESH)
+    assert (found.lags, found.shares) == ((1,), {})
+
+
 def test_a_table_has_only_the_lags_that_it_reads():
     rows = np.random.default_rng(0).dirichlet([1] * 3, 3)
     found = probes.algorithm(as_model(exact.table(rows, (40,))), FRESH)
