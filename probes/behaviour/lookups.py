@@ -16,7 +16,7 @@ from probes.core import MAX_LOOKUP_CELLS, MAX_LOOKUP_ORDER
 Table: TypeAlias = Mapping[tuple[str, ...], tuple[float, ...]]
 
 _TOLERANCE = 0.02
-"""Lags that together gain under this share are left out, unless the table is exact with them."""
+"""The weakest lags are left out if they gain under this share, unless the table is exact."""
 
 _EXACT = 1e-9
 _MOST_POSITIONS = 2**15
@@ -114,6 +114,11 @@ def fit_lookup(experiment: Experiment) -> tuple[Lookup, bool]:
     tolerance = TRACE if min(left) < _EXACT else _TOLERANCE
     enough = min(left) + tolerance * left[0]
     size = int(np.argmax(np.array(left) <= enough))
+    # A lag that makes the order higher must be worth that on its own.
+    while size > 1 and left[size - 1] - left[size] < tolerance * left[0]:
+        if tables[size].lags[-1] == tables[size - 1].lags[-1]:
+            break
+        size -= 1
     gains = -np.diff(left[: size + 2])
     fades = 1 < size < len(gains) and gains[-1] > gains[-2] / 10
     return tables[size], bool(fades)

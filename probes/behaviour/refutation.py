@@ -1,7 +1,7 @@
 """The attempt to refute a verdict, on data that it was not fitted on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +19,9 @@ SEARCHED = "sequences searched for disagreement"
 
 HOLDS = 0.5
 """A verdict holds on a kind of data if it explains this share of the model there."""
+
+_HOLDS_IF_CLOSE = 0.75
+"""The same for one that is close on some other data, since the model is then not just noisy."""
 
 _CLOSE_FIT = 0.002
 """A rival whose usual gap is under this share must hold on the searched sequences too.
@@ -120,6 +123,8 @@ def try_to_refute(
     least_spread = max(least_spread, usual_spread / 2)
     shares = {each.name: each.share(least_spread) for each in checks}
     usual_gap = float(np.quantile(np.concatenate([each.gaps for each in checks]), 0.75))
+    if max(map(float, shares.values())) > 1 - _CLOSE_FIT:
+        checks = [replace(each, bar=_HOLDS_IF_CLOSE) for each in checks]
     failure = _failure(checks, shares, usual_gap)
     if failure is None and rule is not None:
         bar = HOLDS if usual_gap < _CLOSE_FIT * usual_spread else 0.0

@@ -123,6 +123,12 @@ def test_a_trace_of_another_lag_is_not_reported(main):
     assert (found.lags, found.shares) == ((1,), {})
 
 
+def test_slight_lags_do_not_add_up_to_a_higher_order():
+    slight = [exact.table(STICKY, (lag,)) for lag in range(2, 14)]
+    law = exact.mixed([exact.table(STICKY, (1,)), *slight], [0.52, *[0.04] * 12])
+    assert probes.algorithm(as_model(law), FRESH).lags == (1,)
+
+
 def test_a_table_has_only_the_lags_that_it_reads():
     rows = np.random.default_rng(0).dirichlet([1] * 3, 3)
     found = probes.algorithm(as_model(exact.table(rows, (40,))), FRESH)
