@@ -121,7 +121,9 @@ def echoes(formula: Formula, scope: Scope) -> Iterator[Formula]:
 def tables(formula: Formula, scope: Scope) -> Iterator[Formula]:
     """The formula with one more table, of zeros, which changes no prediction yet."""
     single = [(lag,) for lag in scope.table_lags[:_NEAR_LAGS]]
-    places = [("bias", lags) for lags in [(), (1,), *single, tuple(sorted(scope.table_lags))]]
+    # A table adds nothing until its context is whole, so with a far lag it could tell the time.
+    near = sorted(lag for lag in scope.table_lags if lag <= max(scope.length // 8, _NEAR_LAGS))
+    places = [("bias", lags) for lags in [(), (1,), *single, tuple(near)]]
     if formula.counters:
         places += [("prior", (1,)), ("bias", _matched(formula)[0])]
     if formula["table_share"] > 0:

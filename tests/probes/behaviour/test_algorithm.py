@@ -124,9 +124,18 @@ def test_a_trace_of_another_lag_is_not_reported(main):
 
 
 def test_slight_lags_do_not_add_up_to_a_higher_order():
-    slight = [exact.table(STICKY, (lag,)) for lag in range(2, 14)]
+    slight = [exact.table(np.roll(STICKY, 1, axis=1), (lag,)) for lag in range(2, 14)]
     law = exact.mixed([exact.table(STICKY, (1,)), *slight], [0.52, *[0.04] * 12])
     assert probes.algorithm(as_model(law), FRESH).lags == (1,)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_a_change_of_algorithm_is_not_passed_off_as_a_far_lag(seed):
+    rows = np.random.default_rng(seed).dirichlet([2] * 3, 3)
+    law = exact.switched(exact.table(rows, (1,)), exact.counter(3, (1,)), exact.from_position(30))
+    found = probes.algorithm(as_model(law), FRESH, seed=seed)
+    assert found.kind == "unexplained" or not found.certain
 
 
 def test_a_table_has_only_the_lags_that_it_reads():
