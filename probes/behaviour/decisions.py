@@ -106,7 +106,9 @@ def _doubts_of_lags(rivals: Rivals) -> tuple[str, ...]:
     if len(rivals.reading.counters) > 1 and rivals.formula.left > _SURE_MIXTURE:
         return ("Another mixture of counters may fit as well, so its lags are uncertain.",)
     if lags := rivals.reading.doubtful_lags:
-        return (f"It matches only loosely at {name_lags(lags)}, so its lags are uncertain.",)
+        return (
+            f"The evidence of a match at {name_lags(lags)} is weak, so its lags are uncertain.",
+        )
     return ()
 
 

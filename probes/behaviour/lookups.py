@@ -114,11 +114,13 @@ def fit_lookup(experiment: Experiment) -> tuple[Lookup, bool]:
     tolerance = TRACE if min(left) < _EXACT else _TOLERANCE
     enough = min(left) + tolerance * left[0]
     size = int(np.argmax(np.array(left) <= enough))
-    # A lag that makes the order higher must be worth that on its own.
-    while size > 1 and left[size - 1] - left[size] < tolerance * left[0]:
-        if tables[size].lags[-1] == tables[size - 1].lags[-1]:
+    # The last lag sets the order, so it must be worth that alone, unless it is part of a parity.
+    while size > 1:
+        lags = tables[size].strongest_first
+        before_last = lags.index(max(lags))
+        if -np.diff(left[before_last : size + 1]).min() >= tolerance * left[0]:
             break
-        size -= 1
+        size = max(before_last, 1)
     gains = -np.diff(left[: size + 2])
     fades = 1 < size < len(gains) and gains[-1] > gains[-2] / 10
     return tables[size], bool(fades)

@@ -31,6 +31,7 @@ _SLIGHT = 0.02
 _PAST_NOISE = 100.0
 """A table is read if it holds the first share of the model, or this many times what is left."""
 
+_MINOR = 0.01
 _NO_LOSS = 0.9
 _STEP = 1e-6
 
@@ -94,7 +95,7 @@ class Reading:
 
     @property
     def doubtful_lags(self) -> Lags:
-        """Those whose match is near the line between read and ignored, or slight ones that add up.
+        """Those near the line between read and ignored, slight ones that add up, and minor ones.
 
         A loose match that the formula needs is real, unless with a decay it may imitate a table.
         """
@@ -104,7 +105,16 @@ class Reading:
         ignored = [each for each in betas if each.lags[0] not in self.lags]
         if sum(betas[each] for each in ignored) > MATCHED_BETA / 2:
             doubtful += ignored
-        return tuple(sorted({each.lags[0] for each in doubtful}))
+        minor = [lag for lag in self.lags if self._is_minor(lag)]
+        return tuple(sorted({*minor, *(each.lags[0] for each in doubtful)}))
+
+    def _is_minor(self, lag: int) -> bool:
+        """Whether so little hangs on this lag that it may only patch up a trained model's noise."""
+        without = self.formula.without(n for n in self.formula.named("beta") if n.lags == (lag,))
+        bar = self.fit.loss + _MINOR * self._whole
+        if self._forecast.loss_without(without) > bar:
+            return False
+        return Fit(self.fit.target, without).improved(5).loss < bar
 
     @cached_property
     def table_lags(self) -> Lags:
