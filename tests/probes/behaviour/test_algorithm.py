@@ -7,7 +7,9 @@ import probes
 from interp.studies.calibration import predictors as exact
 from probes.behaviour import fresh_chains
 from probes.behaviour.refutation import SEARCHED
+from probes.behaviour.rivals import Rivals
 from probes.core import Batch, add_alpha
+from probes.models import predictor_for
 
 FRESH = interp.source("dirichlet:states=3").sample(64, 60, 0)
 STICKY = 0.1 + 0.7 * np.eye(3)
@@ -126,7 +128,7 @@ def test_a_trace_of_another_lag_is_not_reported(main):
 def test_slight_lags_do_not_add_up_to_a_higher_order():
     slight = [exact.table(np.roll(STICKY, 1, axis=1), (lag,)) for lag in range(2, 14)]
     law = exact.mixed([exact.table(STICKY, (1,)), *slight], [0.52, *[0.04] * 12])
-    assert probes.algorithm(as_model(law), FRESH).lags == (1,)
+    assert Rivals.of(predictor_for(as_model(law), FRESH), FRESH).lookup.lags == (1,)
 
 
 @pytest.mark.slow
