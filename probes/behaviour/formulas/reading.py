@@ -31,6 +31,7 @@ _SLIGHT = 0.02
 _PAST_NOISE = 100.0
 """A table is read if it holds the first share of the model, or this many times what is left."""
 
+_MAJOR = 0.1
 _MINOR = 0.01
 _NO_LOSS = 0.9
 _STEP = 1e-6
@@ -68,6 +69,13 @@ class Reading:
         without = self._forecast.loss_without(self.formula.without([number]))
         return self._is_worse(without, _NEEDED)
 
+    def _rests_on(self, beta: Number) -> bool:
+        """A slight match can be all of the counting, once the link has magnified it."""
+        if self.needs(beta):
+            return True
+        without = Fit(self.fit.target, self.formula.without([beta])).improved(3)
+        return without.loss > self.fit.loss + _MAJOR * self._whole
+
     def _is_worse(self, loss: float, times: float) -> bool:
         return loss > max(times * self.fit.loss, self.fit.loss + TRACE * self._whole)
 
@@ -83,7 +91,7 @@ class Reading:
             counter: tuple(
                 lag
                 for lag, beta in self.formula.betas(counter).items()
-                if beta >= MATCHED_BETA or self.needs(Number("beta", counter, (lag,)))
+                if beta >= MATCHED_BETA or self._rests_on(Number("beta", counter, (lag,)))
             )
             for counter in self.formula.counters
         }
