@@ -99,6 +99,7 @@ class Analysis:
         run: None for models in memory.
         has_steps: False for a lone model that does not say how long it was trained.
         has_runs_source: Whether the source is the run's own, and was not given.
+        has_inferred_source: Whether the source was inferred from the model, which then fits it.
         why_no_heads: Empty if the model's attention can be read.
         notes: What was assumed about the model and the source.
     """
@@ -112,6 +113,7 @@ class Analysis:
     run: Run | None = None
     has_steps: bool = True
     has_runs_source: bool = False
+    has_inferred_source: bool = False
     why_no_heads: str = ""
     notes: Sequence[Note] = ()
     results: Mapping[Measurement[Any], Any] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from interp.analysis import batches
+from interp.analysis import batches, machines
 from interp.analysis.budget import LARGE_LENGTH, budget_for, is_large
 from interp.analysis.checkpoints import Checkpoints, as_probed
 from interp.analysis.history import checkpoint_scores
@@ -22,7 +22,7 @@ from interp.runs import (
     same_source,
     source_name,
 )
-from interp.sources import MarkovSource, SourceLike, as_source, infer_source
+from interp.sources import Inferred, MarkovSource, SourceLike, as_source, infer_source
 from probes import Batch, InputError, Source
 from probes.core import RELIABLE_SEQUENCES, Note, OutOfScope, one_thread
 from probes.models import Inspectable, Predictor, check_states, predictor_for
@@ -64,6 +64,7 @@ def prepare(
             notes = [*_without("length", notes), trained.note]
         likely_length = trained.length
     length = likely_length
+    inferred = None
     if known is None:
         inferred = infer_source(model, length)
         known = inferred.source
@@ -71,12 +72,19 @@ def prepare(
 
     analysis, model = _on_source(model, factory, known, length, sequences)
     analysis = replace(analysis, run=run, has_runs_source=bool(run) and given is None)
+    if inferred is not None:
+        analysis = _with_inferred(analysis, inferred)
     caveats = [*_batch_notes(analysis.batch), *_length_notes(run, length)]
     analysis = with_training_source(analysis)
     notes += [*analysis.notes, *caveats]
     if len(factory.steps) == 1:
         analysis = analysis.with_results({checkpoint_scores: _ONE_CHECKPOINT})
     return replace(analysis, notes=notes), Checkpoints(factory, model, length, place)
+
+
+def _with_inferred(analysis: Analysis, inferred: Inferred) -> Analysis:
+    results = {} if inferred.machine is None else {machines.machine: inferred.machine}
+    return replace(analysis.with_results(results), has_inferred_source=True)
 
 
 def _without(topic: str, notes: list[Note]) -> list[Note]:

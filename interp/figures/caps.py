@@ -21,3 +21,8 @@ DATED_HEADS = 4
 NAMED_HEADS = 12
 NAMED_GROUPS = 4
 SPOKEN_TABLE_CELLS = 16
+
+MACHINE_ARROWS = 20
+MACHINE_FAINTEST = 0.02
+MACHINE_TOKENS = 3
+"""A machine's diagram has the likeliest moves, down to this chance, and so many tokens on each."""

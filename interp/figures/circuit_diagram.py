@@ -8,6 +8,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from interp.figures.marks import at_pixels
 from interp.figures.style import INK, PATHS
 from probes.causal import CircuitResult, Edge
 from probes.models import Part
@@ -65,22 +66,18 @@ def _rows(result: CircuitResult, edges: Sequence[Edge]) -> list[list[Part]]:
     return [list(row) for _, row in groupby(nodes, key=lambda node: (node.layer, node.kind))]
 
 
-def _at(frame: pd.DataFrame, x: str = "x", y: str = "y") -> Any:
-    return alt.Chart(frame).encode(alt.X(f"{x}:Q", scale=None), alt.Y(f"{y}:Q", scale=None))
-
-
 def _stream(boxes: pd.DataFrame, height: float) -> list[Any]:
     """The skip paths, which are never cut, and each member's tie to them."""
     line = pd.DataFrame({"x": _STREAM_X, "y": [_MARGIN * 2, height - _MARGIN * 1.5]})
     ends = line.assign(y=[_MARGIN / 2, height - _MARGIN / 2], label=["logits", "tokens"])
     side = pd.DataFrame({"x": [_STREAM_X - 14], "y": [height / 2], "label": ["residual stream"]})
-    ties = _at(boxes.assign(stream=_STREAM_X)).encode(x2="stream:Q")
+    ties = at_pixels(boxes.assign(stream=_STREAM_X)).encode(x2="stream:Q")
     return [
         ties.mark_rule(color=PATHS["skip"], strokeWidth=1.5),
-        _at(line).mark_line(color=PATHS["skip"], strokeWidth=5),
-        _at(line[:1]).mark_point(**_ARROWHEAD, size=300, color=PATHS["skip"]),
-        _at(ends).mark_text(fontSize=13, fontWeight="bold").encode(text="label:N"),
-        _at(side).mark_text(fontSize=12, angle=270).encode(text="label:N"),
+        at_pixels(line).mark_line(color=PATHS["skip"], strokeWidth=5),
+        at_pixels(line[:1]).mark_point(**_ARROWHEAD, size=300, color=PATHS["skip"]),
+        at_pixels(ends).mark_text(fontSize=13, fontWeight="bold").encode(text="label:N"),
+        at_pixels(side).mark_text(fontSize=12, angle=270).encode(text="label:N"),
     ]
 
 
@@ -117,9 +114,9 @@ def _arrows(edges: Sequence[Edge], places: Mapping[Part, Point], right: float) -
         tips.append((tip_x, tip_y, degrees(atan2(tip_x - x, y - tip_y)) % 360))
         names = [CHANNELS[each] if len(pairs) == 1 else each.upper() for each in channels]
         labels.append((*label_at, ", ".join(names)))
-    paths = _at(pd.DataFrame(points, columns=["arrow", "place", "x", "y"]))
-    heads = _at(pd.DataFrame(tips, columns=["x", "y", "angle"]))
-    words = _at(pd.DataFrame(labels, columns=["x", "y", "label"])).encode(text="label:N")
+    paths = at_pixels(pd.DataFrame(points, columns=["arrow", "place", "x", "y"]))
+    heads = at_pixels(pd.DataFrame(tips, columns=["x", "y", "angle"]))
+    words = at_pixels(pd.DataFrame(labels, columns=["x", "y", "label"])).encode(text="label:N")
     angle = alt.Angle("angle:Q", scale=None)
     return [
         paths.mark_line(color=INK, strokeWidth=1.5).encode(detail="arrow:N", order="place:Q"),
@@ -131,10 +128,10 @@ def _arrows(edges: Sequence[Edge], places: Mapping[Part, Point], right: float) -
 def _boxes(frame: pd.DataFrame) -> list[Any]:
     fill = alt.condition("datum.is_head", alt.value(PATHS["attention"]), alt.value(PATHS["MLP"]))
     ink = alt.condition("datum.is_head", alt.value("white"), alt.value(INK))
-    boxes = _at(frame, "left", "top").mark_rect(cornerRadius=6)
+    boxes = at_pixels(frame, "left", "top").mark_rect(cornerRadius=6)
     lifted = frame.assign(y=frame["y"] + 2 * frame["lift"])
     inside = alt.expr("datum.right - datum.left - 4")
-    words = _at(lifted).mark_text(fontSize=12, lineBreak="\n", limit=inside)
+    words = at_pixels(lifted).mark_text(fontSize=12, lineBreak="\n", limit=inside)
     return [
         boxes.encode(x2="right:Q", y2="foot:Q", color=fill),
         words.encode(text="label:N", color=ink),

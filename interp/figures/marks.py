@@ -33,6 +33,11 @@ def band_and_line(
     ]
 
 
+def at_pixels(frame: pd.DataFrame, x: str = "x", y: str = "y") -> Any:
+    """A chart for a diagram, whose two columns are pixels from the top left."""
+    return alt.Chart(frame).encode(alt.X(f"{x}:Q", scale=None), alt.Y(f"{y}:Q", scale=None))
+
+
 def rule_at(**position: float) -> Any:
     """A dashed reference line, as in `rule_at(x=0.5)`."""
     rule = alt.Chart().mark_rule(color=INK, strokeDash=[4, 4])

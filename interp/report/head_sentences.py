@@ -65,7 +65,7 @@ def _wider_gap(cut: AblationResult) -> str:
     after = cut.after.bayes_gap
     if before is None or after is None or after.low < 2 * before.high + MIN_LOSS_GAIN:
         return ""
-    return f", and the Bayes gap goes from {bare_nats(before)} to {bare_nats(after)}"
+    return f", and its KL from the Bayes law goes from {bare_nats(before)} to {bare_nats(after)}"
 
 
 def does(analysis: Analysis, head: HeadResult) -> str:

@@ -8,8 +8,15 @@ import torch
 from interp.sources.specs import source
 from interp.sources.stationary import Kernel
 from probes import Batch, Source, algorithm
-from probes.behaviour import AlgorithmResult, first_lags
-from probes.core import Note, iid_tokens
+from probes.behaviour import (
+    AlgorithmResult,
+    MachineResult,
+    first_lags,
+    machine,
+    on_prefixes,
+    own_samples,
+)
+from probes.core import Note, OutOfScope, iid_tokens
 from probes.models import Predictor
 
 _DECIMALS = 4
@@ -23,22 +30,11 @@ class OwnSamples:
     states: int
 
     def sample(self, count: int, length: int = 100, seed: int = 0) -> Batch:
-        """Fix the noise, and redraw every token at once until none changes.
-
-        That is the sequence which sampling token by token gives, in far fewer passes.
-        """
         rng = np.random.default_rng(seed)
-        tokens = torch.from_numpy(rng.integers(self.states, size=(count, length)))
-        noise = torch.from_numpy(rng.gumbel(size=(count, length - 1, self.states)))
-        unsettled = torch.arange(count)
-        for _ in range(length - 1):
-            drawn = (self.model.log_probs(tokens[unsettled])[:, :-1] + noise[unsettled]).argmax(-1)
-            changed = (drawn != tokens[unsettled, 1:]).any(1)
-            tokens[unsettled, 1:] = drawn
-            unsettled = unsettled[changed]
-            if not len(unsettled):
-                break
-        return Batch(tokens, self.states, true_law=self.model.log_probs(tokens).exp())
+        drafts = rng.integers(self.states, size=(count, length))
+        drawn = own_samples(on_prefixes(self.model, length, length), drafts, self.states, rng)
+        tokens = torch.from_numpy(drawn.tokens)
+        return Batch(tokens, self.states, true_law=torch.from_numpy(drawn.law))
 
     def __str__(self) -> str:
         return "the model's own samples"
@@ -46,18 +42,31 @@ class OwnSamples:
 
 @dataclass(frozen=True)
 class Inferred:
-    """A source that was inferred from a model, and the note that says how."""
+    """A source that was inferred from a model, and the note that says how.
+
+    Attributes:
+        machine: What the search for a hidden machine found, if there was cause for one.
+    """
 
     source: Source
     note: Note
+    machine: MachineResult | None = None
 
 
 def infer_source(model: Predictor, length: int) -> Inferred:
     """The source that a model seems to have been trained on, judging by its algorithm."""
     states = model.count_states(length)
-    found = algorithm(model, Batch(iid_tokens(states, 16, length, 0), states))
+    batch = Batch(iid_tokens(states, 16, length, 0), states)
+    found = algorithm(model, batch)
+    hidden = _machine_if_in_doubt(model, batch, found)
     inferred: Source
-    if found.kind == "counts" or (found.kind == "copies" and found.by_match and found.lags):
+    if hidden is not None and _is_best_account(hidden, found):
+        inferred = source(str(hidden.source))
+        how = (
+            f"It follows a hidden machine of {hidden.verdict}, so it is probed on that machine, "
+            "which it fits by design. There is no Bayes gap."
+        )
+    elif found.kind == "counts" or (found.kind == "copies" and found.by_match and found.lags):
         inferred = _counted(found, states)
         how = f"It {found.kind} in context, so it is probed on {inferred}; that alpha is assumed."
     elif found.kind == "copies" and found.copying is not None:
@@ -71,9 +80,28 @@ def infer_source(model: Predictor, length: int) -> Inferred:
         )
     else:
         inferred = OwnSamples(model, states)
-        how = "It is not clearly a counter or a small table, so it is probed on its own samples."
+        how = "It is not clearly a counter, a small table or a small machine, so it is probed on its own samples."
     text = f"The source is unknown, so it was inferred from the model (or set --source). {how}"
-    return Inferred(inferred, Note(text, "source"))
+    return Inferred(inferred, Note(text, "source"), hidden)
+
+
+def _machine_if_in_doubt(
+    model: Predictor, batch: Batch, found: AlgorithmResult
+) -> MachineResult | None:
+    """Inference over a hidden chain can pass for a table, or for a counter that forgets."""
+    is_plain = found.certain and found.kind in ("table", "counts") and found.memory is None
+    if is_plain or found.kind in ("constant", "copies"):
+        return None
+    try:
+        return machine(model, batch)
+    except OutOfScope:
+        return None
+
+
+def _is_best_account(hidden: MachineResult, found: AlgorithmResult) -> bool:
+    if hidden.states is None or hidden.order is not None:
+        return False
+    return hidden.certain or found.kind != "counts"
 
 
 def _counted(found: AlgorithmResult, states: int) -> Source:

@@ -75,7 +75,7 @@ class Trial:
         return Trial(self.name, self.tokens[1::2], self.law[1::2])
 
     @cached_property
-    def _roots(self) -> Laws:
+    def roots(self) -> Laws:
         return np.sqrt(self.law)
 
     def gaps(self, law: Laws) -> Gaps:
@@ -83,7 +83,7 @@ class Trial:
 
         That is the KL, in nats, where the two are close, and it stays finite where one has a zero.
         """
-        differences = self._roots - np.sqrt(law)
+        differences = self.roots - np.sqrt(law)
         return 2 * np.einsum("bns,bns->bn", differences, differences)
 
     @cached_property

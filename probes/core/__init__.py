@@ -26,6 +26,7 @@ from probes.core.limits import (
     MAX_LANDSCAPE_WEIGHTS,
     MAX_LOOKUP_CELLS,
     MAX_LOOKUP_ORDER,
+    MAX_MACHINE_TOKENS,
     MAX_PRIOR_CELLS,
     MAX_TABLE_STATES,
 )

@@ -129,6 +129,8 @@ def _table(found: AlgorithmResult, analysis: Analysis) -> list[str]:
 def _inference(found: AlgorithmResult, analysis: Analysis) -> list[str]:
     if found.nearest == FORMULA:
         return [f"It does inference: it {found.description}.", _explains("That formula", found)]
+    if found.nearest == BAYES and analysis.has_inferred_source:
+        return ["It does inference: it tracks the state of a hidden machine."]
     return [
         f"It does inference: it {found.description} ({meaning(found.nearest, 'its source')}).",
         f"On its source, that explains {percentage(found.explained)} of it.",

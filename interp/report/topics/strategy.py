@@ -9,6 +9,8 @@ from interp.report.formats import nats, percentage
 from interp.report.layout import Item, Table, chart
 from interp.report.topic import Answer, Topic
 from interp.report.topics import algorithm
+from interp.sources import HiddenSource
+from probes import Estimate
 from probes.core import counter_order, series
 
 FAR_SHARE = 0.7
@@ -51,11 +53,17 @@ def _answer(analysis: Analysis) -> Answer:
         )
     if result.rivals:
         doubts.append(f"This batch cannot tell {name} from {series(result.rivals, 'or')}.")
-    if result.bayes_gap is not None:
+    if gap := _bayes_gap(analysis):
         bayes = "Bayes" if result.bayes_exact else "approximate Bayes"
-        gap = nats(result.bayes_gap)
-        said.append(f"Its expected loss is {gap} nats above the best possible ({bayes}).")
+        said.append(f"Its expected loss is {nats(gap)} nats above the best possible ({bayes}).")
     return Answer(said, doubts)
+
+
+def _bayes_gap(analysis: Analysis) -> Estimate | None:
+    """A machine that was fitted to the model says nothing of how well that could have done."""
+    if analysis.has_inferred_source and isinstance(analysis.source, HiddenSource):
+        return None
+    return analysis[behaviour.strategy].bayes_gap
 
 
 def _section(analysis: Analysis) -> list[Item]:
@@ -67,7 +75,8 @@ def _section(analysis: Analysis) -> list[Item]:
         "A shorter bar is a closer strategy, and 0 is the same one.",
     )
     rows = [[f"KL from {name}", nats(kl)] for name, kl in result.kl.items()]
-    rows.append(["Bayes gap", nats(result.bayes_gap) if result.bayes_gap else "unknown"])
+    gap = _bayes_gap(analysis)
+    rows.append(["Bayes gap", nats(gap) if gap else "unknown"])
     rows.append(["loss", nats(result.loss)])
 
     losses = analysis[behaviour.losses]
@@ -93,7 +102,7 @@ TOPIC = Topic(
     section=_section,
     findings={
         "loss": lambda analysis: analysis[behaviour.strategy].loss,
-        "bayes_gap": lambda analysis: analysis[behaviour.strategy].bayes_gap,
+        "bayes_gap": _bayes_gap,
         "strategy": _findings,
     },
 )

@@ -179,4 +179,4 @@ def test_a_needed_head_has_its_cost_said_though_the_closest_strategy_stays():
     cut = report.findings["heads"][0]["ablation"]
     assert "Cutting any one head leaves" not in summary
     assert f"stays closest to bayes (loss +{cut['loss_increase']['value']:.3f} nats" in summary
-    assert "the Bayes gap goes from 0.000" in summary
+    assert "its KL from the Bayes law goes from 0.000" in summary
