@@ -8,7 +8,15 @@ from probes.causal import ablated, ablation, circuit, counterfactuals, patching,
 from probes.core import Batch, Estimate, InputError, Result, Source, bootstrap
 from probes.heads import carriers, counting, induction, selection, token_tables
 from probes.models import Adapter
-from probes.readouts import attribution, beliefs, composition, decoding, landscape, logit_lens
+from probes.readouts import (
+    attribution,
+    beliefs,
+    composition,
+    decoding,
+    landscape,
+    logit_lens,
+    steering,
+)
 from probes.timelines import transitions
 
 __all__ = [
@@ -38,6 +46,7 @@ __all__ = [
     "patching",
     "reliance",
     "selection",
+    "steering",
     "strategy",
     "token_tables",
     "transitions",

@@ -38,6 +38,7 @@ MECHANISTIC = {
     "logit_lens": probes.logit_lens,
     "decoding": probes.decoding,
     "beliefs": lambda model, batch: probes.beliefs(model, with_beliefs(batch)),
+    "steering": lambda model, batch: probes.steering(model, with_beliefs(batch)),
     "patching": probes.patching,
     "circuit": probes.circuit,
     "composition": lambda model, batch: probes.composition(model),

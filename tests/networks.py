@@ -186,3 +186,108 @@ def fixed_table(states=3, order=3):
     model.table = nn.Embedding(states**order, states**order)
     model.head = nn.Linear(states**order, states)
     return model
+
+
+class FilterCell(nn.Module):
+    """One step of the forward algorithm. `as_logs` keeps the belief as its logarithm."""
+
+    def __init__(self, matrices, as_logs=False):
+        super().__init__()
+        self.as_logs = as_logs
+        self.register_buffer("matrices", torch.as_tensor(matrices).float())
+
+    def forward(self, token, state):
+        moved = torch.einsum("bi,bij->bj", self.belief(state), self.matrices[token]) + 1e-9
+        belief = functional.normalize(moved, p=1)
+        return belief.log() if self.as_logs else belief
+
+    def belief(self, state):
+        return state.softmax(-1) if self.as_logs else state
+
+    def run(self, tokens, step):
+        """The beliefs after each token, by `step`: the cell itself, or its unhooked `forward`."""
+        hidden = self.matrices.shape[1]
+        start = torch.linalg.matrix_power((self.matrices.sum(0) + torch.eye(hidden)) / 2, 256)[0]
+        state = (start.log() if self.as_logs else start).expand(len(tokens), -1)
+        beliefs = []
+        for token in tokens.T:
+            state = step(token, state)
+            beliefs.append(self.belief(state))
+        return torch.stack(beliefs, 1)
+
+    def log_law(self, beliefs):
+        return (beliefs @ self.matrices.sum(-1).T + 1e-9).log()
+
+
+class Filter(nn.Module):
+    """A hidden chain's exact filter. With several `copies`, it predicts from their median."""
+
+    def __init__(self, source, copies=1, as_logs=False):
+        super().__init__()
+        cells = (FilterCell(source.symbol_matrices, as_logs) for _ in range(copies))
+        self.cells = nn.ModuleList(cells)
+
+    def forward(self, tokens):
+        beliefs = torch.stack([cell.run(tokens, cell) for cell in self.cells])
+        return self.cells[0].log_law(beliefs.quantile(0.5, 0))
+
+
+class SideChannel(nn.Module):
+    """It holds the exact belief in `side`, and predicts by a route of its own.
+
+    Args:
+        route: "bigram" is a poor one, and "hidden" the exact law, where no hook can see it. "site"
+            shows that law in another site, and "same site" beside the belief.
+    """
+
+    def __init__(self, source, route):
+        super().__init__()
+        self.route = route
+        self.cell = FilterCell(source.symbol_matrices)
+        self.side = nn.Identity()
+        self.main = nn.Identity()
+        self.bigram = nn.Embedding(source.states, 8)
+
+    def forward(self, tokens):
+        beliefs = self.cell.run(tokens, self.cell.forward)
+        logits = self.cell.log_law(beliefs)
+        states = logits.shape[-1]
+        if self.route == "same site":
+            return self.side(torch.cat([logits.exp(), beliefs], -1))[..., :states].log()
+        self.side(beliefs.clone())
+        if self.route == "site":
+            return self.main(logits.exp().repeat(1, 1, 2))[..., :states].log()
+        if self.route == "bigram":
+            return self.bigram(tokens)[..., :states]
+        return logits
+
+
+class WindowCell(FilterCell):
+    """Its state is the belief, and then the last few tokens, each one-hot."""
+
+    def forward(self, token, state):
+        states, hidden, _ = self.matrices.shape
+        belief = super().forward(token, state[:, :hidden])
+        return torch.cat([belief, functional.one_hot(token, states), state[:, hidden:-states]], -1)
+
+
+class BeliefBesideWindow(nn.Module):
+    """One recurrent state has the belief and the last tokens. It predicts from the tokens alone."""
+
+    def __init__(self, source, window=4):
+        super().__init__()
+        self.window = window
+        self.cell = WindowCell(source.symbol_matrices)
+
+    def forward(self, tokens):
+        matrices = self.cell.matrices
+        states, hidden, _ = matrices.shape
+        state = torch.ones(len(tokens), hidden + self.window * states) / states
+        laws = []
+        for token in tokens.T:
+            state = self.cell(token, state)
+            guess = torch.ones(len(tokens), hidden)
+            for slot in reversed(state[:, hidden:].split(states, -1)):
+                guess = torch.einsum("bi,bs,sij->bj", guess, slot + 1e-6, matrices)
+            laws.append(self.cell.log_law(functional.normalize(guess, p=1)))
+        return torch.stack(laws, 1)

@@ -20,6 +20,10 @@ BELIEF_TOKENS = 20_000
 BELIEF_STEPS = 5
 KEY_STEPS = 12
 
+STEERED_SITES = 8
+LARGE_STEERED_SEQUENCES = 64
+"""A model that is large, or has more sites, is steered at all of them at once; if large, on few."""
+
 # How much attention is kept for the viewer.
 KEPT_HEADS = 8
 KEPT_SEQUENCES = 3

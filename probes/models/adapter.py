@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 from torch import nn
 
-from probes.core import Batch, InputError, LogProbs, Tokens, as_tokens, check_in_range
+from probes.core import Batch, InputError, LogProbs, OutOfScope, Tokens, as_tokens, check_in_range
 from probes.models.callables import CallableModel
-from probes.models.hidden_states import EMBEDDING, HiddenStates
+from probes.models.hidden_states import EMBEDDING, HiddenStates, name_left_out
 from probes.models.hugging_face import TransformersModel, is_transformers_model
 from probes.models.interfaces import Decomposable, Inspectable, Predictor
 from probes.models.lens import LensModel, is_lens_model
@@ -33,8 +33,8 @@ class Adapter:
             [sequence, position] token ids to logits (or to an object with `.logits`).
         token_ids: `token_ids[s]` stands for state s. Predictions are renormalised over these.
         bos: A token that is put before every sequence, and hidden from all results.
-        sites: The hidden states that `beliefs` and `decoding` read, by the names of submodules,
-            such as ["gru"]. By default they are found by running the model.
+        sites: The hidden states that `beliefs`, `decoding` and `steering` take, by the names of
+            submodules, such as ["gru"]. By default they are found by running the model.
     """
 
     def __init__(
@@ -163,11 +163,21 @@ def predictor_for(model: Model, batch: Batch) -> Predictor:
     return predictor
 
 
-def hidden_states_for(model: Model, batch: Batch) -> HiddenStates:
-    """The model for a probe of activations. `OutOfScope` if it has none that can be read."""
+def hidden_states_for(model: Model, batch: Batch, *, or_inert: bool = False) -> HiddenStates:
+    """The model for a probe of activations. `OutOfScope` if it has none that can be read.
+
+    With `or_inert`, sites that have no effect on the logits are enough.
+    """
     predictor = predictor_for(model, batch)
     assert isinstance(predictor, CallableModel)
-    return predictor.hidden_states(batch.length)
+    hidden = predictor.hidden_states(batch.length)
+    if hidden.sites.names or (or_inert and hidden.sites.inert):
+        return hidden
+    reasons = name_left_out(hidden.sites.left_out) or [
+        "Only its logits have axes for the sequences and their positions."
+    ]
+    refusal = f"The model ({predictor.class_name}) has no hidden states to read."
+    raise OutOfScope(" ".join([refusal, *reasons]))
 
 
 def inspectable_for(model: Model, batch: Batch) -> Inspectable:

@@ -12,13 +12,7 @@ from torch import Tensor, nn
 
 from probes.core import InputError, LogProbs, OutOfScope, Tokens, iid_tokens
 from probes.models import causality, logits
-from probes.models.hidden_states import (
-    Activations,
-    HiddenStates,
-    ResidualStream,
-    TappedStates,
-    name_left_out,
-)
+from probes.models.hidden_states import Activations, HiddenStates, ResidualStream, TappedStates
 from probes.models.interfaces import Inspectable, Logits, Predictor
 from probes.models.lens_hooks import has_hooks
 from probes.models.logits import SINGLE_ROUNDING, Ids, ModelLogits
@@ -26,7 +20,7 @@ from probes.models.modes import evaluating
 from probes.models.site_checks import SiteChecks
 from probes.models.site_search import SiteSearch, owner_of
 from probes.models.surveys import Survey
-from probes.models.taps import Tap, tapped
+from probes.models.taps import Positions, Tap, Vectors, replaced, tapped
 
 CHUNK_CELLS = 2**20
 _FEWEST_TOKENS_A_PASS = 512
@@ -93,8 +87,12 @@ class CallableModel(Predictor):
         )
 
     def hidden_states(self, length: int) -> HiddenStates:
-        """Its residual stream if it has one, or else the sites that running it finds."""
+        """Its residual stream if it has one, or else the sites that running it finds, if any."""
         return self.cached(("hidden states", length), lambda: self._hidden_states(length))
+
+    @property
+    def class_name(self) -> str:
+        return type(self._model).__name__
 
     def _hidden_states(self, length: int) -> HiddenStates:
         chosen = self.chosen_sites
@@ -116,17 +114,11 @@ class CallableModel(Predictor):
             checks = SiteChecks(self._forward, self._encode, states, length, self.rounding)
             search = SiteSearch(self._module, survey, checks)
             found = search.chosen(chosen) if chosen else search.unaided()
-        if not found:
-            reasons = name_left_out(search.left_out) or [
-                "Only its logits have axes for the sequences and their positions."
-            ]
-            name = type(self._model).__name__
-            raise OutOfScope(
-                " ".join([f"The model ({name}) has no hidden states to read.", *reasons])
-            )
         # Biases set a recurrent layer's memory before any training, as an open forget gate does.
         shuffled = partial(self.shuffled, only_matrices=True)
-        return TappedStates(self, shuffled, self._read_taps, found, search.left_out, bool(chosen))
+        return TappedStates(
+            self, shuffled, self._read_taps, self._predict_with, found, search, bool(chosen)
+        )
 
     def _read_taps(self, tokens: Tokens, taps: Sequence[Tap]) -> Iterator[Activations]:
         for rows in self._row_groups(tokens):
@@ -136,6 +128,19 @@ class CallableModel(Predictor):
             yield {
                 tap.name: recording.whole(tap.name, ids.shape)[:, self._offset :] for tap in taps
             }
+
+    def _predict_with(
+        self, tokens: Tokens, positions: Positions, values: Sequence[tuple[Tap, Vectors]]
+    ) -> LogProbs:
+        taps = [tap for tap, _ in values]
+        outputs = []
+        for rows in self._row_groups(tokens):
+            at = positions[rows] + self._offset
+            edits = {tap.name: partial(replaced, at, new[rows]) for tap, new in values}
+            with self._running(), tapped(taps, edits):
+                output = self._forward(self._encode(tokens[rows]))
+            outputs.append(logits.as_float64(self._select_states(output[:, self._offset :])))
+        return torch.cat(outputs).log_softmax(-1)
 
     def check_runs(self, tokens: Tokens) -> None:
         self.cached("finite", self._check_finite)

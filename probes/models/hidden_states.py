@@ -4,14 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import nn
 
-from probes.core import InputError, Tokens
-from probes.models.interfaces import Inspectable, Predictor
-from probes.models.site_search import FoundSite, wrong_name
-from probes.models.taps import Activation, Tap
+from probes.core import InputError, LogProbs, Tokens
+from probes.models.interfaces import Hook, Inspectable, Predictor
+from probes.models.site_search import FoundSite, SiteSearch, wrong_name
+from probes.models.taps import Activation, Positions, Tap, Vectors, replaced
 
 EMBEDDING = "embedding"
 _ALL = slice(None)
@@ -30,12 +31,15 @@ class Sites:
         layers: Their names, but for the embeddings of a model that has more than those.
         left_out: For each site that failed a check, the reason, as a sentence.
         is_residual_stream: Whether they are a transformer's, after the embedding and each layer.
+        inert: Those left out only because an edit to one of them does not move the logits. They
+            can still be read and edited, and together they may have an effect.
     """
 
     widths: Mapping[str, int]
     layers: tuple[str, ...]
     left_out: Mapping[str, str]
     is_residual_stream: bool
+    inert: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -52,7 +56,7 @@ def name_left_out(left_out: Mapping[str, str]) -> list[str]:
 
 
 class HiddenStates(ABC):
-    """The sites of a model at one length, and the means to read them."""
+    """The sites of a model at one length, and the means to read and edit them."""
 
     def __init__(self, model: Predictor, shuffled: Shuffle, sites: Sites) -> None:
         self.model = model
@@ -62,6 +66,15 @@ class HiddenStates(ABC):
     @abstractmethod
     def _chunks(self, tokens: Tokens, names: Sequence[str]) -> Iterable[Activations]:
         """The activations of a few sequences at a time, without any BOS position."""
+
+    @abstractmethod
+    def log_probs_with(
+        self, tokens: Tokens, positions: Positions, values: Mapping[str, Vectors]
+    ) -> LogProbs:
+        """The predictions if, at one position of each sequence, these sites are set to `values`.
+
+        Where a module's own arithmetic cannot take the values, its predictions are NaN.
+        """
 
     def read(self, tokens: Tokens, names: Sequence[str], positions: slice = _ALL) -> Activations:
         """The activations at some positions, in the model's precision, on the CPU."""
@@ -101,12 +114,29 @@ class ResidualStream(HiddenStates):
         for chunk in self._transformer.chunks(tokens, [self._stages[name] for name in names]):
             yield {name: chunk.activations[self._stages[name]] for name in names}
 
+    def log_probs_with(
+        self, tokens: Tokens, positions: Positions, values: Mapping[str, Vectors]
+    ) -> LogProbs:
+        done = 0
+
+        def overwrite(new: Vectors, stream: Activation) -> None:
+            rows = slice(done, done + len(stream))
+            stream.copy_(replaced(positions[rows], new[rows], stream, 0))
+
+        hooks = [Hook(self._stages[name], partial(overwrite, new)) for name, new in values.items()]
+        outputs = []
+        for chunk in self._transformer.chunks(tokens, hooks=hooks):
+            outputs.append(chunk.log_probs)
+            done = chunk.rows.stop
+        return torch.cat(outputs)
+
 
 class TappedStates(HiddenStates):
     """The sites that were found in a module by running it.
 
     Args:
         run: Gives what some taps see of some tokens, a few sequences at a time.
+        run_with: Gives the predictions if some taps are set to new values at some positions.
         are_chosen: Whether the user named them, and so wants even an embedding read.
     """
 
@@ -115,20 +145,41 @@ class TappedStates(HiddenStates):
         model: Predictor,
         shuffled: Shuffle,
         run: Callable[[Tokens, Sequence[Tap]], Iterable[Activations]],
+        run_with: Callable[[Tokens, Positions, Sequence[tuple[Tap, Vectors]]], LogProbs],
         found: Sequence[FoundSite],
-        left_out: Mapping[str, str],
+        search: SiteSearch,
         are_chosen: bool,
     ) -> None:
         self._run = run
+        self._run_with = run_with
         self._taps = {site.tap.name: site.tap for site in found}
+        self._copies = {site.tap.name: site.copies for site in found}
         widths = {site.tap.name: site.values.shape[-1] for site in found}
         layers = [
             name
             for name, tap in self._taps.items()
             if are_chosen or not isinstance(tap.module, nn.Embedding)
         ]
-        sites = Sites(widths, tuple(layers or widths), left_out, is_residual_stream=False)
+        self._taps |= search.inert
+        sites = Sites(
+            widths,
+            tuple(layers or widths),
+            search.left_out,
+            is_residual_stream=False,
+            inert=tuple(search.inert),
+        )
         super().__init__(model, shuffled, sites)
 
     def _chunks(self, tokens: Tokens, names: Sequence[str]) -> Iterable[Activations]:
         return self._run(tokens, [self._taps[name] for name in names])
+
+    def log_probs_with(
+        self, tokens: Tokens, positions: Positions, values: Mapping[str, Vectors]
+    ) -> LogProbs:
+        """A site's copies are set too, since they have no names of their own."""
+        by_tap = [
+            (tap, new)
+            for name, new in values.items()
+            for tap in (self._taps[name], *self._copies.get(name, ()))
+        ]
+        return self._run_with(tokens, positions, by_tap)

@@ -31,6 +31,10 @@ class IsConstant(OutOfScope):
     """The tap gives the same for any tokens, as an embedding of the positions does."""
 
 
+class IsInert(OutOfScope):
+    """The tap passes every check, but an edit to it alone does not move the logits."""
+
+
 class SiteChecks:
     """One pass for each tap, whose rows are a sequence, a copy to edit, and copies with new ends.
 
@@ -122,7 +126,7 @@ class SiteChecks:
             raise OutOfScope("An edit to it moves the logits at earlier positions.")
         # What differs before the edit is rounding, which half precision has much of.
         if gaps[self._first_edited :].max() <= 4 * before + SINGLE_ROUNDING / 32:
-            raise OutOfScope("An edit to it does not move the logits.")
+            raise IsInert("An edit to it does not move the logits.")
 
     @staticmethod
     def _are_logits(values: Activation, logits: ModelLogits, module: nn.Module) -> bool:

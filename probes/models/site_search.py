@@ -1,7 +1,7 @@
 """Choosing a module's sites: its embeddings, its outermost blocks and its recurrent states."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 import torch
@@ -9,7 +9,7 @@ from torch import nn
 
 from probes.core import InputError, OutOfScope
 from probes.models import recurrences
-from probes.models.site_checks import AreLogits, IsConstant, SiteChecks
+from probes.models.site_checks import AreLogits, IsConstant, IsInert, SiteChecks
 from probes.models.surveys import Survey
 from probes.models.taps import Activation, StateTap, Tap, TensorTap
 
@@ -20,10 +20,11 @@ _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 
 @dataclass(frozen=True)
 class FoundSite:
-    """A tap that passed the checks, with what it gave in them."""
+    """A tap that passed the checks, with what it gave in them, and later taps that gave the same."""
 
     tap: Tap
     values: Activation
+    copies: tuple[Tap, ...] = ()
 
 
 def owner_of(root: nn.Module, name: str) -> nn.Module | None:
@@ -52,7 +53,10 @@ def possible_names(root: nn.Module) -> list[str]:
 
 
 class SiteSearch:
-    """Finds sites, and keeps in `left_out` why each of those that failed did."""
+    """Finds sites, and keeps in `left_out` why each of those that failed did.
+
+    `inert` has the taps of those whose only fault is that an edit does not move the logits.
+    """
 
     def __init__(self, root: nn.Module, survey: Survey, checks: SiteChecks) -> None:
         self._root = root
@@ -62,6 +66,7 @@ class SiteSearch:
         self._found: dict[str, FoundSite] = {}
         self._seen: set[nn.Module] = set()
         self.left_out: dict[str, str] = {}
+        self.inert: dict[str, Tap] = {}
 
     def chosen(self, names: Sequence[str]) -> list[FoundSite]:
         """The sites of these names. That of a stacked recurrent layer stands for all of its own."""
@@ -82,11 +87,15 @@ class SiteSearch:
         return list(self._found.values())
 
     def unaided(self) -> list[FoundSite]:
-        """The sites in the order in which they run, without any that repeats an earlier one."""
+        """The sites in the order in which they run. One that repeats an earlier one is its copy."""
         self._open(self._root)
         distinct: list[FoundSite] = []
         for site in sorted(self._found.values(), key=self._rank):
-            if not any(self._checks.are_same(site.values, each.values) for each in distinct):
+            for index, earlier in enumerate(distinct):
+                if self._checks.are_same(site.values, earlier.values):
+                    distinct[index] = replace(earlier, copies=(*earlier.copies, site.tap))
+                    break
+            else:
                 distinct.append(site)
         return distinct
 
@@ -211,6 +220,8 @@ class SiteSearch:
                 failures.append(failure)
             else:
                 return None
+        if failures and isinstance(failures[0], IsInert):
+            self.inert[name] = taps[0]
         return failures[0] if failures else OutOfScope(self._why_no_tap(module))
 
     def _why_no_tap(self, module: nn.Module) -> str:

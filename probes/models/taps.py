@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
@@ -18,6 +18,14 @@ from probes.models import recurrences
 Activation: TypeAlias = Float[Tensor, "sequence position width"]
 Edit: TypeAlias = Callable[[Activation, int], Activation]
 """From some positions of a site, and the first of them, to the values that take their place."""
+Positions: TypeAlias = Int[Tensor, " sequence"]
+Vectors: TypeAlias = Float[Tensor, "sequence width"]
+
+
+def replaced(positions: Positions, new: Vectors, values: Activation, start: int) -> Activation:
+    """Given its first two arguments, an `Edit` that sets one position of each sequence."""
+    is_set = positions[:, None] == torch.arange(start, start + values.shape[1])
+    return torch.where(is_set[..., None].to(values.device), new[:, None].to(values), values)
 
 
 @dataclass(frozen=True)

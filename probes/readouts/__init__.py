@@ -1,10 +1,11 @@
-"""Probes that read a model's activations and weights, and change nothing."""
+"""Probes that read a model's activations and weights, and steering, which tests what they read."""
 
 from probes.readouts.attribution import attribution, logit_lens
 from probes.readouts.beliefs import (
     NEXT_TOKEN,
     NOTHING_LEFT,
     PAST_TOKENS,
+    READABLE_R2,
     SHUFFLED,
     BeliefsResult,
     beliefs,
@@ -13,3 +14,5 @@ from probes.readouts.composition import composition
 from probes.readouts.decoding import decoding
 from probes.readouts.held_counts import ALL_SITES, MIN_LEAD, CountsResult
 from probes.readouts.landscape import landscape
+from probes.readouts.steering import SteeringResult, steering
+from probes.readouts.steering_verdicts import FOLLOWS, IGNORES, SiteSteering

@@ -17,6 +17,7 @@ from interp.report.topics import (
     reliance,
     selection,
     sites,
+    steering,
     strategy,
     tables,
 )
@@ -31,6 +32,7 @@ TOPICS = [
     sites.TOPIC,
     counts.TOPIC,
     beliefs.TOPIC,
+    steering.TOPIC,
     reliance.TOPIC,
     heads.TOPIC,
     carriers.TOPIC,

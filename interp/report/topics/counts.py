@@ -1,14 +1,15 @@
-"""For a counter that has no attention: whether a hidden state holds its table of counts."""
+"""For a counter that has no attention: whether a hidden state holds its counts, and uses them."""
 
 from functools import partial
 from typing import Any
 
-from interp.analysis import Analysis, behaviour, hidden
+from interp.analysis import Analysis, behaviour, hidden, steering
 from interp.figures.counts_plot import counts_plot
 from interp.report.formats import fraction
 from interp.report.layout import Item, Table, chart
 from interp.report.serialising import fields_of
 from interp.report.topic import Answer, Topic
+from interp.report.topics import steering as steering_topic
 from probes.core import name_lags, series
 from probes.readouts import ALL_SITES, MIN_LEAD, CountsResult
 
@@ -32,6 +33,8 @@ def _answer(analysis: Analysis) -> Answer:
             f"These are the counts of all the tokens so far, and the model counts only about "
             f"{memory.value:.0f}."
         )
+    if steered := analysis.get(steering.along_counts):
+        details += steering_topic.sentences(steered)
     return Answer.of_verdict(found, _headline(found), details)
 
 
@@ -59,14 +62,14 @@ def _section(analysis: Analysis) -> list[Item]:
     found = analysis[hidden.counts]
     first, stop = found.positions
     nulls = ", ".join(f"{name} {r2.value:z.2f}" for name, r2 in found.nulls.items())
-    return [
+    items: list[Item] = [
         chart(
             "The counts at each site",
             partial(counts_plot, found),
             found.to_frame(),
             f"A context is the tokens at {name_lags(found.lags)}. The current context's row is the "
             "prediction, so only the other rows are read, on independent tokens, at positions "
-            f"{first} to {stop - 1}. Readable does not mean used.",
+            f"{first} to {stop - 1}.",
             is_half=False,
         ),
         Table(
@@ -79,17 +82,21 @@ def _section(analysis: Analysis) -> list[Item]:
             f"its nulls together. Alone, the other nulls give: {nulls}.",
         ),
     ]
+    if skipped := analysis.skipped(steering.along_counts):
+        return [*items, f"Whether the counts are used was not measured. {skipped.reason}"]
+    return [*items, *steering_topic.items(analysis[steering.along_counts])]
 
 
 def _findings(analysis: Analysis) -> dict[str, Any]:
     found = analysis[hidden.counts]
-    return fields_of(found) | {"sites": list(found.sites.values())}
+    steered = analysis.get(steering.along_counts)
+    return fields_of(found) | {"sites": list(found.sites.values()), "steering": steered}
 
 
 TOPIC = Topic(
     name="counts",
     title="Counts",
-    needs=[hidden.counts, behaviour.algorithm],
+    needs=[hidden.counts, steering.along_counts, behaviour.algorithm],
     question="Where does it keep its counts?",
     answer=_answer,
     section=_section,

@@ -1,0 +1,36 @@
+"""Measurements of whether a model uses what its hidden states hold."""
+
+from typing import Any
+
+import probes
+from interp.analysis import hidden
+from interp.analysis.budget import LARGE_STEERED_SEQUENCES, STEERED_SITES
+from interp.analysis.measurement import Analysis, left_out, measurement
+from probes import Batch
+from probes.core import OutOfScope
+from probes.models import Predictor
+from probes.readouts import SteeringResult
+
+
+def _steered(model: Predictor, analysis: Analysis, batch: Batch, **target: Any) -> SteeringResult:
+    each_site = len(analysis[hidden.sites].layers) <= STEERED_SITES
+    if analysis.budget.is_large or model.gains_from_threads:
+        each_site = False
+        batch = batch[: analysis.budget.sequences or LARGE_STEERED_SEQUENCES]
+    try:
+        return probes.steering(model, batch, each_site=each_site, **target)
+    except OutOfScope as reason:
+        raise left_out(str(reason)) from None
+
+
+@measurement("steering along the belief", needs=[hidden.belief_batch, hidden.sites])
+def along_belief(model: Predictor, analysis: Analysis) -> SteeringResult:
+    """Whether the predictions follow an edit along the source's belief."""
+    return _steered(model, analysis, analysis[hidden.belief_batch])
+
+
+@measurement("steering along the counts", needs=[hidden.counts, hidden.sites])
+def along_counts(model: Predictor, analysis: Analysis) -> SteeringResult:
+    """Whether those of a counter that has no attention follow an edit along its table."""
+    lags = analysis[hidden.counts].lags
+    return _steered(model, analysis, analysis.training_batch, counts=lags)
