@@ -35,13 +35,11 @@ def steering_plot(result: SteeringResult, width: int) -> Any:
     legend = alt.Legend(title=None, orient="bottom", labelLimit=width // 2)
     site = alt.Y("site:N", sort=[each.site for each in result.sites], title=None, axis=SITE_AXIS)
     rows = alt.Chart().encode(site, alt.YOffset("edit:N", sort=order))
-    across = alt.X(
-        "share:Q", axis=alt.Axis(title="share of the way to the donor's law", tickCount=4)
-    )
-    bars = rows.mark_bar().encode(across, alt.Color("edit:N", scale=scale, legend=legend))
-    intervals = rows.mark_rule(color=INK, strokeWidth=1.5).encode(
-        x="share_low:Q", x2="share_high:Q"
-    )
+    axis = alt.Axis(title="share of the way to the donor's law", tickCount=4)
+    colour = alt.Color("edit:N", scale=scale, legend=legend)
+    bars = rows.mark_bar().encode(alt.X("share:Q", axis=axis), colour)
+    rules = rows.mark_rule(color=INK, strokeWidth=1.5)
+    intervals = rules.encode(x="share_low:Q", x2="share_high:Q")
     panel = alt.layer(bars, intervals, rule_at(x=1), data=frame)
     sized = panel.properties(width=width // 2 - _PANEL_MARGIN, height=alt.Step(14))
     return sized.facet(column=alt.Column("where:N", sort=[_MOVED, _CARRIED], title=None))

@@ -20,7 +20,7 @@ _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 
 @dataclass(frozen=True)
 class FoundSite:
-    """A tap that passed the checks, with what it gave in them, and later taps that gave the same."""
+    """A tap that passed the checks, what it gave in them, and later taps that gave the same."""
 
     tap: Tap
     values: Activation

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
@@ -12,7 +13,7 @@ from probes import core
 from probes.core import Estimate, Law, OutOfScope
 from probes.models import HiddenStates
 from probes.readouts import linear_maps
-from probes.readouts.linear_maps import FITTED, HELD_OUT, RIDGES, Table
+from probes.readouts.linear_maps import FITTED, HELD_OUT, RIDGES
 from probes.readouts.steering_pairs import FEWEST_PAIRS, Changes, Regression, find_pairs
 from probes.readouts.steering_targets import Target
 
@@ -57,13 +58,15 @@ class Trials:
         self.pairs = find_pairs(target)
         self._tokens = target.tokens[self.pairs.rows]
         self._scored = self.pairs.positions[:, None] + torch.arange(self.pairs.horizon + 1)
-        self._wanted = _to_donor(self._at_scored(target.law[self.pairs.rows]))
+        self._law = self._at_scored(target.law[self.pairs.rows])
+        self._wanted = _to_donor(self._law)
         if self._wanted.square().mean() < _LEAST_SQUARED_GAP:
             raise OutOfScope(
                 f"Sequences that differ in {target.name} have the same law, there and just after, "
                 "so there is nothing for the prediction to follow."
             )
-        self._intact = self._at_scored(hidden.model.log_probs(self._tokens).exp())
+        self._log_probs = self._at_scored(hidden.model.log_probs(self._tokens))
+        self._intact = self._log_probs.exp()
         self._activations = hidden.read(target.tokens, names, target.window)
         self._along = Regression.of(target, self.pairs, target.contexts, target.fixed_lags).whole
 
@@ -101,13 +104,26 @@ class Trials:
         """Give the model the donor's own tokens."""
         return self._following(_to_donor(self._intact))
 
-    def shifted_law(self) -> Estimate | None:
-        """The move that the edit would give at a site which holds only the law, or its logits."""
-        law = self._target.law[:, self._target.window]
-        own = self._at_scored(self._target.law[self.pairs.rows])[:, 0]
-        as_law = self._along @ law[FITTED].flatten(0, 1)
-        logits = _logits(own) + self._along @ _logits(law[FITTED].flatten(0, 1))
-        as_logits = logits.softmax(-1) - own
+    def explained(self) -> Estimate | None:
+        """How much better than a constant the unedited model predicts the law: 1 if exactly."""
+        by_pair = (
+            each.unflatten(0, (-1, 2)).flatten(1, 2) for each in (self._law, self._log_probs)
+        )
+        return core.explained_share(*(each.numpy() for each in by_pair))
+
+    def alignment(self) -> Estimate:
+        """The cosine between the pairs' differences in the model's prediction and in the law."""
+        own = _to_donor(self._intact)
+        sums = (_by_pair(each).numpy() for each in (own * self._wanted, own**2, self._wanted**2))
+        return core.bootstrap(lambda both, a, b: both / np.sqrt(a * b).clip(min=1e-300), *sums)
+
+    def shifted_prediction(self) -> Estimate | None:
+        """The move that the edit gives at a site which holds only the prediction, or its logits."""
+        target = self._target
+        fitted = self._hidden.model.log_probs(target.tokens[FITTED])[:, target.window].flatten(0, 1)
+        as_law = self._along @ fitted.exp()
+        logits = self._log_probs[:, 0] + self._along @ fitted
+        as_logits = logits.softmax(-1) - self._intact[:, 0]
         shares = [self._share(each[:, None], _HERE) for each in (as_law, as_logits)]
         return max(filter(None, shares), key=float, default=None)
 
@@ -186,7 +202,3 @@ def _to_donor(laws: Moves) -> Moves:
 
 def _by_pair(values: Moves) -> Float[Tensor, " pair"]:
     return values.sum((1, 2)).view(-1, 2).sum(1)
-
-
-def _logits(law: Table) -> Table:
-    return law.clamp(min=1e-6).log()

@@ -23,6 +23,7 @@ MIN_LEAD = 0.25
 """How far it must go beyond each null."""
 
 _MOST_BROKEN = 0.05
+_ALIGNED = 0.5
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,18 @@ class Judge:
         self._trials = trials
         self._target = target
         self.ceiling = trials.ceiling()
-        self._shifted_law = trials.shifted_law()
+        # Random weights can follow by chance, most of all where the laws differ little.
+        explained = trials.explained()
+        self._predicts = explained is None or explained.low > 0
+        is_poor = explained is not None and explained.high < IGNORES
+        self._is_unrelated = is_poor and trials.alignment().high < _ALIGNED
         # A target that accounts for a part of the donor's law can take a prediction only so far.
         self._reach_here = 1.0
         self._reach_later = 1.0
+        # One that fixes the law gives a full move at any site that holds the prediction.
+        self._shifted: Estimate | None = None
         if not target.is_sufficient:
+            self._shifted = trials.shifted_prediction()
             accounted = trials.accounted()
             self._reach_here = _reach(accounted.here)
             self._reach_later = _reach(accounted.later)
@@ -114,18 +122,29 @@ class Judge:
         self, group: Sequence[str], steered: Following, control: Following
     ) -> tuple[SteeringVerdict, str, Estimate | None]:
         name = self._target.name
+        if self._is_unrelated:
+            return "not used", "The model's predictions have little to do with the law.", None
         if not (self._reach_here or self._reach_later):
             reason = f"The law hardly depends on {name}, so there is little to follow."
             return "unclear", reason, None
         is_carried = _follows(steered.later, self._reach_later, control.later)
         is_moved = _follows(steered.here, self._reach_here, control.here)
-        is_computed = is_moved and _follows(steered.here, self._reach_here, self._shifted_law)
+        is_computed = is_moved and _follows(steered.here, self._reach_here, self._shifted)
         if is_carried and steered.same_law and steered.same_law.low < MIN_LEAD * self._reach_later:
             return "unclear", "The edit is carried, but not where the next-token laws agree.", None
+        if (is_carried or is_computed) and not self._predicts:
+            reason = "The prediction follows the edit, but is no better than a constant one."
+            return "unclear", reason, None
         if is_carried or is_computed:
             return self._against_recent_tokens(group, is_carried)
         if steered.broken > _MOST_BROKEN:
             return "unclear", f"The model gives NaN after {steered.broken:.0%} of the edits.", None
+        if not self._trials.pairs.horizon:
+            reason = (
+                f"Too few pairs differ in {name} and share their next token, so nothing is known "
+                "of later predictions. More sequences may help."
+            )
+            return "unclear", reason, None
         if self._is_ignored(steered):
             return "not used", "The prediction does not follow the edit.", None
         if not is_moved:
@@ -140,7 +159,7 @@ class Judge:
         self, group: Sequence[str], is_carried: bool
     ) -> tuple[SteeringVerdict, str, Estimate | None]:
         """An edit also moves a site's copies of the recent tokens, which go with the target."""
-        reason = "The prediction follows the edit further than a shift of the law explains."
+        reason = "The prediction follows further than at a site that holds only the prediction."
         if is_carried:
             reason = "The edit is carried to later predictions."
         steered = self._trials.steered_strictly(group)
@@ -170,7 +189,7 @@ class Judge:
             return "used", []
         if best.verdict == "unclear":
             return "unclear", [best.reason]
-        if self._is_ignored(self.ceiling):
+        if self._is_unrelated or self._is_ignored(self.ceiling):
             return "not used", []
         doubts = name_left_out(left_out)
         if all(each.readable.low < READABLE_R2 for each in sites):

@@ -17,10 +17,13 @@ def sentences(found: SteeringResult) -> list[str]:
     said = [_headline(found), _evidence(found)]
     if found.verdict == "unclear":
         said += [note.text for note in found.notes]
+    else:
+        said.append(found.best.reason)
     if _is_worked_out_again(found):
         said.append(
-            "Later predictions do depend on what the edit stands for, so the model works that out "
-            "again at each position, and does not carry it forward in these sites."
+            "Later predictions do follow the donor's own tokens. So the model does not carry "
+            f"{found.target} forward in these sites, but works from the earlier tokens again, or "
+            "from a state that cannot be edited."
         )
     idle = [
         each.site
@@ -69,8 +72,8 @@ def items(found: SteeringResult) -> list[Item]:
             partial(steering_plot, found),
             found.to_frame(),
             f"At one position, a site is moved as it would move with {found.target} of another "
-            f"sequence, the donor. Over {found.pairs} pairs, 0 is no move and 1 is the donor's law. "
-            "Any site that holds the next-token law is followed at the edit itself.",
+            f"sequence, the donor. Over {found.pairs} pairs, 0 is no move and 1 is the donor's "
+            "law. Any site that holds the next-token law is followed at the edit itself.",
             is_half=False,
         ),
         Table(
@@ -80,8 +83,8 @@ def items(found: SteeringResult) -> list[Item]:
                 for each in found.sites
             ],
             f"A site is used if the edit is carried by at least {FOLLOWS}, clearly beyond its "
-            f"nulls, and not used if both shares are under {IGNORES}. Given the donor's own tokens, "
-            f"the model gives {fraction(found.ceiling)} and {fraction(found.carried_ceiling)}.",
+            f"nulls, and not used if both shares are under {IGNORES}. Given the donor's own "
+            f"tokens, they are {fraction(found.ceiling)} and {fraction(found.carried_ceiling)}.",
         ),
     ]
 
