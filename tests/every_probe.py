@@ -9,10 +9,10 @@ import probes
 from probes.core import iid_tokens
 
 
-def with_beliefs(batch):
+def with_beliefs(batch, count=32):
     """As if its tokens were a pool's, and enough of them."""
     return interp.source("pool", states=batch.states).batch_of(
-        iid_tokens(batch.states, 32, batch.length, 0).numpy()
+        iid_tokens(batch.states, count, batch.length, 0).numpy()
     )
 
 
@@ -38,7 +38,7 @@ MECHANISTIC = {
     "logit_lens": probes.logit_lens,
     "decoding": probes.decoding,
     "beliefs": lambda model, batch: probes.beliefs(model, with_beliefs(batch)),
-    "steering": lambda model, batch: probes.steering(model, with_beliefs(batch)),
+    "steering": lambda model, batch: probes.steering(model, with_beliefs(batch, 64)),
     "patching": probes.patching,
     "circuit": probes.circuit,
     "composition": lambda model, batch: probes.composition(model),

@@ -106,10 +106,9 @@ class Trials:
 
     def explained(self) -> Estimate | None:
         """How much better than a constant the unedited model predicts the law: 1 if exactly."""
-        by_pair = (
-            each.unflatten(0, (-1, 2)).flatten(1, 2) for each in (self._law, self._log_probs)
-        )
-        return core.explained_share(*(each.numpy() for each in by_pair))
+        by_pair = (len(self._law) // 2, -1, self._law.shape[-1])
+        law = self._law.reshape(by_pair)
+        return core.explained_share(law.numpy(), self._log_probs.reshape(by_pair).numpy())
 
     def alignment(self) -> Estimate:
         """The cosine between the pairs' differences in the model's prediction and in the law."""

@@ -149,10 +149,9 @@ class Judge:
             return "not used", "The prediction does not follow the edit.", None
         if not is_moved:
             return "unclear", "The prediction follows the edit only in part.", None
-        reason = (
-            "The prediction follows the edit, as it would at any site that holds the next-token "
-            "law, and later predictions are not shown to follow."
-        )
+        reason = "An edit to any site that holds the next-token law would be followed as far."
+        if steered.later and steered.later.high >= IGNORES * self._reach_later:
+            reason = "The prediction follows the edit, but later ones at most in part."
         return "unclear", reason, None
 
     def _against_recent_tokens(

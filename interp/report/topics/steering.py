@@ -17,13 +17,12 @@ def sentences(found: SteeringResult) -> list[str]:
     said = [_headline(found), _evidence(found)]
     if found.verdict == "unclear":
         said += [note.text for note in found.notes]
-    else:
+    elif found.verdict == "not used":
         said.append(found.best.reason)
     if _is_worked_out_again(found):
         said.append(
-            "Later predictions do follow the donor's own tokens. So the model does not carry "
-            f"{found.target} forward in these sites, but works from the earlier tokens again, or "
-            "from a state that cannot be edited."
+            f"These sites do not carry {found.target} forward: later predictions come from the "
+            "earlier tokens again, or from a state that cannot be edited."
         )
     idle = [
         each.site
@@ -49,8 +48,8 @@ def _evidence(found: SteeringResult) -> str:
     shares = [f"{share.value:z.0%} {place}" for place, share in places if share]
     controls = [f"{share.value:z.0%}" for share in (best.control, best.carried_control) if share]
     return (
-        f"After an edit along {found.target} at one position of {best.site}, the prediction goes "
-        f"this far to the counterfactual: {series(shares)}. A random edit gives {series(controls)}."
+        f"The prediction follows a one-position edit to {best.site} by "
+        f"{series(shares)}; for a random edit, by {series(controls)}."
     )
 
 
