@@ -21,8 +21,11 @@ BELIEF_STEPS = 5
 KEY_STEPS = 12
 
 STEERED_SITES = 8
-LARGE_STEERED_SEQUENCES = 64
-"""A model that is large, or has more sites, is steered at all of them at once; if large, on few."""
+"""A model that has more sites, or is large, is steered only at all of them at once."""
+
+STEERED_TOKENS = 8192
+FEWEST_STEERED = 64
+"""How many tokens, and at least how many sequences, a model with slow passes is steered on."""
 
 # How much attention is kept for the viewer.
 KEPT_HEADS = 8

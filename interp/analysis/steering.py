@@ -4,7 +4,7 @@ from typing import Any
 
 import probes
 from interp.analysis import hidden
-from interp.analysis.budget import LARGE_STEERED_SEQUENCES, STEERED_SITES
+from interp.analysis.budget import FEWEST_STEERED, STEERED_SITES, STEERED_TOKENS
 from interp.analysis.measurement import Analysis, left_out, measurement
 from probes import Batch
 from probes.core import OutOfScope
@@ -13,10 +13,10 @@ from probes.readouts import SteeringResult
 
 
 def _steered(model: Predictor, analysis: Analysis, batch: Batch, **target: Any) -> SteeringResult:
-    each_site = len(analysis[hidden.sites].layers) <= STEERED_SITES
-    if analysis.budget.is_large or model.gains_from_threads:
-        each_site = False
-        batch = batch[: analysis.budget.sequences or LARGE_STEERED_SEQUENCES]
+    has_few_sites = len(analysis[hidden.sites].layers) <= STEERED_SITES
+    each_site = has_few_sites and not analysis.budget.is_large
+    if model.gains_from_threads:
+        batch = batch[: max(FEWEST_STEERED, STEERED_TOKENS // batch.length)]
     try:
         return probes.steering(model, batch, each_site=each_site, **target)
     except OutOfScope as reason:

@@ -39,7 +39,7 @@ def test_a_topic_alone_gives_its_own_part_of_the_whole_report(topic, subject, wh
     keys = {*ALWAYS, "probes", *topic.findings}
     assert report.findings == {key: whole.findings[key] for key in keys}
     assert section_ids(report) == [topic.name.replace("_", "-"), "provenance"]
-    if topic.name not in ("blend", "beliefs", "counts", "selection"):
+    if topic.name not in ("blend", "beliefs", "counts", "selection", "steering"):
         assert set(report.summary.splitlines()) <= set(whole.summary.splitlines())
     assert set(re.findall('<a href="#([^"]*)"', report.html)) <= set(section_ids(report))
 

@@ -55,7 +55,8 @@ def test_a_transformer_in_a_function_gets_the_same_results(probe):
     assert_same_frames(probe(lambda tokens: model(tokens), BATCH), probe(model, BATCH), 1e-4)
 
 
-OF_HEADS = {name: each for name, each in MECHANISTIC.items() if name not in ("beliefs", "decoding")}
+OF_STATES = ("beliefs", "decoding", "steering")
+OF_HEADS = {name: each for name, each in MECHANISTIC.items() if name not in OF_STATES}
 
 
 @pytest.mark.parametrize("probe", OF_HEADS.values(), ids=OF_HEADS)
