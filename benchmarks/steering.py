@@ -38,7 +38,7 @@ KNOWN: dict[str, Callable[[Any], nn.Module]] = {
 def random_chain(seed: int) -> Any:
     """Half of the time it stays where it is or, for an even seed, goes round a cycle."""
     rng = np.random.default_rng(seed)
-    hidden = rng.integers(2, 7)
+    hidden = int(rng.integers(2, 7))
     states = rng.integers(2, 6)
     regular = np.roll(np.eye(hidden), 1 - seed % 2, 0)
     transition = (regular + rng.dirichlet(np.full(hidden, 0.5), hidden)) / 2
