@@ -20,6 +20,13 @@ BELIEF_TOKENS = 20_000
 BELIEF_STEPS = 5
 KEY_STEPS = 12
 
+STEERED_SITES = 8
+"""A model that has more sites, or is large, is steered only at all of them at once."""
+
+STEERED_TOKENS = 8192
+FEWEST_STEERED = 64
+"""How many tokens, and at least how many sequences, a model with slow passes is steered on."""
+
 # How much attention is kept for the viewer.
 KEPT_HEADS = 8
 KEPT_SEQUENCES = 3
