@@ -3,7 +3,7 @@
 The public interface is what `__all__` lists; submodules are internal.
 """
 
-from probes.behaviour import algorithm, blend, closed_form, strategy
+from probes.behaviour import algorithm, blend, closed_form, machine, separation, strategy
 from probes.causal import ablated, ablation, circuit, counterfactuals, patching, reliance
 from probes.core import Batch, Estimate, InputError, Result, Source, bootstrap
 from probes.heads import carriers, counting, induction, selection, token_tables
@@ -43,9 +43,11 @@ __all__ = [
     "induction",
     "landscape",
     "logit_lens",
+    "machine",
     "patching",
     "reliance",
     "selection",
+    "separation",
     "steering",
     "strategy",
     "token_tables",

@@ -20,6 +20,8 @@ from probes.core import Note, OutOfScope, iid_tokens
 from probes.models import Predictor
 
 _DECIMALS = 4
+_MOST_WEIGHTS = 10_000_000
+"""The search for a machine takes hundreds of passes, which is minutes for a larger model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +92,7 @@ def _machine_if_in_doubt(
 ) -> MachineResult | None:
     """Inference over a hidden chain can pass for a table, or for a counter that forgets."""
     is_plain = found.certain and found.kind in ("table", "counts") and found.memory is None
-    if is_plain or found.kind in ("constant", "copies"):
+    if is_plain or found.kind in ("constant", "copies") or model.weight_count > _MOST_WEIGHTS:
         return None
     try:
         return machine(model, batch)

@@ -62,9 +62,9 @@ class CallableModel(Predictor):
         self._device = self._tensors[0].device if self._tensors else torch.device("cpu")
         self.max_length = None
         self.rounding = _rounding(self._tensors, self._device)
+        self.weight_count = sum(map(Tensor.numel, self._tensors))
         # A plain function may hide a model of any size.
-        is_large = sum(map(Tensor.numel, self._tensors)) >= _WEIGHTS_FOR_THREADS
-        self.gains_from_threads = is_large or not self._tensors
+        self.gains_from_threads = self.weight_count >= _WEIGHTS_FOR_THREADS or not self._tensors
 
     def _vocabulary(self, length: int) -> int:
         def measure() -> int:

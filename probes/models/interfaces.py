@@ -94,6 +94,9 @@ class Predictor(ABC):
     rounding: float
     """The relative error that the model's arithmetic can explain."""
 
+    weight_count: int
+    """How many weights it has; 0 for a function, which does not say."""
+
     gains_from_threads: bool
     """Whether one pass is large enough to be shared among several threads."""
 

@@ -13,9 +13,11 @@ from interp.report.topics import (
     counts,
     fit,
     heads,
+    machine,
     phases,
     reliance,
     selection,
+    separation,
     sites,
     steering,
     strategy,
@@ -26,7 +28,9 @@ from probes import InputError
 
 TOPICS = [
     algorithm.TOPIC,
+    machine.TOPIC,
     phases.TOPIC,
+    separation.TOPIC,
     strategy.TOPIC,
     blend.TOPIC,
     sites.TOPIC,

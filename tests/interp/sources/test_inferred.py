@@ -9,6 +9,7 @@ from interp.studies.calibration.black_boxes import black_boxes
 from probes import Adapter
 from probes.models import as_predictor
 from tests.known import Recurrent
+from tests.machines import filter_of, with_errors
 
 BOXES = {box.name: box for box in black_boxes("tuning")}
 
@@ -33,9 +34,25 @@ def test_a_table_is_probed_on_its_own_chain():
     np.testing.assert_allclose(batch.true_law, box.law(batch.tokens), atol=2e-4)
 
 
-@pytest.mark.parametrize("name", ["parity", "hidden chain's filter", "pool's posterior"])
-def test_any_other_model_is_probed_on_its_own_samples(name):
-    source = infer_source(as_predictor(BOXES[name], 30), 30).source
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["parity", "hidden chain's filter"])
+def test_a_small_machine_is_probed_on_that_machine(name):
+    found = infer_source(as_predictor(BOXES[name], 30), 30)
+    assert found.source.hidden_states == found.machine.states
+    batch = found.source.sample(8, 30, 0)
+    np.testing.assert_allclose(batch.bayes_law, BOXES[name].law(batch.tokens), atol=2e-3)
+
+
+@pytest.mark.slow
+def test_a_table_with_errors_is_not_taken_for_a_machine():
+    chain = interp.source("chain", kernel=[[0.9, 0.1], [0.3, 0.7], [0.6, 0.4], [0.15, 0.85]])
+    found = infer_source(as_predictor(with_errors(filter_of(chain), 0.2), 16), 16)
+    assert "hmm" not in str(found.source)
+
+
+@pytest.mark.slow
+def test_any_other_model_is_probed_on_its_own_samples():
+    source = infer_source(as_predictor(BOXES["pool's posterior"], 30), 30).source
     assert isinstance(source, OwnSamples)
     assert source.sample(4, 30, 0).bayes_law is None
 
