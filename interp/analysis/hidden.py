@@ -9,7 +9,7 @@ import numpy as np
 import probes
 from interp.analysis import behaviour, history
 from interp.analysis.batches import batch_for_beliefs
-from interp.analysis.budget import BELIEF_STEPS
+from interp.analysis.budget import BELIEF_STEPS, BELIEF_TOKENS
 from interp.analysis.measurement import (
     Analysis,
     left_out,
@@ -19,13 +19,21 @@ from interp.analysis.measurement import (
 )
 from probes import Batch
 from probes.behaviour import BlendResult
-from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, OutOfScope, iid_tokens
+from probes.core import (
+    FREQUENCY_INFERENCE,
+    POOL,
+    UNIGRAM_RETRIEVAL,
+    MeanKernel,
+    OutOfScope,
+    iid_tokens,
+)
 from probes.models import Inspectable, Predictor, Sites, hidden_states_for
 from probes.readouts import BeliefsResult, CountsResult
 
 _POOL_STRATEGIES = (FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, POOL)
 _NO_POOL = "The source is no pool of chains."
 _SEQUENCES_FOR_COUNTS = 1024
+_FEWEST_FOR_KERNEL = 128
 
 _pool_batches: WeakKeyDictionary[Batch, Batch] = WeakKeyDictionary()
 
@@ -63,9 +71,13 @@ def counts(model: Predictor, analysis: Analysis) -> CountsResult:
 @measurement("batch for beliefs", needs=[sites])
 def belief_batch(model: Predictor, analysis: Analysis) -> Batch:
     """The sequences that beliefs are read on: enough for a read-out, unless the user chose."""
-    if analysis.batch.belief_function is None:
+    if not analysis.batch.has_posterior:
         raise not_applicable("The source has no beliefs to read.")
     analysis.require(sites)
+    return _enough_for_beliefs(analysis)
+
+
+def _enough_for_beliefs(analysis: Analysis) -> Batch:
     if analysis.budget.sequences:
         return analysis.batch
     return batch_for_beliefs(analysis.batch, analysis.source)
@@ -93,6 +105,31 @@ def beliefs(model: Predictor, analysis: Analysis) -> BeliefsResult | None:
     except OutOfScope:
         return None
     return probes.beliefs(model, batch)
+
+
+@measurement("read-out of the kernel", needs=[sites])
+def kernel_belief(model: Predictor, analysis: Analysis) -> BeliefsResult:
+    """Whether a transformer holds the posterior mean of a Dirichlet chain's kernel.
+
+    Every report on such chains asks, so it is done once, and not where it would be slow.
+    """
+    function = analysis.batch.belief_function
+    if not isinstance(function, MeanKernel):
+        raise not_applicable("The source draws no Dirichlet kernel.")
+    if not function.lags:
+        raise not_applicable("On independent tokens, the belief is the prediction itself.")
+    if not (isinstance(model, Inspectable) and model.heads):
+        raise not_applicable("The model has no attention, so the topic on counts asks this.")
+    if analysis.budget.is_large:
+        raise not_applicable("For a large model, only probes.beliefs reads the kernel.")
+    batch = _enough_for_beliefs(analysis)
+    if not analysis.budget.sequences:
+        batch = batch[: max(BELIEF_TOKENS // batch.length, _FEWEST_FOR_KERNEL)]
+    try:
+        analysis.require(sites)
+        return probes.beliefs(model, batch)
+    except OutOfScope as reason:
+        raise not_applicable(str(reason)) from None
 
 
 def _sampled_pool(analysis: Analysis) -> Batch | None:

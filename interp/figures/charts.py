@@ -12,6 +12,7 @@ from interp.figures import belief_plots, blend_plots, head_plots, strategy_plots
 from interp.figures.caps import HEAD_PANELS
 from interp.figures.circuit_diagram import circuit_diagram
 from interp.figures.counts_plot import counts_plot
+from interp.figures.decoding_plot import decoding_plot
 from interp.figures.faithfulness_plot import faithfulness_plot
 from interp.figures.formula_plots import formula_plot
 from interp.figures.group_plots import selection_plot
@@ -27,6 +28,7 @@ from probes.behaviour import BlendResult, ClosedForm, StrategyResult
 from probes.causal import CircuitResult, RelianceResult
 from probes.heads import InductionResult, SelectionResult, TokenTables
 from probes.readouts import BeliefsResult, CountsResult
+from probes.readouts.decoding import DecodingResult
 from probes.timelines import Timeline
 
 
@@ -40,7 +42,10 @@ def _heads_plot(result: InductionResult, width: int) -> Any:
 
 
 def _beliefs_plot(result: BeliefsResult, width: int) -> Any:
-    return belief_plots.simplex_plot(result, width) & belief_plots.readouts_plot(result, width)
+    simplices = belief_plots.simplex_plot(result, width)
+    if result.counts is not None:
+        return alt.vconcat(simplices, counts_plot(result.counts, width))
+    return alt.vconcat(simplices, belief_plots.readouts_plot(result, width))
 
 
 def _circuit_plot(result: CircuitResult, width: int) -> Any:
@@ -75,6 +80,7 @@ _FIGURES: dict[type, Callable[[Any, int], Any]] = {
     CircuitResult: _circuit_plot,
     BeliefsResult: _beliefs_plot,
     CountsResult: counts_plot,
+    DecodingResult: decoding_plot,
     BlendResult: blend_plots.blend_plot,
     TokenTables: tables_plot,
 }
@@ -90,10 +96,10 @@ def plot(result: Result | Any) -> Any:
 
     Args:
         result: What `timeline`, `compare`, `strategy`, `reliance`, `induction`, `circuit`,
-            `token_tables`, `closed_form`, `selection`, `beliefs` or `blend` returned. Or the
-            `.counts` of `decoding`; `{step: beliefs}`, for a strip over training; what `run.map`
-            returned, or several such frames with a `seed` column; a sweep's table, or some of its
-            rows; or an Altair chart of your own.
+            `token_tables`, `closed_form`, `selection`, `beliefs`, `decoding` or `blend` returned.
+            Or the `.counts` of `decoding`; `{step: beliefs}`, for a strip over training; what
+            `run.map` returned, or several such frames with a `seed` column; a sweep's table, or
+            some of its rows; or an Altair chart of your own.
 
     Returns:
         An Altair chart. `.save` writes PDF, SVG or PNG without a browser.

@@ -28,8 +28,11 @@ def as_json(value: Any) -> Any:
 
 
 def fields_of(result: Any, without: Collection[str] = ()) -> dict[str, Any]:
-    """A result's fields by name. A verdict's notes become `certain` and `doubts`."""
-    found = {each.name: getattr(result, each.name) for each in fields(result)}
+    """A result's fields by name. A verdict's notes become `certain` and `doubts`.
+
+    Arrays and fitted maps, which results are not compared by, are left out.
+    """
+    found = {each.name: getattr(result, each.name) for each in fields(result) if each.compare}
     if isinstance(result, Verdict):
         found["certain"] = result.certain
         found["doubts"] = found.pop("notes")

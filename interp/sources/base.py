@@ -24,6 +24,7 @@ SlotBeliefs: TypeAlias = Float[np.ndarray, "sequence slot hidden"]
 Hidden: TypeAlias = tuple[str, Int[np.ndarray, "sequence *position"]]
 """The name of what a source hides, and its true values, as `Batch.with_groups` takes them."""
 
+BeliefFunction: TypeAlias = Callable[[Tokens], Beliefs]
 LawsByName: TypeAlias = dict[str, Callable[[TokenArray], SlotLaw]]
 
 
@@ -58,6 +59,11 @@ class MarkovSource(Settings):
 
     def _beliefs(self, tokens: TokenArray) -> SlotBeliefs | None:
         return None
+
+    @property
+    def _belief_function(self) -> BeliefFunction | None:
+        """What its batches are given."""
+        return self.beliefs if self._knows(self._beliefs) else None
 
     @property
     def _bayes_exact(self) -> bool:
@@ -104,6 +110,9 @@ class MarkovSource(Settings):
     def beliefs(self, tokens: Any) -> Beliefs:
         """The posterior over what the source hides: a state, a kernel, a part or a period.
 
+        A mixture of hidden chains gives the joint posterior over (part, state). A source that
+        draws a Dirichlet kernel gives that kernel's posterior mean, row after row.
+
         Args:
             tokens: States, as [sequence, position] or one sequence.
 
@@ -113,8 +122,9 @@ class MarkovSource(Settings):
         beliefs = self._beliefs(self._checked_tokens(tokens))
         if beliefs is None:
             raise InputError(
-                f"This {self.kind} source has no beliefs. Hidden chains, pools, trees and repeats "
-                "have, and so do mixtures whose parts' Bayes laws are known."
+                f"This {self.kind} source has no beliefs. Hidden chains, pools, trees, repeats, "
+                "dirichlet, sparse and iid have, and so do mixtures whose parts' Bayes laws are "
+                "known."
             )
         return _aligned(beliefs)
 
@@ -183,7 +193,7 @@ class MarkovSource(Settings):
             alpha=getattr(self, "alpha", 1.0),
             strategies={name: _aligned(law) for name, law in laws.items()},
             strategy_functions=self.strategies,
-            belief_function=self.beliefs if self._knows(self._beliefs) else None,
+            belief_function=self._belief_function,
         )
 
     def _spec_options(self) -> dict[str, Any]:

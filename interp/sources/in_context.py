@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from interp.sources.base import SlotLaw, TokenArray
+from interp.sources.base import BeliefFunction, SlotBeliefs, SlotLaw, TokenArray
 from interp.sources.fixed import with_order_of_lags
 from interp.sources.stationary import Kernels, solve_stationary
 from interp.sources.walk import Tables, TableSource, dirichlet_kernels, own_kernel
 from interp.support.fields import Alpha, Order, States
-from interp.support.limits import MAX_SOLVED_CONTEXTS, check_limit, check_table
+from interp.support.limits import MAX_SAMPLE_CELLS, MAX_SOLVED_CONTEXTS, check_limit, check_table
 from probes.behaviour import first_lags
-from probes.core import add_alpha
+from probes.core import MeanKernel, add_alpha, context_ids
 
 _MAX_REJECTION_STATES = 4
 
@@ -46,6 +46,25 @@ class _DirichletRows(TableSource):
 
     def _bayes(self, tokens: TokenArray) -> SlotLaw:
         return add_alpha(tokens, self.states, self._lags, self.alpha)
+
+    def _beliefs(self, tokens: TokenArray) -> SlotBeliefs:
+        """The kernel's posterior mean: the add-alpha counts of every context."""
+        count, length = tokens.shape
+        cells = self.states ** (len(self._lags) + 1)
+        advice = "Use fewer sequences, or a smaller table."
+        check_limit(tokens.size * cells, MAX_SAMPLE_CELLS, "The numbers in these beliefs", advice)
+        contexts = context_ids(tokens, self.states, self._lags)[:, :-1]
+        rows, slots = np.nonzero(contexts >= 0)
+        table = np.zeros((count, length + 1, cells // self.states, self.states))
+        table[rows, slots + 1, contexts[rows, slots], tokens[rows, slots]] = 1
+        np.cumsum(table, axis=1, out=table)
+        table += self.alpha
+        table /= table.sum(-1, keepdims=True)
+        return table.reshape(count, length + 1, cells)
+
+    @property
+    def _belief_function(self) -> BeliefFunction:
+        return MeanKernel(self.beliefs, self._lags)
 
 
 class Dirichlet(_DirichletRows):

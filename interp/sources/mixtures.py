@@ -1,15 +1,25 @@
 """A source that picks one of several others for each sequence."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import torch
 from jaxtyping import Float, Int
 from pydantic import Field, SerializeAsAny, model_validator
 from scipy.special import softmax
 
-from interp.sources.base import Hidden, MarkovSource, SlotBeliefs, SlotLaw, TokenArray
+from interp.sources.base import (
+    BeliefFunction,
+    Hidden,
+    MarkovSource,
+    SlotBeliefs,
+    SlotLaw,
+    TokenArray,
+)
+from interp.sources.hidden import HiddenSource
+from interp.support.limits import MAX_SAMPLE_CELLS, check_limit
 from probes import InputError
-from probes.core import Note
+from probes.core import Beliefs, JointBelief, Note
 
 PartLaws = Float[np.ndarray, "part sequence slot state"]
 PartWeights = Float[np.ndarray, "part sequence slot"]
@@ -103,14 +113,70 @@ class Mixture(MarkovSource):
             return None
         return np.einsum("pbs,pbsx->bsx", self._posterior(laws, tokens), laws)
 
+    def part_beliefs(self, tokens: Any) -> Beliefs:
+        """The posterior over the parts alone.
+
+        Args:
+            tokens: States, as [sequence, position] or one sequence.
+
+        Returns:
+            Probabilities as [sequence, position, part], after the token at each position.
+        """
+        posterior = self._over_parts(self._checked_tokens(tokens))
+        if posterior is None:
+            raise InputError("This mixture has no beliefs: the Bayes law of a part is unknown.")
+        return torch.from_numpy(posterior[:, 1:].copy())
+
     def _beliefs(self, tokens: TokenArray) -> SlotBeliefs | None:
+        if not _has_hidden_chain(self):
+            return self._over_parts(tokens)
+        cells = tokens.size * _joint_size(self)
+        check_limit(cells, MAX_SAMPLE_CELLS, "The numbers in these beliefs", "Use fewer sequences.")
+        return _joint_beliefs(self, tokens) if self._knows(self._bayes) else None
+
+    def _over_parts(self, tokens: TokenArray) -> SlotBeliefs | None:
         if (laws := self._laws(tokens)) is None:
             return None
         return self._posterior(laws, tokens).transpose(1, 2, 0)
 
     @property
+    def _belief_function(self) -> BeliefFunction | None:
+        function = super()._belief_function
+        if function is None or not _has_hidden_chain(self):
+            return function
+        return JointBelief(function, tuple(map(_joint_size, self.parts)))
+
+    @property
     def _bayes_exact(self) -> bool:
         return all(part._bayes_exact for part in self.parts)
+
+
+def _has_hidden_chain(source: MarkovSource) -> bool:
+    if isinstance(source, Mixture):
+        return any(map(_has_hidden_chain, source.parts))
+    return isinstance(source, HiddenSource)
+
+
+def _joint_size(source: MarkovSource) -> int:
+    """How many columns a part has in a joint belief."""
+    if isinstance(source, Mixture):
+        return sum(map(_joint_size, source.parts))
+    return source.hidden_states if isinstance(source, HiddenSource) else 1
+
+
+def _joint_beliefs(source: MarkovSource, tokens: TokenArray) -> SlotBeliefs:
+    """A part's posterior over those columns, given that it is the one that is running."""
+    if isinstance(source, HiddenSource):
+        return source._beliefs(tokens)
+    if not isinstance(source, Mixture):
+        return np.ones((len(tokens), tokens.shape[1] + 1, 1))
+    posterior = source._over_parts(tokens)
+    assert posterior is not None
+    blocks = [
+        posterior[..., index, None] * _joint_beliefs(part, tokens)
+        for index, part in enumerate(source.parts)
+    ]
+    return np.concatenate(blocks, axis=-1)
 
 
 def _only_lag(source: MarkovSource) -> int | None:

@@ -14,6 +14,7 @@ from probes.core.batch import (
     iid_tokens,
     law_of,
 )
+from probes.core.belief_functions import JointBelief, MeanKernel
 from probes.core.compiling import compiled, jit, report_compile_failure
 from probes.core.doubts import Verdict, doubt_if_across, hedged
 from probes.core.groups import Groups, Label, name_groups

@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from probes.core.belief_functions import MeanKernel
 from probes.core.groups import Groups
 from probes.core.messages import InputError, OutOfScope
 from probes.core.names import counter_order
@@ -41,7 +42,8 @@ class Batch:
         strategy_functions: Those of them, and "bayes", that are known as functions of any tokens.
             Sources and `with_strategies` fill it in.
         belief_function: From tokens to the posterior over what the source hides, after each of
-            them, as [sequence, position, hidden]. It is what `probes.beliefs` decodes.
+            them, as [sequence, position, hidden]. It is what `probes.beliefs` decodes. A Dirichlet
+            source gives the posterior mean of its kernel.
         unseen_pool: From a number to the `strategy_functions` of another pool, drawn as this one
             was. A pool fills it in, for the control of `probes.blend`.
         groups: The true value of what the source hides, such as the lag, at each position. It is
@@ -143,6 +145,11 @@ class Batch:
     @property
     def length(self) -> int:
         return self.tokens.shape[1]
+
+    @property
+    def has_posterior(self) -> bool:
+        """Whether its belief is a posterior over a few things, such as hidden states."""
+        return self.belief_function is not None and not isinstance(self.belief_function, MeanKernel)
 
     def __len__(self) -> int:
         return self.tokens.shape[0]

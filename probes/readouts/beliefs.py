@@ -1,7 +1,7 @@
 """Do a model's hidden states hold the source's beliefs, and is that any surprise?"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,11 +10,21 @@ import torch
 from jaxtyping import Float
 
 from probes import core
-from probes.core import Batch, Estimate, Note, OutOfScope, Result, Verdict
-from probes.models import Model, hidden_states_for, name_left_out
+from probes.core import Batch, Estimate, JointBelief, MeanKernel, Note, OutOfScope, Result, Verdict
+from probes.models import HiddenStates, Model, hidden_states_for, name_left_out
 from probes.readouts import linear_maps
+from probes.readouts.affine_maps import AffineMap, Features
+from probes.readouts.belief_targets import (
+    FEWEST_SEQUENCES,
+    BeliefTarget,
+    batch_and_target,
+    part_targets,
+)
+from probes.readouts.held_counts import CountsResult, held_counts
 from probes.readouts.linear_maps import (
+    READABLE_R2,
     RIDGES,
+    SHUFFLED,
     Squares,
     Table,
     r_squared,
@@ -26,9 +36,8 @@ BeliefVerdict: TypeAlias = Literal["more", "nothing more", "weak"]
 
 NEXT_TOKEN = "next-token law"
 PAST_TOKENS = "past tokens"
-SHUFFLED = "shuffled weights"
+ALL_LAYERS = "all layers"
 
-READABLE_R2 = 0.5
 MIN_EXCESS = 0.25
 """The share, of what all the nulls together leave, that the model must explain."""
 
@@ -37,8 +46,6 @@ NOTHING_LEFT = 0.01
 
 _PAST_COLUMNS = 256
 _PAIRED_STATES = 16
-_FEWEST_SEQUENCES = 16
-_KEPT_POINTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,8 @@ class BeliefsResult(Verdict, Result):
 
     Attributes:
         verdict: "weak" if `r2` is under a half. Else "more" if the model holds clearly more of the
-            belief than all the nulls together, and "nothing more" if not.
+            belief than all the nulls together, and "nothing more" if not. For a kernel it is the
+            verdict of `counts`, with "more" for "held".
         r2: From all the `sites`, side by side.
         layers: From each of them alone.
         nulls: From the Bayes "next-token law"; from the "past tokens"; and from the sites of the
@@ -59,6 +67,12 @@ class BeliefsResult(Verdict, Result):
         decoded: The same, as read from all the layers.
         sites: The hidden states that were read. A transformer's are its streams after each layer.
         left_out: For each site that failed a check, the reason.
+        maps: From the raw activations of each site, and of "all layers", to the belief.
+        columns: The names of the belief's numbers, such as "1:2" for state 2 of part 1.
+        rows: For a kernel, the context of each row.
+        parts: For a joint belief, the same for the posterior over the "part", and for the "state
+            in part 0" and so on. None for one that never varies, or whose part is too rare.
+        counts: For a kernel, the read-out of the rows that the prediction does not give away.
     """
 
     verdict: BeliefVerdict
@@ -72,6 +86,11 @@ class BeliefsResult(Verdict, Result):
     decoded: Float[np.ndarray, "sequence position hidden"] = field(repr=False, compare=False)
     sites: tuple[str, ...]
     left_out: Mapping[str, str]
+    maps: Mapping[str, AffineMap] = field(repr=False, compare=False)
+    columns: tuple[str, ...] = field(repr=False, compare=False)
+    rows: tuple[str, ...] = field(repr=False, compare=False)
+    parts: Mapping[str, "BeliefsResult | None"] = field(default_factory=dict)
+    counts: CountsResult | None = None
 
     @property
     def null(self) -> Estimate:
@@ -79,9 +98,9 @@ class BeliefsResult(Verdict, Result):
         return max(self.nulls[NEXT_TOKEN], self.nulls[PAST_TOKENS], key=float)
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each read-out, the model's first."""
+        """One row for each read-out, the model's first. Its `parts` have frames of their own."""
         own = dict(zip(self.sites, self.layers, strict=True))
-        own["all layers"] = self.r2
+        own[ALL_LAYERS] = self.r2
         return pd.DataFrame(
             {
                 "from": name,
@@ -108,69 +127,37 @@ def beliefs(model: Model, batch: Batch, *, seed: int = 0) -> BeliefsResult:
         seed: Seeds the shuffling of the weights for the null. The model is left as it was.
 
     Returns:
-        A `BeliefsResult`: the `verdict`, `r2`, `layers` and `nulls`. `interp.plot` draws it.
+        A `BeliefsResult`: the `verdict`, `r2`, `layers`, `nulls` and the fitted `maps`; for a
+        mixture of hidden chains, its `parts` too. `interp.plot` draws it.
     """
     hidden = hidden_states_for(model, batch)
-    names = hidden.sites.layers
-    batch, target = _batch_and_beliefs(sum(hidden.sites.widths[name] for name in names), batch)
-    own = hidden.read(batch.tokens, names)
-    streams = [standardised(own[name]) for name in names]
-    disturbed = hidden.read_shuffled(batch.tokens, names, seed)
-    controlled = linear_maps.changed(disturbed, own, list(disturbed))
-    nothing = target[..., :0]
-    shuffled = torch.cat([nothing, *(standardised(disturbed[name]) for name in controlled)], -1)
-    del own, disturbed
-    assert batch.bayes_law is not None
-    law = standardised(batch.bayes_law)
-    past = _past_tokens(batch)
-
-    def errors_of(*features: Table) -> Squares:
-        return squared_errors(linear_maps.predict(torch.cat(features, -1), target, RIDGES), target)
-
-    nulls = {NEXT_TOKEN: errors_of(law), PAST_TOKENS: errors_of(past)}
-    nulls[SHUFFLED] = errors_of(shuffled)
-    plain = [law, past, _law_features(batch)]
-    # More features can overfit, so the joint fit need not be the best.
-    together = min([errors_of(*plain, shuffled), errors_of(*plain), *nulls.values()], key=np.sum)
-    decoded = linear_maps.predict(torch.cat(streams, -1), target, RIDGES)
-    errors = squared_errors(decoded, target)
-    r2 = r_squared(errors, target)
-    together_r2 = r_squared(together, target)
-    excess = None
-    if together_r2.value < 1 - NOTHING_LEFT:
-        excess = core.bootstrap(lambda own, left: 1 - own / left, errors, together)
-    verdict, doubts = _verdict(r2, excess)
-    uncontrolled = [name for name in names if name not in controlled]
-    if verdict == "more" and uncontrolled:
-        doubts.append(
-            f"There is no null of {SHUFFLED} for {core.series(uncontrolled)}: a shuffle has no "
-            "effect there, or overflows."
-        )
-    if verdict != "more" and excess is not None:
-        doubts += name_left_out(hidden.sites.left_out)
-    doubts += _doubt_if_too_few(batch, sum(stream.shape[-1] for stream in streams))
-    kept = max(1, _KEPT_POINTS // batch.length)
-    return BeliefsResult(
-        verdict=verdict,
-        r2=r2,
-        layers=tuple(r_squared(errors_of(stream), target) for stream in streams),
-        nulls={name: r_squared(each, target) for name, each in nulls.items()},
-        together=together_r2,
-        excess=excess,
-        notes=tuple(Note(text, "beliefs") for text in doubts),
-        true=target[linear_maps.HELD_OUT][:kept].numpy().copy(),
-        decoded=decoded[:kept].numpy().copy(),
-        sites=names,
-        left_out=hidden.sites.left_out,
-    )
+    features = sum(hidden.sites.widths[name] for name in hidden.sites.layers)
+    _check_scope(batch, features)
+    function = batch.belief_function
+    counts = None
+    if isinstance(function, MeanKernel) and function.lags:
+        counts = held_counts(hidden, batch, function.lags, seed)
+    batch, target = batch_and_target(batch, features)
+    reader = _Reader(hidden, batch, seed)
+    found = reader.read(target)
+    if counts is not None:
+        # On a chain's own tokens, the current row and the frequencies give most of a small table:
+        # as much as an exact counter's raw counts do. So `excess` cannot decide.
+        verdict = "more" if counts.verdict == "held" else counts.verdict
+        return replace(found, verdict=verdict, notes=counts.notes, counts=counts)
+    if isinstance(function, JointBelief):
+        targets = part_targets(target.values, function)
+        parts = {name: reader.read(t) if t.can_be_read else None for name, t in targets.items()}
+        return replace(found, parts=parts)
+    return found
 
 
-def _batch_and_beliefs(features: int, batch: Batch) -> tuple[Batch, Table]:
-    """As many of the sequences as fit in memory, and their beliefs."""
+def _check_scope(batch: Batch, features: int) -> None:
     if batch.belief_function is None or batch.bayes_law is None:
         raise OutOfScope(
             "This batch has no beliefs to decode. Sample a hidden chain, a pool, a mixture, a "
-            "tree or repeats, or give your own Batch a belief_function and a bayes_law."
+            "tree, repeats or Dirichlet chains, or give your own Batch a belief_function and a "
+            "bayes_law."
         )
     if features > core.MAX_BELIEF_FEATURES:
         raise OutOfScope(
@@ -178,19 +165,89 @@ def _batch_and_beliefs(features: int, batch: Batch) -> tuple[Batch, Table]:
             f"{core.MAX_BELIEF_FEATURES:,}. Choose some with probes.Adapter(model, sites=...); "
             "probes.decoding takes targets one layer at a time."
         )
-    if len(batch) < _FEWEST_SEQUENCES:
-        raise OutOfScope(f"Decoding beliefs needs at least {_FEWEST_SEQUENCES} sequences.")
-    hidden = linear_maps.as_targets("The belief", batch.belief_function, batch.tokens[:1]).shape[-1]
-    if hidden > core.MAX_BELIEF_STATES:
-        raise OutOfScope(
-            f"The belief is over {hidden:,} states; the limit is {core.MAX_BELIEF_STATES:,}."
+    if len(batch) < FEWEST_SEQUENCES:
+        raise OutOfScope(f"Decoding beliefs needs at least {FEWEST_SEQUENCES} sequences.")
+
+
+class _Reader:
+    """A model's activations on a batch, and the nulls' features, to read any belief from."""
+
+    def __init__(self, hidden: HiddenStates, batch: Batch, seed: int) -> None:
+        assert batch.bayes_law is not None
+        self._sites = hidden.sites
+        names = hidden.sites.layers
+        own = hidden.read(batch.tokens, names)
+        disturbed = hidden.read_shuffled(batch.tokens, names, seed)
+        controlled = linear_maps.changed(disturbed, own, list(disturbed))
+        self._uncontrolled = [name for name in names if name not in controlled]
+        self._streams = {name: linear_maps.features_of(name, own[name]) for name in names}
+        nothing = batch.bayes_law[..., :0]
+        shuffled = [standardised(disturbed[name]) for name in controlled]
+        del own, disturbed
+        self._nulls = {
+            NEXT_TOKEN: standardised(batch.bayes_law),
+            PAST_TOKENS: _past_tokens(batch),
+            SHUFFLED: torch.cat([nothing, *shuffled], -1),
+        }
+        self._law_features = _law_features(batch)
+
+    def read(self, target: BeliefTarget) -> BeliefsResult:
+        """Fit the read-outs and their nulls, and judge them."""
+        values = target.values
+        weights = target.weights
+        maps = {}
+        layers = []
+        for name, stream in self._streams.items():
+            decoded, maps[name] = linear_maps.predict_with_map(stream, values, RIDGES, weights)
+            layers.append(squared_errors(decoded, values, weights))
+        nulls, together = self._null_errors(target)
+        streams = Features.side_by_side(list(self._streams.values()))
+        decoded, maps[ALL_LAYERS] = linear_maps.predict_with_map(streams, values, RIDGES, weights)
+        errors = squared_errors(decoded, values, weights)
+        r2 = r_squared(errors, values, weights)
+        together_r2 = r_squared(together, values, weights)
+        excess = None
+        if together_r2.value < 1 - NOTHING_LEFT:
+            excess = core.bootstrap(lambda own, left: 1 - own / left, errors, together)
+        verdict, doubts = _verdict(r2, excess)
+        if verdict == "more" and self._uncontrolled:
+            doubts.append(
+                f"There is no null of {SHUFFLED} for {core.series(self._uncontrolled)}: a shuffle "
+                "has no effect there, or overflows."
+            )
+        if verdict != "more" and excess is not None:
+            doubts += name_left_out(self._sites.left_out)
+        doubts += _doubt_if_too_few(target.counted_tokens, streams.values.shape[-1])
+        return BeliefsResult(
+            verdict=verdict,
+            r2=r2,
+            layers=tuple(r_squared(each, values, weights) for each in layers),
+            nulls={name: r_squared(each, values, weights) for name, each in nulls.items()},
+            together=together_r2,
+            excess=excess,
+            notes=tuple(Note(text, "beliefs") for text in doubts),
+            true=target.some(values[linear_maps.HELD_OUT]).numpy(),
+            decoded=target.some(decoded).numpy(),
+            sites=self._sites.layers,
+            left_out=self._sites.left_out,
+            maps=maps,
+            columns=target.columns,
+            rows=target.rows,
         )
-    affordable = linear_maps.FEATURE_CELLS // (batch.length * (features + hidden))
-    some = batch[: max(_FEWEST_SEQUENCES, affordable)]
-    target = linear_maps.as_targets("The belief", batch.belief_function, some.tokens)
-    if not linear_maps.varies(target):
-        raise OutOfScope("The belief is the same after any tokens, so there is nothing to decode.")
-    return some, target
+
+    def _null_errors(self, target: BeliefTarget) -> tuple[dict[str, Squares], Squares]:
+        """Those of each null alone, and of them all together."""
+
+        def errors_of(*features: Table) -> Squares:
+            inputs = torch.cat(features, -1)
+            decoded = linear_maps.predict(inputs, target.values, RIDGES, target.weights)
+            return squared_errors(decoded, target.values, target.weights)
+
+        alone = {name: errors_of(features) for name, features in self._nulls.items()}
+        plain = [self._nulls[NEXT_TOKEN], self._nulls[PAST_TOKENS], self._law_features]
+        joined = [errors_of(*plain, self._nulls[SHUFFLED]), errors_of(*plain)]
+        # More features can overfit, so a joint fit need not be the best.
+        return alone, min([*joined, *alone.values()], key=np.sum)
 
 
 def _past_tokens(batch: Batch) -> Table:
@@ -228,11 +285,11 @@ def _verdict(r2: Estimate, excess: Estimate | None) -> tuple[BeliefVerdict, list
     return "nothing more", doubts
 
 
-def _doubt_if_too_few(batch: Batch, features: int) -> list[str]:
+def _doubt_if_too_few(tokens: int, features: int) -> list[str]:
     wanted = 2 * linear_maps.ROWS_A_FEATURE * features
-    if batch.tokens.numel() >= wanted:
+    if tokens >= wanted:
         return []
     return [
-        f"With only {batch.tokens.numel():,} tokens for {features:,} dimensions, R² is too low. "
+        f"With only {tokens:,} tokens for {features:,} dimensions, R² is too low. "
         f"It takes about {wanted:,}."
     ]

@@ -9,7 +9,7 @@ from torch import Tensor
 from probes.core import Estimate, Tokens, bootstrap
 from probes.core.references import context_ids
 from probes.readouts import linear_maps
-from probes.readouts.linear_maps import HELD_OUT, Squares, Table
+from probes.readouts.linear_maps import HELD_OUT, Coefficients, Squares, Table
 
 Counts = Float[Tensor, "sequence position context state"]
 
@@ -47,8 +47,12 @@ class OtherRows:
 
     def errors(self, *features: Table) -> Squares:
         """Each held-out sequence's squared error, for a map from these features side by side."""
-        inputs = torch.cat(features, -1)
+        return self.fit(torch.cat(features, -1))[0]
+
+    def fit(self, inputs: Table) -> tuple[Squares, dict[int, Coefficients]]:
+        """Those errors, and the map of each context that came often enough to have one."""
         errors = torch.zeros(self._contexts[HELD_OUT].shape, dtype=torch.float64)
+        maps = {}
         for context in range(self._table.shape[2]):
             is_current = self._contexts == context
             first, second, held_out = (
@@ -56,9 +60,10 @@ class OtherRows:
                 for part in (*linear_maps.FITTED_HALVES, HELD_OUT)
             )
             if len(first[0]) and len(second[0]):
-                gaps = linear_maps.predict_rows(first, second, held_out[0]) - held_out[1]
+                matrix, bias = maps[context] = linear_maps.fit_rows(first, second)
+                gaps = held_out[0] @ matrix + bias - held_out[1]
                 errors[is_current[HELD_OUT]] = gaps.square().sum(-1)
-        return errors.sum(1).numpy()
+        return errors.sum(1).numpy(), maps
 
     def r_squared(self, errors: Squares) -> Estimate:
         """The share of the held-out variance that a read-out with these errors explains."""

@@ -1,7 +1,7 @@
 """Does a hidden state hold the table of counts that an in-context counter needs?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -12,9 +12,9 @@ from probes import core
 from probes.core import Batch, Estimate, Note, OutOfScope, Result, Tokens, Verdict
 from probes.models import Activations, HiddenStates, name_left_out
 from probes.readouts import linear_maps
-from probes.readouts.beliefs import READABLE_R2, SHUFFLED
+from probes.readouts.affine_maps import AffineMap, Features
 from probes.readouts.count_tables import OtherRows, contexts_of, running_counts, smoothed
-from probes.readouts.linear_maps import Squares, Table, standardised
+from probes.readouts.linear_maps import READABLE_R2, SHUFFLED, Squares, Table, standardised
 
 CountsVerdict: TypeAlias = Literal["held", "nothing more", "weak"]
 
@@ -45,6 +45,7 @@ class SiteCounts:
             site, or if it then overflows.
         together: From that and the other nulls at once.
         lead: `r2` less `together`.
+        maps: For each current context, the map from the site to the other contexts' rows.
     """
 
     site: str
@@ -53,6 +54,7 @@ class SiteCounts:
     shuffled: Estimate | None
     together: Estimate
     lead: Estimate
+    maps: Mapping[int, AffineMap] = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,8 @@ def held_counts(
     for name, group in groups.items():
         finite = [each for each in shuffles if each.keys() >= set(group)]
         controls = [_side_by_side(each, linear_maps.changed(each, own, group)) for each in finite]
-        sites[name] = _judged(name, _side_by_side(own, group), controls, nulls, rows)
+        features = Features.side_by_side([linear_maps.features_of(n, own[n]) for n in group])
+        sites[name] = _judged(name, features, controls, nulls, rows)
         if not finite:
             overflowing.append(name)
 
@@ -216,13 +219,13 @@ def _side_by_side(activations: Activations, names: Sequence[str]) -> list[Table]
 
 def _judged(
     name: str,
-    features: Sequence[Table],
+    features: Features,
     controls: Sequence[Sequence[Table]],
     nulls: _Nulls,
     rows: OtherRows,
 ) -> SiteCounts:
     """`controls` has the same features under each shuffle, less those that it does not change."""
-    errors = rows.errors(*features)
+    errors, maps = rows.fit(features.values)
     shuffled = [rows.errors(*each) for each in controls if each]
     joined = [rows.errors(*each, *nulls.joint) for each in controls if each]
     # More features can overfit, so a joint fit need not be the best.
@@ -236,6 +239,7 @@ def _judged(
         shuffled=rows.r_squared(min(shuffled, key=np.sum)) if shuffled else None,
         together=rows.r_squared(together),
         lead=lead,
+        maps={context: features.raw_map(*each) for context, each in maps.items()},
     )
 
 

@@ -76,7 +76,7 @@ class Specimen:
         if isinstance(self.source, Mess3):
             return self.source.law
         batch = draw(as_source(self.source), 2, self.length, 0)
-        if batch.belief_function is None:
+        if not batch.has_posterior:
             return None
         return batch.strategy_functions.get("pool") or batch.strategy_functions["bayes"]
 
