@@ -9,7 +9,7 @@ import numpy as np
 import probes
 from interp.analysis import behaviour, history
 from interp.analysis.batches import batch_for_beliefs
-from interp.analysis.budget import BELIEF_STEPS, BELIEF_TOKENS
+from interp.analysis.budget import BELIEF_STEPS
 from interp.analysis.measurement import (
     Analysis,
     left_out,
@@ -33,7 +33,6 @@ from probes.readouts import BeliefsResult, CountsResult
 _POOL_STRATEGIES = (FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, POOL)
 _NO_POOL = "The source is no pool of chains."
 _SEQUENCES_FOR_COUNTS = 1024
-_FEWEST_FOR_KERNEL = 128
 
 _pool_batches: WeakKeyDictionary[Batch, Batch] = WeakKeyDictionary()
 
@@ -71,7 +70,9 @@ def counts(model: Predictor, analysis: Analysis) -> CountsResult:
 @measurement("batch for beliefs", needs=[sites])
 def belief_batch(model: Predictor, analysis: Analysis) -> Batch:
     """The sequences that beliefs are read on: enough for a read-out, unless the user chose."""
-    if not analysis.batch.has_posterior:
+    if isinstance(analysis.batch.belief_function, MeanKernel):
+        raise not_applicable("The source hides a kernel, which only `--only beliefs` reads.")
+    if analysis.batch.belief_function is None:
         raise not_applicable("The source has no beliefs to read.")
     analysis.require(sites)
     return _enough_for_beliefs(analysis)
@@ -109,27 +110,14 @@ def beliefs(model: Predictor, analysis: Analysis) -> BeliefsResult | None:
 
 @measurement("read-out of the kernel", needs=[sites])
 def kernel_belief(model: Predictor, analysis: Analysis) -> BeliefsResult:
-    """Whether a transformer holds the posterior mean of a Dirichlet chain's kernel.
-
-    Every report on such chains asks, so it is done once, and not where it would be slow.
-    """
-    function = analysis.batch.belief_function
-    if not isinstance(function, MeanKernel):
+    """How well the posterior mean of a Dirichlet chain's kernel can be read from the model."""
+    if not isinstance(analysis.batch.belief_function, MeanKernel):
         raise not_applicable("The source draws no Dirichlet kernel.")
-    if not function.lags:
-        raise not_applicable("On independent tokens, the belief is the prediction itself.")
-    if not (isinstance(model, Inspectable) and model.heads):
-        raise not_applicable("The model has no attention, so the topic on counts asks this.")
-    if analysis.budget.is_large:
-        raise not_applicable("For a large model, only probes.beliefs reads the kernel.")
-    batch = _enough_for_beliefs(analysis)
-    if not analysis.budget.sequences:
-        batch = batch[: max(BELIEF_TOKENS // batch.length, _FEWEST_FOR_KERNEL)]
+    analysis.require(sites)
     try:
-        analysis.require(sites)
-        return probes.beliefs(model, batch)
+        return probes.beliefs(model, _enough_for_beliefs(analysis))
     except OutOfScope as reason:
-        raise not_applicable(str(reason)) from None
+        raise left_out(str(reason)) from None
 
 
 def _sampled_pool(analysis: Analysis) -> Batch | None:

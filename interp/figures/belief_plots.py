@@ -107,14 +107,14 @@ def how_drawn(result: BeliefsResult) -> str:
     return " ".join(said)
 
 
-def _image(plane: _Plane, beliefs: Beliefs, true: Beliefs) -> str:
+def _image(plane: _Plane, beliefs: Beliefs, true: Beliefs, size: int) -> str:
     """A PNG, since ten thousand points would be megabytes of SVG."""
     flat = true.reshape(-1, true.shape[-1])
     palette = np.resize([ImageColor.getrgb(each) for each in CATEGORIES], (flat.shape[1], 3))
-    # Few colours keep the file small; few distinct beliefs need larger dots to be seen.
+    # Few colours keep the file small; few distinct beliefs, or a small panel, need larger dots.
     colours = ((flat @ palette) // 8 * 8).astype(int).tolist()
     distinct = len(np.unique(beliefs.reshape(flat.shape).round(4), axis=0))
-    radius = np.clip(70 / distinct**0.5, 1.3, 5)
+    radius = np.clip(70 / distinct**0.5, max(1.3, _PIXELS / size / 2), 5)
     image = Image.new("RGB", (_PIXELS, _PIXELS), "white")
     pen = ImageDraw.Draw(image)
     if len(plane.corners) == 3:
@@ -127,7 +127,7 @@ def _image(plane: _Plane, beliefs: Beliefs, true: Beliefs) -> str:
 
 
 def _panel(title: Any, plane: _Plane, view: _View, beliefs: Beliefs, size: int) -> Any:
-    picture = pd.DataFrame({"url": [_image(plane, beliefs, view.true)]})
+    picture = pd.DataFrame({"url": [_image(plane, beliefs, view.true, size)]})
     mark = alt.Chart(picture).mark_image(width=size, height=size, aria=False)
     layers = [mark.encode(url="url:N", x=alt.value(size / 2), y=alt.value(size / 2))]
     if len(plane.corners) <= NAMED_CORNERS:

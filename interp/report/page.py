@@ -204,7 +204,7 @@ def build(
     names = None
     if only is not None:
         names = checked_names(only, [each.name for each in user_probes])
-        topics = [fit.TOPIC, *(topic for topic in TOPICS if topic.name in names)]
+        topics = [fit.TOPIC, *(topic.as_requested() for topic in TOPICS if topic.name in names)]
     wanted = [need for topic in (*topics, *user_topics) for need in topic.needs]
     with working("report"):
         analysis, checkpoints = prepare(subject, source, length, sequences, device)

@@ -1,7 +1,7 @@
 """A topic: one thing that a report tells, as sentences, as a section and as findings."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from interp.analysis import Analysis, Measurement, NotMeasured
@@ -40,6 +40,7 @@ class Topic:
         name: For `only=`, and the id of its section.
         title: That of its section.
         needs: The measurements that it reads.
+        on_request: Further ones, which are slow, and are made only if `only=` names it.
         question: The question that `answer` speaks to, at the top of the page.
         section: The figures, tables and paragraphs. With none, there is no section.
         findings: For each key of the JSON, what it holds: results, or lists and dicts of them.
@@ -48,10 +49,15 @@ class Topic:
     name: str
     title: str = ""
     needs: Sequence[Measurement[Any]] = ()
+    on_request: Sequence[Measurement[Any]] = ()
     question: str = ""
     answer: Callable[[Analysis], Answer] = lambda analysis: Answer([])
     section: Callable[[Analysis], Sequence[Item]] = lambda analysis: []
     findings: Mapping[str, Callable[[Analysis], Any]] = field(default_factory=dict)
+
+    def as_requested(self) -> "Topic":
+        """The topic when `only=` names it."""
+        return replace(self, needs=[*self.needs, *self.on_request])
 
     def answer_for(self, analysis: Analysis, leads: bool, was_asked: bool) -> Answer:
         """Its sentences. The topic that `leads` its question says so if nothing was measured."""

@@ -25,7 +25,8 @@ from probes.readouts import (
 
 
 def _last(analysis: Analysis) -> BeliefsResult:
-    if isinstance(analysis.batch.belief_function, MeanKernel):
+    was_requested = hidden.kernel_belief in analysis.results
+    if was_requested and isinstance(analysis.batch.belief_function, MeanKernel):
         return analysis[hidden.kernel_belief]
     last = analysis[hidden.beliefs][analysis.steps[-1]]
     assert last is not None
@@ -150,12 +151,12 @@ def _parts_table(last: BeliefsResult) -> list[Item]:
 
 
 def _over_training(analysis: Analysis) -> list[Item]:
-    tried = analysis[hidden.beliefs]
+    tried = analysis.get(hidden.beliefs) or {}
     by_step = {step: each for step, each in tried.items() if each is not None}
     items: list[Item] = [
         f"At step {step:,}, no site passes the checks." for step in tried if step not in by_step
     ]
-    if len(by_step) == 1:
+    if len(by_step) <= 1:
         return items
     over_training = chart(
         "Decoded beliefs over training",
@@ -178,7 +179,8 @@ def _findings_of(found: BeliefsResult) -> dict[str, Any]:
 TOPIC = Topic(
     name="beliefs",
     title="Beliefs",
-    needs=[hidden.beliefs, hidden.kernel_belief],
+    needs=[hidden.beliefs],
+    on_request=[hidden.kernel_belief],
     question="Does it hold the source's beliefs?",
     answer=_answer,
     section=_section,

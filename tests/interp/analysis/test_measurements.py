@@ -62,7 +62,7 @@ def test_on_a_new_source_the_algorithm_is_judged_on_the_training_source(tmp_path
         (history.reliance, "Reliance over training needs at least two checkpoints.", True),
         (history.attention, "The model has no attention heads.", True),
         (mechanism.token_tables, "The model has no attention heads.", True),
-        (hidden.beliefs, "The source has no beliefs to read.", False),
+        (hidden.beliefs, "The source hides a kernel, which only `--only beliefs` reads.", False),
         (hidden.blends, "The source is no pool of chains.", False),
     ],
 )

@@ -9,12 +9,13 @@ from torch.nn.functional import one_hot
 
 import interp
 import probes
-from interp.figures.belief_plots import points_frame
+from interp.figures.belief_plots import _Plane, beliefs_frame
 from interp.figures.blend_plots import leading_algorithms
 from interp.figures.images import as_image
 from interp.sweeps.grid import read_jobs
 from interp.sweeps.measuring import perform
 from tests.known import TINY
+from tests.networks import Counter
 
 
 @pytest.mark.slow
@@ -94,11 +95,54 @@ def test_beliefs_that_cannot_be_read_leave_a_note():
 def test_any_number_of_hidden_states_is_drawn_inside_the_frame(spec):
     batch = interp.source(spec).sample(64, 8, 1)
     found = probes.beliefs(interp.build_model(batch.states, 8, layers=1), batch)
-    points = points_frame(found, 1000)[["true_x", "true_y"]]
-    assert 0 < points.min().min() < points.max().max() < 1
-    assert (points.std() > 0.02).all()
+    points = _Plane.of(found.true).place(found.true)
+    assert 0 < points.min() < points.max() < 1
+    assert (points.std(0) > 0.02).all()
     for result in (found, {0: found}):
         assert as_image(interp.plot(result))[0]["image/png"].startswith(b"\x89PNG")
+
+
+def test_the_figures_data_are_the_true_and_decoded_beliefs():
+    source = interp.source("mess3")
+    batch = source.sample(64, 8, 1)
+    found = probes.beliefs(interp.build_model(3, 8, layers=1), batch)
+    row = beliefs_frame(found).set_index(["sequence", "position"]).loc[2, 5]
+    np.testing.assert_allclose(row.filter(like="true"), source.beliefs(batch.tokens[1::2])[2, 5])
+    np.testing.assert_allclose(row.filter(like="decoded"), found.decoded[2, 5])
+
+
+@pytest.mark.slow
+def test_a_mixtures_report_gives_the_joint_belief_and_its_parts():
+    spec = "mixture:parts=[rrxor;even;binary:p=0.2,q=0.3]"
+    report = interp.report.build(interp.build_model(2, 8, layers=1), spec, only="beliefs")
+    parts = json.loads(json.dumps(report.findings, allow_nan=False))["beliefs"]["parts"]
+    assert list(parts) == ["part", "state in part 0", "state in part 1"]
+    assert f"For the part, R² is {parts['part']['r2']['value']:.3f}" in report.summary
+    assert ">state in part 1</t" in report.html
+
+
+@pytest.mark.slow
+def test_a_kernel_is_read_only_on_request_since_the_counts_say_the_same():
+    arguments = Counter(), "dirichlet:states=3"
+    whole = interp.report.build(*arguments, length=24)
+    assert (whole.findings["beliefs"], whole.findings["counts"]["verdict"]) == (None, "held")
+    asked = interp.report.build(*arguments, length=24, only="beliefs")
+    assert json.loads(json.dumps(asked.findings, allow_nan=False))["beliefs"]["verdict"] == "more"
+    assert "Each row of the kernel has its own simplex" in asked.html
+
+
+@pytest.mark.slow
+def test_decoding_is_drawn_with_both_nulls():
+    found = probes.decoding(interp.build_model(2, 8), interp.source("even").sample(32, 8, 1))
+    chart = interp.plot(found)
+    drawn = chart.data.query("site == 'layer 1' and target == 'bayes'").set_index("from")["r2"]
+    readout = found["layer 1", "bayes"]
+    assert drawn.to_dict() == {
+        "the model": readout.score.value,
+        "shuffled weights": readout.shuffled.value,
+        "shuffled targets": readout.control.value,
+    }
+    assert as_image(chart)[0]["image/png"].startswith(b"\x89PNG")
 
 
 @pytest.mark.slow

@@ -46,7 +46,9 @@ def test_a_topic_alone_gives_its_own_part_of_the_whole_report(topic, subject, wh
 
 @pytest.mark.slow
 def test_a_topic_that_does_not_apply_says_so_only_if_it_was_asked_for(subject, whole):
-    assert "no beliefs" in interp.report.build(*subject, only="beliefs").summary
+    assert (
+        "no beliefs" in interp.report.build(subject[0], "symmetric:p=0.2", only="beliefs").summary
+    )
     assert "beliefs" not in whole.summary + " ".join(section_ids(whole))
 
 

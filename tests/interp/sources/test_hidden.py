@@ -98,7 +98,7 @@ def test_an_extreme_pool_still_samples(spec):
 @pytest.mark.parametrize(
     ("ask", "message"),
     [
-        (lambda: interp.source("dirichlet").beliefs([0, 1]), "has no beliefs"),
+        (lambda: interp.source("switching").beliefs([0, 1]), "has no beliefs"),
         (lambda: interp.source("doubly-stochastic:states=3").bayes_law([0]), "is unknown"),
         (lambda: PAIR.beliefs([0, 3]), "Token 3 is outside"),
         (lambda: interp.source("hmm", transition=np.eye(257), emission=np.eye(257)), "limit is"),

@@ -113,7 +113,7 @@ def test_a_users_own_beliefs_are_decoded():
 
 @pytest.mark.parametrize(
     ("spec", "count", "message"),
-    [("dirichlet", 32, "no beliefs"), ("pool:size=1", 32, "nothing to decode"), ("even", 8, "16")],
+    [("switching", 32, "no beliefs"), ("pool:size=1", 32, "nothing to decode"), ("even", 8, "16")],
 )
 def test_what_cannot_be_decoded_is_refused(spec, count, message):
     with pytest.raises(InputError, match=message):
