@@ -103,7 +103,7 @@ def how_drawn(result: BeliefsResult) -> str:
     if 2 in sizes:
         said.append("With two states, across is the belief, and down is the position.")
     if max(sizes) > 3:
-        said.append("Over three states are projected on the true beliefs' two main directions.")
+        said.append("Four or more states are projected on the true beliefs' two main directions.")
     return " ".join(said)
 
 

@@ -28,7 +28,7 @@ class JointBelief(_BeliefFunction):
     sizes: tuple[int, ...]
 
     @property
-    def blocks(self) -> list[slice]:
+    def part_columns(self) -> list[slice]:
         """Each part's columns."""
         return [slice(*ends) for ends in pairwise(accumulate(self.sizes, initial=0))]
 

@@ -80,7 +80,7 @@ def batch_and_target(batch: Batch, features: int) -> tuple[Batch, BeliefTarget]:
 
 def part_targets(joint: Table, function: JointBelief) -> dict[str, BeliefTarget]:
     """The posterior over the parts, and the belief of each that has states, given that part."""
-    blocks = [joint[..., block] for block in function.blocks]
+    blocks = [joint[..., block] for block in function.part_columns]
     posterior = torch.stack([block.sum(-1) for block in blocks], -1)
     targets = {PART: BeliefTarget(posterior, _numbered(len(blocks)))}
     for index, block in enumerate(blocks):

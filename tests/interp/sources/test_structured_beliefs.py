@@ -34,7 +34,7 @@ def test_a_mixture_has_the_law_and_belief_of_its_block_diagonal_chain(spec, bloc
     np.testing.assert_allclose(whole.bayes_law(batch.tokens), batch.bayes_law, atol=1e-10)
     joint = mixture.beliefs(batch.tokens)
     np.testing.assert_allclose(whole.beliefs(batch.tokens), joint, atol=1e-10)
-    by_part = [joint[..., block].sum(-1) for block in batch.belief_function.blocks]
+    by_part = [joint[..., block].sum(-1) for block in batch.belief_function.part_columns]
     np.testing.assert_allclose(np.stack(by_part, -1), mixture.part_beliefs(batch.tokens))
 
 
