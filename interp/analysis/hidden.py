@@ -19,7 +19,14 @@ from interp.analysis.measurement import (
 )
 from probes import Batch
 from probes.behaviour import BlendResult
-from probes.core import FREQUENCY_INFERENCE, POOL, UNIGRAM_RETRIEVAL, OutOfScope, iid_tokens
+from probes.core import (
+    FREQUENCY_INFERENCE,
+    POOL,
+    UNIGRAM_RETRIEVAL,
+    MeanKernel,
+    OutOfScope,
+    iid_tokens,
+)
 from probes.models import Inspectable, Predictor, Sites, hidden_states_for
 from probes.readouts import BeliefsResult, CountsResult
 
@@ -63,9 +70,15 @@ def counts(model: Predictor, analysis: Analysis) -> CountsResult:
 @measurement("batch for beliefs", needs=[sites])
 def belief_batch(model: Predictor, analysis: Analysis) -> Batch:
     """The sequences that beliefs are read on: enough for a read-out, unless the user chose."""
+    if isinstance(analysis.batch.belief_function, MeanKernel):
+        raise not_applicable("The source hides a kernel, which only `--only beliefs` reads.")
     if analysis.batch.belief_function is None:
         raise not_applicable("The source has no beliefs to read.")
     analysis.require(sites)
+    return _enough_for_beliefs(analysis)
+
+
+def _enough_for_beliefs(analysis: Analysis) -> Batch:
     if analysis.budget.sequences:
         return analysis.batch
     return batch_for_beliefs(analysis.batch, analysis.source)
@@ -93,6 +106,18 @@ def beliefs(model: Predictor, analysis: Analysis) -> BeliefsResult | None:
     except OutOfScope:
         return None
     return probes.beliefs(model, batch)
+
+
+@measurement("read-out of the kernel", needs=[sites])
+def kernel_belief(model: Predictor, analysis: Analysis) -> BeliefsResult:
+    """How well the posterior mean of a Dirichlet chain's kernel can be read from the model."""
+    if not isinstance(analysis.batch.belief_function, MeanKernel):
+        raise not_applicable("The source draws no Dirichlet kernel.")
+    analysis.require(sites)
+    try:
+        return probes.beliefs(model, _enough_for_beliefs(analysis))
+    except OutOfScope as reason:
+        raise left_out(str(reason)) from None
 
 
 def _sampled_pool(analysis: Analysis) -> Batch | None:
