@@ -41,7 +41,7 @@ def _matrices(
         else:
             emitted = rng.permutation(tokens)[:3]
         following = rng.integers(hidden, size=len(emitted))
-        np.add.at(matrices, (emitted, state, following), rng.dirichlet(np.ones(len(emitted))))
+        np.add.at(matrices[:, state], (emitted, following), rng.dirichlet(np.ones(len(emitted))))
     return matrices
 
 
@@ -112,18 +112,22 @@ def trained(source: MarkovSource, kind: str, place: Path) -> Any:
 def judged(model: Any, source: Any) -> dict[str, Any]:
     started = time.process_time()
     found = probes.machine(model, length=LENGTH)
+    seconds = time.process_time() - started
     outcome = "right" if found.states == source.hidden_states else "wrong"
     if not found.certain:
         outcome = f"unsure, {outcome}"
     if found.states is None:
         outcome = "no small machine"
+    batch = source.sample(256, LENGTH, 1)
+    separations = [each.value for each in probes.separation(model, batch).pairs.values() if each]
     return {
         "tokens": source.states,
         "hidden": source.hidden_states,
         "found": found.states,
         "outcome": outcome,
         "left": np.nan if found.explained is None else 1 - found.explained.value,
-        "seconds": round(time.process_time() - started, 1),
+        "least separation": round(min(separations, default=np.nan), 2),
+        "seconds": round(seconds, 1),
     }
 
 

@@ -52,6 +52,7 @@ PROBES = BEHAVIOURAL | MECHANISTIC
 def comparable(result):
     """A shuffle depends on how the weights are laid out, so it must only have had an effect."""
     frame = result.to_frame()
+    frame = frame.drop(columns=frame.filter(like="shuffled").columns)
     if not hasattr(result, "nulls"):
         return frame
     assert result.nulls["shuffled weights"] != result.r2

@@ -17,18 +17,19 @@ from interp.figures.faithfulness_plot import faithfulness_plot
 from interp.figures.formula_plots import formula_plot
 from interp.figures.group_plots import selection_plot
 from interp.figures.images import as_image
+from interp.figures.machine_plots import machine_plot
 from interp.figures.map_plots import map_plot
 from interp.figures.phase_plot import phase_plot
 from interp.figures.reliance_plots import reliance_plot
 from interp.figures.saving import save
+from interp.figures.steering_plot import steering_plot
 from interp.figures.style import WIDTH, styled
 from interp.figures.table_plots import tables_plot
 from probes import InputError, Result
-from probes.behaviour import BlendResult, ClosedForm, StrategyResult
+from probes.behaviour import BlendResult, ClosedForm, MachineResult, StrategyResult
 from probes.causal import CircuitResult, RelianceResult
 from probes.heads import InductionResult, SelectionResult, TokenTables
-from probes.readouts import BeliefsResult, CountsResult
-from probes.readouts.decoding import DecodingResult
+from probes.readouts import BeliefsResult, CountsResult, DecodingResult, SteeringResult
 from probes.timelines import Timeline
 
 
@@ -81,6 +82,8 @@ _FIGURES: dict[type, Callable[[Any, int], Any]] = {
     BeliefsResult: _beliefs_plot,
     CountsResult: counts_plot,
     DecodingResult: decoding_plot,
+    SteeringResult: steering_plot,
+    MachineResult: machine_plot,
     BlendResult: blend_plots.blend_plot,
     TokenTables: tables_plot,
 }
@@ -96,10 +99,10 @@ def plot(result: Result | Any) -> Any:
 
     Args:
         result: What `timeline`, `compare`, `strategy`, `reliance`, `induction`, `circuit`,
-            `token_tables`, `closed_form`, `selection`, `beliefs`, `decoding` or `blend` returned.
-            Or the `.counts` of `decoding`; `{step: beliefs}`, for a strip over training; what
-            `run.map` returned, or several such frames with a `seed` column; a sweep's table, or
-            some of its rows; or an Altair chart of your own.
+            `token_tables`, `closed_form`, `selection`, `machine`, `beliefs`, `decoding`,
+            `steering` or `blend` returned. Or the `.counts` of `decoding`; `{step: beliefs}`, for
+            a strip over training; what `run.map` returned, or several such frames with a `seed`
+            column; a sweep's table, or some of its rows; or an Altair chart of your own.
 
     Returns:
         An Altair chart. `.save` writes PDF, SVG or PNG without a browser.

@@ -9,8 +9,7 @@ from interp.figures.counts_plot import counts_plot
 from interp.figures.marks import SITE_AXIS
 from interp.figures.style import INK, PATHS, legend_above, panel_columns
 from probes.core import columns
-from probes.readouts import SHUFFLED
-from probes.readouts.decoding import DecodingResult
+from probes.readouts import SHUFFLED, DecodingResult
 
 _COLOURS = {"the model": PATHS["attention"], SHUFFLED: "#999999", "shuffled targets": "#DDCC77"}
 

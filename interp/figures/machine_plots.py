@@ -1,6 +1,7 @@
 """A hidden machine as a diagram, what each further state adds, and when the states were learnt."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any, TypeAlias
 
 import altair as alt
@@ -59,7 +60,9 @@ def diagram(matrices: Matrices, labels: Sequence[str], width: int) -> Any:
     height = side if size > 2 else side // 2
     places = (side + height * 1j) / 2 + (side / 2 - _MARGIN) * outwards
     moves = matrices.sum(0)
-    likeliest = sorted(np.ndindex(size, size), key=lambda move: -moves[move])[:MACHINE_ARROWS]
+    likeliest = sorted(product(range(size), repeat=2), key=lambda move: -moves[move])[
+        :MACHINE_ARROWS
+    ]
     drawn = [move for move in likeliest if moves[move] >= MACHINE_FAINTEST]
     routes = []
     for i, j in drawn:
@@ -160,7 +163,7 @@ def sizes_plot(result: MachineResult, width: int) -> Any:
     across = alt.X("states:O", title="hidden states", axis=alt.Axis(labelAngle=0))
     base = alt.Chart(frame).encode(across, color=alt.value(CATEGORIES[2]))
     axis = alt.Axis(format="~g", tickCount=4)
-    options = {
+    options: dict[str, Any] = {
         "scale": alt.Scale(type="log", nice=False, padding=12),
         "axis": axis,
         "title": "share of the model left",

@@ -82,7 +82,7 @@ def infer_source(model: Predictor, length: int) -> Inferred:
         )
     else:
         inferred = OwnSamples(model, states)
-        how = "It is not clearly a counter, a small table or a small machine, so it is probed on its own samples."
+        how = "It is not clearly a counter, table or machine, so it is probed on its own samples."
     text = f"The source is unknown, so it was inferred from the model (or set --source). {how}"
     return Inferred(inferred, Note(text, "source"), hidden)
 
@@ -91,8 +91,10 @@ def _machine_if_in_doubt(
     model: Predictor, batch: Batch, found: AlgorithmResult
 ) -> MachineResult | None:
     """Inference over a hidden chain can pass for a table, or for a counter that forgets."""
-    is_plain = found.certain and found.kind in ("table", "counts") and found.memory is None
-    if is_plain or found.kind in ("constant", "copies") or model.weight_count > _MOST_WEIGHTS:
+    is_plain = (
+        found.certain and found.kind in ("constant", "table", "counts") and found.memory is None
+    )
+    if is_plain or found.kind == "copies" or model.weight_count > _MOST_WEIGHTS:
         return None
     try:
         return machine(model, batch)

@@ -15,7 +15,7 @@ from probes.behaviour.machine import SHORTEST
 from probes.behaviour.machines.futures import Words, hankel
 from probes.behaviour.own_samples import on_prefixes
 from probes.behaviour.trials import Laws, Sequences, Trial
-from probes.core import BAYES, POOL, Batch, Estimate, OutOfScope, Result, law_of, probe
+from probes.core import BAYES, Batch, Estimate, OutOfScope, Result, law_of, probe
 from probes.models import Model, predictor_for
 
 Pair: TypeAlias = tuple[int, int]
@@ -90,14 +90,14 @@ def separation(model: Model, batch: Batch, *, seed: int = 0) -> SeparationResult
 
     Args:
         model: Any model from token ids to logits.
-        batch: From a hidden chain, or another source with beliefs over at most 16 states.
+        batch: From a hidden chain of at most 16 states, or a mixture of such chains.
         seed: Chooses the pasts and the futures.
 
     Returns:
         A `SeparationResult`: the separation of all `pairs`, and which are `merged`.
     """
     predictor = predictor_for(model, batch)
-    bayes = batch.strategy_functions.get(BAYES) or batch.strategy_functions.get(POOL)
+    bayes = batch.strategy_functions.get(BAYES)
     if bayes is None or batch.bayes_law is None or batch.belief_function is None:
         raise OutOfScope("This batch has no hidden states to tell apart. Sample a hidden chain.")
     if batch.length < SHORTEST or len(batch) < _FEWEST_SEQUENCES:
@@ -114,9 +114,11 @@ def separation(model: Model, batch: Batch, *, seed: int = 0) -> SeparationResult
     if beliefs.shape[1] > _MOST_HIDDEN or not np.allclose(beliefs.sum(1), 1):
         raise OutOfScope(f"The belief must be one law over at most {_MOST_HIDDEN} hidden states.")
     true = words.chances(bayes_law)
-    own = words.chances(on_prefixes(predictor, batch.length, words.length))
-    regression = _Regression(beliefs)
     true_rows = hankel(true, true)
+    regression = _Regression(beliefs)
+    if not np.allclose(beliefs @ (regression.weights @ true_rows), true_rows, atol=10 * _FAINT):
+        raise OutOfScope("The belief alone does not fix the future, as a hidden chain's does.")
+    own = words.chances(on_prefixes(predictor, batch.length, words.length))
     own_rows = hankel(own, true)
     sure = np.eye(beliefs.shape[1])
     pairs = {

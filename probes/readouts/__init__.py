@@ -11,7 +11,7 @@ from probes.readouts.beliefs import (
     beliefs,
 )
 from probes.readouts.composition import composition
-from probes.readouts.decoding import decoding
+from probes.readouts.decoding import DecodingResult, decoding
 from probes.readouts.held_counts import ALL_SITES, MIN_LEAD, CountsResult
 from probes.readouts.landscape import landscape
 from probes.readouts.steering import SteeringResult, steering

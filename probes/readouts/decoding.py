@@ -113,7 +113,7 @@ def decoding(
     if counts is not False:
         if targets is not None or max_lag is not None:
             raise InputError("counts cannot go with targets or max_lag. Decode them in two calls.")
-        found = held_counts(hidden, batch, _counted_lags(counts, batch), seed)
+        found = held_counts(hidden, batch, counted_lags(counts, batch), seed)
         by_site = (
             Readout(each.site, "counts", each.r2, each.together, each.shuffled)
             for each in found.sites.values()
@@ -140,7 +140,8 @@ def decoding(
     return DecodingResult(tuple(readouts), None, left_out)
 
 
-def _counted_lags(counts: Any, batch: Batch) -> tuple[int, ...]:
+def counted_lags(counts: Any, batch: Batch) -> tuple[int, ...]:
+    """The lags that the argument `counts` stands for."""
     if counts is True:
         counts = batch.order or 1
     try:

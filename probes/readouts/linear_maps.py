@@ -148,12 +148,6 @@ def fit_rows(first: Pairs, second: Pairs) -> Coefficients:
     return matrix, centre - origin @ matrix
 
 
-def predict_rows(first: Pairs, second: Pairs, held_out: Rows) -> Float[Tensor, "row target"]:
-    """What that regression predicts for other rows."""
-    matrix, bias = fit_rows(first, second)
-    return held_out @ matrix + bias
-
-
 def _weights(first: Pairs, second: Pairs, ridges: Sequence[float]) -> ByTarget:
     gram, moment, rows = _moments(*first)
     other_gram, other_moment, other_rows = _moments(*second)

@@ -10,7 +10,7 @@ from probes import core
 from probes.core import Batch, Estimate, InputError, Note, Result, Verdict
 from probes.models import Model, hidden_states_for
 from probes.readouts import steering_targets
-from probes.readouts.decoding import _counted_lags
+from probes.readouts.decoding import counted_lags
 from probes.readouts.steering_trials import Trials
 from probes.readouts.steering_verdicts import Judge, SiteSteering, SteeringVerdict, deciding_site
 
@@ -100,7 +100,7 @@ def steering(
     if targets is not None:
         target = steering_targets.own_target(hidden.model, batch, targets, count)
     elif counts is not False:
-        target = steering_targets.counts_target(batch[:count], _counted_lags(counts, batch), seed)
+        target = steering_targets.counts_target(batch[:count], counted_lags(counts, batch), seed)
     elif lag is not None:
         target = steering_targets.lag_target(hidden.model, batch[:count], lag)
     else:

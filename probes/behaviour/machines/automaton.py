@@ -28,7 +28,7 @@ def fundamental_matrix(matrices: Matrices) -> Float[np.ndarray, "hidden hidden"]
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """From a state drawn from `start`, it moves from i to j and emits s with `matrices[s, i, j]`."""
+    """It begins in a state drawn from `start`. `matrices[s, i, j]` moves i to j and emits s."""
 
     start: Belief
     matrices: Matrices
@@ -97,7 +97,7 @@ class Machine:
         futures = np.ones((self.size, 1))
         for _ in range(_COMPARED_TOKENS):
             longer = np.concatenate(list(self.matrices @ futures), axis=1)
-            futures = np.linalg.qr(longer.T, mode="r").T
+            futures = np.linalg.qr(longer.T).R.T
         return futures
 
     def loosened(self, share: float) -> "Machine":

@@ -86,7 +86,7 @@ def _gap_and_gradients(
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A machine, and the share of the model that it leaves on the sequences that it was fitted to."""
+    """A machine, and the share of the model that it leaves on the fitted sequences."""
 
     machine: Machine
     left: float
@@ -182,7 +182,7 @@ def log_left(
 
 
 def fit(machine: Machine, trial: Trial, steps: int, form: Form = ANY, sparsity: float = 0) -> Fit:
-    """Improve a machine by L-BFGS, until it stalls. `sparsity` is a penalty on having many moves."""
+    """Improve a machine by L-BFGS, until it stalls. `sparsity` is a penalty on many moves."""
     logs: list[float] = []
 
     def stop_if_stalled(intermediate_result: OptimizeResult) -> None:

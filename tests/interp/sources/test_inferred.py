@@ -35,7 +35,7 @@ def test_a_table_is_probed_on_its_own_chain():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["parity", "hidden chain's filter"])
+@pytest.mark.parametrize("name", ["parity", "hidden chain's filter", "pool's posterior"])
 def test_a_small_machine_is_probed_on_that_machine(name):
     found = infer_source(as_predictor(BOXES[name], 30), 30)
     assert found.source.hidden_states == found.machine.states
@@ -52,7 +52,7 @@ def test_a_table_with_errors_is_not_taken_for_a_machine():
 
 @pytest.mark.slow
 def test_any_other_model_is_probed_on_its_own_samples():
-    source = infer_source(as_predictor(BOXES["pool's posterior"], 30), 30).source
+    source = infer_source(as_predictor(BOXES["unigram retrieval"], 30), 30).source
     assert isinstance(source, OwnSamples)
     assert source.sample(4, 30, 0).bayes_law is None
 

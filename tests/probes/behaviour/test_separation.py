@@ -9,7 +9,7 @@ from tests.machines import FOUR_STATES, MERGED, filter_of, with_errors
 BATCH = FOUR_STATES.sample(256, 16, 1)
 
 
-@pytest.mark.parametrize("spec", ["rrxor", FOUR_STATES, "pool:size=3"])
+@pytest.mark.parametrize("spec", ["rrxor", FOUR_STATES, "mixture:parts=[mess3;mess3:x=0.4]"])
 def test_the_bayes_law_tells_every_pair_apart(spec):
     found = probes.separation(filter_of(spec), interp.source(spec).sample(128, 12, 1))
     np.testing.assert_allclose([each.value for each in found.pairs.values()], 1, atol=1e-6)
@@ -57,7 +57,11 @@ def test_the_interval_covers_the_mean_over_batches():
 
 @pytest.mark.parametrize(
     ("spec", "count", "message"),
-    [("binary:p=0.2,q=0.3", 64, "no hidden states"), ("even", 8, "needs 32 sequences")],
+    [
+        ("binary:p=0.2,q=0.3", 64, "no hidden states"),
+        ("even", 8, "needs 32 sequences"),
+        ("mixture:parts=[binary:p=0.2,q=0.3;binary:p=0.7,q=0.6]", 64, "does not fix the future"),
+    ],
 )
 def test_a_batch_that_cannot_show_it_is_refused(spec, count, message):
     with pytest.raises(probes.InputError, match=message):
