@@ -15,22 +15,17 @@ from probes.behaviour.formulas.proposals import Scope
 from probes.behaviour.formulas.search import search
 from probes.behaviour.formulas.targets import law_of_formula, sampled_target, whole_target
 from probes.behaviour.machines.automaton import Machine
-from probes.behaviour.machines.futures import Words
 from probes.behaviour.machines.plainest import plainest, spec
+from probes.behaviour.machines.sampling import Sampler
 from probes.behaviour.machines.search import Search
-from probes.behaviour.machines.size import ENOUGH, MOST_STATES, Spectrum, choose_size
-from probes.behaviour.own_samples import on_prefixes, own_samples
+from probes.behaviour.machines.size import MOST_STATES, NEARLY_ALL, choose_size
 from probes.behaviour.trials import Rule, Trial, explained
 from probes.core import Batch, Estimate, InputError, Note, OutOfScope, Result, Verdict, probe
 from probes.models import Model, Predictor, as_predictor, predictor_for
 
 SHORTEST = 6
-_LONGEST = 64
 _DEFAULT_LENGTH = 16
-_TOKENS = 2560
-"""In each of three samples: to fit machines, to compare their sizes, and to score the winner."""
-
-_PILOT_SEQUENCES = 32
+_CHECKED_SEQUENCES = 32
 _COUNTER_ORDER = 3
 
 
@@ -117,7 +112,7 @@ def machine(
     if batch is None:
         length = length or predictor.max_length or _DEFAULT_LENGTH
         states = states or predictor.count_states(length)
-        batch = Batch(core.iid_tokens(states, _PILOT_SEQUENCES, length, 0), states)
+        batch = Batch(core.iid_tokens(states, _CHECKED_SEQUENCES, length, 0), states)
     elif states is not None or length is not None:
         raise InputError("Give a batch, or else states and length. The batch has its own.")
     predictor = predictor_for(predictor, batch)
@@ -133,12 +128,12 @@ def machine(
 
 
 def _recover(model: Predictor, length: int, seed: int) -> MachineResult:
-    fitted, compared, held_out = _samples(model, length, seed)
-    variation = float(fitted.variation.mean())
+    sampler = Sampler(model, length, seed)
+    held_out = sampler.typical()
+    variation = float(held_out.variation.mean())
     if variation < core.ROUNDING:
         return MachineResult(None, None, notes=_notes("The model ignores the tokens."))
-    words = Words.of(fitted, seed)
-    spectrum = Spectrum.of(words.chances(on_prefixes(model, length, words.length)))
+    fitted, compared, spectrum = sampler.evidence()
     found = Search(fitted, compared, seed)
     found.run(spectrum)
     size = choose_size(found.left, spectrum)
@@ -149,8 +144,7 @@ def _recover(model: Predictor, length: int, seed: int) -> MachineResult:
         by_size=by_size,
         singular_values=tuple(spectrum.values.tolist()),
     )
-    is_exact = size.states == spectrum.exact_rank and found.left.get(size.states or 0, 1) < EXACT
-    if variation < FAINT_VARIATION and not is_exact:
+    if variation < FAINT_VARIATION and not size.is_exact:
         faint = f"The tokens move it by only {variation:.2g} nats, as they do untrained weights."
         return replace(none, notes=_notes(faint))
     if size.states is None:
@@ -166,8 +160,8 @@ def _recover(model: Predictor, length: int, seed: int) -> MachineResult:
         if CLEAR_LEAD * counter_left < left:
             return replace(none, notes=_notes(counts))
         doubts += (counts,)
-    if share.low < ENOUGH:
-        doubts += (f"The share explained is {share:.3f}, which is not clearly over {ENOUGH}.",)
+    if share.low < NEARLY_ALL:
+        doubts += (f"The share explained is {share:.3f}, which leaves room for more.",)
     return replace(
         none,
         states=size.states,
@@ -183,17 +177,6 @@ def _recover(model: Predictor, length: int, seed: int) -> MachineResult:
 
 def _notes(*texts: str) -> tuple[Note, ...]:
     return tuple(Note(text, "machine") for text in texts)
-
-
-def _samples(model: Predictor, length: int, seed: int) -> list[Trial]:
-    """The model does not predict its first token, so that follows its long-run frequencies."""
-    rng = np.random.default_rng(seed)
-    states = model.count_states(length)
-    used = min(length, _LONGEST)
-    predict = on_prefixes(model, length, used)
-    pilot = own_samples(predict, rng.integers(states, size=(_PILOT_SEQUENCES, used)), states, rng)
-    drafts = rng.choice(states, (3, _TOKENS // used, used), p=pilot.law.mean((0, 1)))
-    return [own_samples(predict, each, states, rng) for each in drafts]
 
 
 def _explained(rule: Rule, trial: Trial) -> Estimate | None:

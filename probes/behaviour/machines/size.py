@@ -1,6 +1,6 @@
 """How many states a model needs. The singular values bound that from below, and fits from above.
 
-The thresholds were fixed on seed 0 of `benchmarks/machines.py`.
+The thresholds were fixed on seeds 0 and 1 of `benchmarks/machines.py`.
 """
 
 from collections.abc import Mapping
@@ -18,6 +18,9 @@ SPARE_STATES = 2
 
 ENOUGH = 0.95
 """The share of a model that a machine must explain."""
+
+NEARLY_ALL = 0.99
+"""And the share from which its number of states can be certain."""
 
 NEEDED_GAIN = 2.5
 """A state is needed if it makes the machine leave this many times less."""
@@ -77,6 +80,7 @@ class Size:
 
     states: int | None
     doubts: tuple[str, ...] = ()
+    is_exact: bool = False
 
 
 def last_needed(left: Mapping[int, float]) -> int:
@@ -88,10 +92,9 @@ def last_needed(left: Mapping[int, float]) -> int:
 def choose_size(left: Mapping[int, float], spectrum: Spectrum) -> Size:
     """`left` runs from 1 state to at least `SPARE_STATES` more than `last_needed`."""
     rank = spectrum.exact_rank
-    if rank is not None and rank <= MOST_STATES and left[rank] < EXACT:
-        if left[rank - 1] >= NEEDED_GAIN * left[rank]:
-            return Size(rank)
-        return Size(rank, (f"It needs at least {rank} states, but the last is too faint to fit.",))
+    exact = [n for n in left if rank and rank <= n <= MOST_STATES and left[n] < EXACT]
+    if exact:
+        return Size(exact[0], tuple(_doubts_if_exact(exact[0], left, spectrum)), is_exact=True)
     size = last_needed(left)
     if left[min(MOST_STATES, max(left))] > 1 - ENOUGH:
         return Size(None, (f"With up to {MOST_STATES} states, none explains {ENOUGH} of it.",))
@@ -107,13 +110,25 @@ def _ends_at(size: int, left: Mapping[int, float], spectrum: Spectrum) -> bool:
     return spectrum.gap(size) >= max(least, spectrum.gap(size + 1))
 
 
+def _unmatched(spectrum: Spectrum) -> str:
+    return (
+        f"Its predictions have exactly {spectrum.exact_rank} dimensions, but no machine with "
+        "that many states was found to match them."
+    )
+
+
+def _doubts_if_exact(size: int, left: Mapping[int, float], spectrum: Spectrum) -> list[str]:
+    if size != spectrum.exact_rank:
+        return [_unmatched(spectrum)]
+    if left[size - 1] < NEEDED_GAIN * left[size]:
+        return [f"It needs at least {size} states, but the last is too faint to fit."]
+    return []
+
+
 def _doubts(size: int, left: Mapping[int, float], spectrum: Spectrum) -> list[str]:
     doubts = []
     if spectrum.exact_rank is not None:
-        doubts.append(
-            f"Its predictions have exactly {spectrum.exact_rank} dimensions, but no machine with "
-            "that many states was found to match them."
-        )
+        doubts.append(_unmatched(spectrum))
     elif spectrum.gap(size) < _CLEAR_GAP:
         doubts.append(
             f"Its faintest state is only {spectrum.gap(size):.1f} times the model's own errors, "
