@@ -134,7 +134,7 @@ def judged(model: Any, source: Any) -> dict[str, Any]:
 def main(
     seed: Annotated[int, typer.Option(help="Seeds 0 and 1 set the thresholds.")] = 2,
     filters: int = 56,
-    models: int = 12,
+    models: int = 24,
     out: Annotated[Path, typer.Option(help="Keeps the trained models.")] = Path("runs/machines"),
 ) -> None:
     """Print each case, and then how many had each outcome."""

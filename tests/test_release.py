@@ -32,7 +32,9 @@ CALLS = {
         circuit(model batch * tolerance candidates seed) token_tables(model batch head * sequences)
         selection(model batch * seed) Batch.with_groups(self name values)
         attribution(model batch) logit_lens(model batch)
-        decoding(model batch * max_lag targets counts)
+        decoding(model batch * max_lag targets counts) separation(model batch * seed)
+        machine(model batch * states length seed)
+        steering(model batch * targets counts lag each_site seed)
         closed_form(model batch * max_order) beliefs(model batch) blend(model batch * strategies)
         landscape(model batch * slope_tolerance curvature_tolerance iterations seed)
         Batch(tokens states labels true_law bayes_law bayes_exact order alpha strategies)
@@ -69,7 +71,7 @@ FIELDS = {
 FINDINGS = {
     "": "format step commit assumptions batch algorithm loss bayes_gap gain worse_than_constant "
     "strategy reliance heads matching_heads carriers circuit closed_form beliefs blend phases "
-    "transitions probes sites sites_left_out counts",
+    "transitions probes sites sites_left_out counts machine separation steering",
     "batch": "source labels sequences length first_scored_position",
     "algorithm": "formula memory "
     "kind order lags certain doubts nearest explained counting slope variation "
