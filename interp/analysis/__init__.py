@@ -1,7 +1,7 @@
 """Measuring a model: each measurement once, over its checkpoints. It knows nothing of figures.
 
-The built-in measurements are in `behaviour`, `mechanism`, `grouping`, `history`, `takeovers` and
-`hidden`.
+The built-in measurements are in `behaviour`, `mechanism`, `grouping`, `history`, `takeovers`,
+`hidden`, `machines` and `steering`.
 """
 
 from interp.analysis.attention import (
@@ -16,7 +16,7 @@ from interp.analysis.batches import batch_for_beliefs, held_out
 from interp.analysis.budget import FEW_TOKENS, KEPT_HEADS, KEPT_WINDOW
 from interp.analysis.checkpoints import Checkpoints
 from interp.analysis.comparing import Comparison, compare
-from interp.analysis.measurement import Analysis, Measurement, NotMeasured, Skipped
+from interp.analysis.measurement import Analysis, Measurement, NotMeasured, NotYetMeasured, Skipped
 from interp.analysis.mechanism import top_heads
 from interp.analysis.over_training import record_attention, timeline
 from interp.analysis.preparing import prepare, with_training_source

@@ -42,6 +42,12 @@ class Checkpoints:
         last = as_probed(model, factory, length, options.get("hides_insides", False))
         return cls(factory, last, length, **options)
 
+    @property
+    def may_spread(self) -> bool:
+        """What a user's own model or hook did in another process would be lost."""
+        is_small = self.device == CPU and not self.last.gains_from_threads
+        return self.may_fork and isinstance(self.factory, FromWeights) and is_small
+
     def for_users(self) -> "Checkpoints":
         """For a user's probe, which may hook or change its model, and have effects of its own."""
         return replace(self, as_given=True, may_fork=False)
@@ -81,8 +87,5 @@ def map_checkpoints(
     def run(step: int, function: Callable[[Model], R]) -> R:
         return function(checkpoints.at(step))
 
-    # What a user's own model or hook did in another process would be lost.
-    is_stored = isinstance(checkpoints.factory, FromWeights)
-    is_small = checkpoints.device == CPU and not checkpoints.last.gains_from_threads
     jobs = [partial(run, step, function) for step, function in tasks]
-    return run_in_parallel("checkpoints", jobs, checkpoints.may_fork and is_stored and is_small)
+    return run_in_parallel("checkpoints", jobs, checkpoints.may_spread)

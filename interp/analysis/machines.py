@@ -28,7 +28,17 @@ def machine(model: Predictor, analysis: Analysis) -> MachineResult:
     if not (is_unexplained or isinstance(analysis.source, HiddenSource)):
         raise not_applicable("The source is no hidden chain, and the model has a plainer account.")
     if analysis.budget.is_large:
-        raise left_out("For a model this large, a report does not wait for probes.machine.")
+        raise left_out("For a model this large, it is looked for only with --only machine.")
+    return _recovered(model, analysis)
+
+
+@measurement("hidden machine", needs=[machine])
+def requested_machine(model: Predictor, analysis: Analysis) -> MachineResult:
+    """The same for any model and source, if the user asks."""
+    return analysis.get(machine) or _recovered(model, analysis)
+
+
+def _recovered(model: Predictor, analysis: Analysis) -> MachineResult:
     try:
         return probes.machine(model, analysis.batch)
     except OutOfScope as reason:

@@ -37,6 +37,10 @@ class NotMeasured(OutOfScope):
         self.skipped = skipped
 
 
+class NotYetMeasured(KeyError):
+    """Raised by reading a result that is still to come, or that is not listed in `needs`."""
+
+
 def not_applicable(reason: str) -> NotMeasured:
     """What a measurement raises if its question does not arise for this model and source."""
     return NotMeasured(Skipped(reason, prominent=False, applies=False))
@@ -135,7 +139,7 @@ class Analysis:
     def skipped(self, measured: Measurement[Any]) -> Skipped | None:
         """Why there is no result, or None if there is one."""
         if measured not in self.results:
-            raise KeyError(f"The {measured.name} is read, but is not listed in needs.")
+            raise NotYetMeasured(f"The {measured.name} is read, but is not listed in needs.")
         result = self.results[measured]
         return result if isinstance(result, Skipped) else None
 
@@ -145,7 +149,9 @@ class Analysis:
 
     def narrowed_to(self, needs: Iterable[Measurement[Any]]) -> "Analysis":
         """The analysis with only these results, so that a need that is not listed fails at once."""
-        return replace(self, results={each: self.results[each] for each in needs})
+        return replace(
+            self, results={each: self.results[each] for each in needs if each in self.results}
+        )
 
     @property
     def is_on_new_source(self) -> bool:

@@ -16,6 +16,7 @@ from probes.core import OutOfScope, one_thread
 from probes.models import Model
 
 Measurements = Sequence[Measurement[Any]]
+Watcher = Callable[[Analysis], None]
 
 _LOG = logging.getLogger("interp.analysis")
 
@@ -26,24 +27,35 @@ def measure(
     checkpoints: Checkpoints,
     wanted: Iterable[Measurement[Any]],
     survives_errors: bool = False,
+    watch: Watcher | None = None,
 ) -> Analysis:
     """Add to the analysis the results of the `wanted` measurements, and of all that they need.
 
     A probe that cannot take the model is `Skipped`. So is a user's probe that raises an error,
     and with `survives_errors` a built-in one, unless the error is in the request.
+    `watch` is shown the analysis whenever this process has more results.
     """
-    todo = [each for each in _with_needs(wanted) if each not in analysis.results]
+    watch = watch or (lambda analysis: None)
+    watch(analysis)
+    given = list(analysis.results)
+    todo = [each for each in _with_needs(wanted) if each not in given]
     built_in = [each for each in todo if not each.is_users]
     while built_in:
         ready = _ready(built_in, analysis)
-        analysis = _measure_in_rounds(ready, analysis, checkpoints, survives_errors)
+        if not checkpoints.may_spread:
+            # It would only keep the quicker answers waiting.
+            ready = [each for each in ready if not each.runs_apart] or ready
+        analysis = _measure_in_rounds(ready, analysis, checkpoints, survives_errors, watch)
+        watch(analysis)
         built_in = [each for each in built_in if each not in ready]
     for each in todo:
         if each.is_users:
-            analysis = _measure_together([each], analysis, checkpoints.for_users(), True)
+            analysis = _measure_together([each], analysis, checkpoints.for_users(), True, watch)
+            watch(analysis)
     for failure in analysis.failures:
         _LOG.warning("%s\n%s", failure.reason, failure.traceback)
-    return analysis
+    # In an order that does not depend on the schedule, since the notes follow it.
+    return analysis.narrowed_to([*given, *todo])
 
 
 def _with_needs(wanted: Iterable[Measurement[Any]]) -> Measurements:
@@ -70,19 +82,27 @@ def _ready(todo: Measurements, analysis: Analysis) -> Measurements:
 
 
 def _measure_in_rounds(
-    ready: Measurements, analysis: Analysis, checkpoints: Checkpoints, survives_errors: bool
+    ready: Measurements,
+    analysis: Analysis,
+    checkpoints: Checkpoints,
+    survives_errors: bool,
+    watch: Watcher,
 ) -> Analysis:
     """Make the measurements, with one more walk for as long as a search adds steps."""
     analysis = analysis.with_results({each: {} for each in ready if each.is_search})
     while ready:
         counts = {each: len(analysis[each]) for each in ready if each.is_search}
-        analysis = _measure_together(ready, analysis, checkpoints, survives_errors)
+        analysis = _measure_together(ready, analysis, checkpoints, survives_errors, watch)
         ready = [each for each, count in counts.items() if len(analysis.get(each) or ()) > count]
     return analysis
 
 
 def _measure_together(
-    ready: Measurements, analysis: Analysis, checkpoints: Checkpoints, survives_errors: bool
+    ready: Measurements,
+    analysis: Analysis,
+    checkpoints: Checkpoints,
+    survives_errors: bool,
+    watch: Watcher,
 ) -> Analysis:
     """Make the measurements in one walk over the checkpoints."""
     results: dict[Measurement[Any], Any] = {each: analysis.results.get(each, {}) for each in ready}
@@ -100,11 +120,18 @@ def _measure_together(
     groups += sorted(by_step.items())
 
     parent = os.getpid()
+    skips = {each: result for each, result in results.items() if isinstance(result, Skipped)}
 
     def measure_group(group: Measurements, step: int, model: Model) -> list[Any]:
         # A fork may be the cause of an error. Its task is then run again in this process.
         survives = survives_errors and os.getpid() == parent
-        return _in_turn(group, step, model, analysis, survives)
+        so_far = analysis.with_results(skips)
+        for each in group:
+            so_far = _with_result(each, step, model, so_far, survives)
+            # That group is the first task, which is always run in this process.
+            if _shares_passes(each):
+                watch(so_far)
+        return [so_far.results[each] for each in group]
 
     tasks = [(step, partial(measure_group, group, step)) for step, group in groups]
     for (step, group), found in zip(groups, map_checkpoints(checkpoints, tasks), strict=True):
@@ -123,16 +150,15 @@ def _groups_at_last_step(ready: Measurements) -> list[list[Measurement[Any]]]:
     return [shared, *apart] if shared else apart
 
 
-def _in_turn(
-    group: Measurements, step: int, model: Model, analysis: Analysis, survives_errors: bool
-) -> list[Any]:
-    """The results on one model. Each measurement can read those before it."""
-    for each in group:
-        named_step = step if each.steps and analysis.has_steps else None
-        compute = partial(_result_of, each, model, analysis)
-        result = _attempt(each, compute, survives_errors, named_step)
-        analysis = analysis.with_results({each: result})
-    return [analysis.results[each] for each in group]
+def _with_result(
+    measured: Measurement[Any], step: int, model: Model, analysis: Analysis, survives_errors: bool
+) -> Analysis:
+    """The analysis with the result on one model, which the next measurements can read."""
+    named_step = step if measured.steps and analysis.has_steps else None
+    compute = partial(_result_of, measured, model, analysis)
+    return analysis.with_results(
+        {measured: _attempt(measured, compute, survives_errors, named_step)}
+    )
 
 
 def _with_step(so_far: dict[int, Any] | Skipped, step: int, result: Any) -> Any:

@@ -71,14 +71,13 @@ def report(
         if model is None:
             with importing():
                 import_module("transformer_lens")
-        result = build(opened, length=length, sequences=sequences, device=device, only=only)
-        for assumption in result.findings["assumptions"]:
-            say(f"note: {assumption}")
+        result = build(
+            opened, length=length, sequences=sequences, device=device, only=only, verbose=True
+        )
         # The findings come first, so that a failure in drawing cannot lose them.
         written = [result.save_json(json_file)] if json_file else []
         page = result.save(output)
         say(f"Wrote {' and '.join(map(str, [page, *written]))}")
-    print(result.summary.replace("→", "->"), end="")
     if open_page:
         webbrowser.open(page.resolve().as_uri())
     if result.failures:

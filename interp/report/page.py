@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from interp.analysis import Analysis, Probes, measure, named_probes, prepare
+from interp.report.answers import Announcer, Questions, paragraph
 from interp.report.layout import PAGE_MARKUP, render
 from interp.report.topic import Answer, Topic
 from interp.report.topics import (
-    FIRST_QUESTIONS,
     TOPICS,
     algorithm,
     checked_names,
@@ -83,28 +83,12 @@ class Report:
     @property
     def summary(self) -> str:
         """The sentences that the page opens with."""
-        paragraphs = []
-        for question, answer in self._answers().items():
-            headline, *details = answer.sentences
-            paragraphs.append("\n  ".join([question, headline, *answer.doubts, *details]) + "\n")
-        return "\n".join(paragraphs)
+        return "\n".join(paragraph(*each) for each in self._answers.items())
 
+    @cached_property
     def _answers(self) -> dict[str, Answer]:
-        """For each question, what all its topics say."""
-        topics = [*self._topics, *self._user_topics]
-        answers = {}
-        for question in dict.fromkeys([*FIRST_QUESTIONS, *(topic.question for topic in topics)]):
-            own = [topic for topic in topics if topic.question == question]
-            parts = [
-                topic.answer_for(self._analysis, topic is own[0], self._only is not None)
-                for topic in own
-            ]
-            # Two topics may have to say the same, so that each can stand alone.
-            sentences = list(dict.fromkeys(each for part in parts for each in part.sentences))
-            if question and sentences:
-                doubts = [each for part in parts for each in part.doubts]
-                answers[question] = Answer(sentences, doubts)
-        return answers
+        questions = Questions([*self._topics, *self._user_topics], self._only is not None)
+        return questions.answers(self._analysis)
 
     @cached_property
     def html(self) -> str:
@@ -125,7 +109,7 @@ class Report:
                 name=_name(self._analysis.run),
                 findings=self.findings,
                 has_heads=not self._analysis.why_no_heads,
-                answers=self._answers(),
+                answers=self._answers,
                 evidence=evidence,
                 sections=sections,
             )
@@ -177,6 +161,7 @@ def build(
     device: str | torch.device = "cpu",
     probes: Probes = (),
     only: str | Iterable[str] | None = None,
+    verbose: bool = False,
 ) -> Report:
     """Run every probe that a model supports, and write up what it has learnt.
 
@@ -194,6 +179,7 @@ def build(
         probes: Your own functions of a model and a batch, as a list or by name. Each is run at
             every checkpoint, and gets a section, a curve and `findings["probes"][name]`.
         only: The names of the topics to run, such as ["algorithm", "phases"]; by default all.
+        verbose: Prints each note and each answer as soon as it is known, as the command does.
 
     Returns:
         A `Report`: `.summary`, `.findings`, `.save(path)` and `.save_json(path)`.
@@ -206,7 +192,10 @@ def build(
         names = checked_names(only, [each.name for each in user_probes])
         topics = [fit.TOPIC, *(topic.as_requested() for topic in TOPICS if topic.name in names)]
     wanted = [need for topic in (*topics, *user_topics) for need in topic.needs]
+    watch = None
+    if verbose:
+        watch = Announcer(Questions([*topics, *user_topics], names is not None))
     with working("report"):
         analysis, checkpoints = prepare(subject, source, length, sequences, device)
-        analysis = measure(analysis, checkpoints, wanted, survives_errors=True)
+        analysis = measure(analysis, checkpoints, wanted, survives_errors=True, watch=watch)
     return Report(analysis, topics, user_topics, names)

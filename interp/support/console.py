@@ -1,5 +1,6 @@
-"""Messages on standard error, and the one for a lack of memory."""
+"""Messages and results on the console, and the one for a lack of memory."""
 
+import os
 import re
 import sys
 
@@ -16,6 +17,15 @@ _ALLOCATION_FAILURE = re.compile(
 def say(message: str) -> None:
     """Print a message on standard error."""
     print(message, file=sys.stderr)
+
+
+def show(result: str) -> None:
+    """Print on standard output at once. The work goes on if that has closed, or lacks a letter."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        print(result.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:

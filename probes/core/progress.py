@@ -33,6 +33,7 @@ class Task:
 
 
 _tasks: list[Task] = []
+_lines: list[tqdm] = []
 _drawing = Lock()
 
 
@@ -64,9 +65,21 @@ def counted(label: str, items: Collection[T]) -> Iterator[T]:
             task.done += 1
 
 
+@contextmanager
+def line_cleared() -> Iterator[None]:
+    """A block that prints. The progress line comes back at its next tick."""
+    with tqdm.get_lock():
+        for line in _lines:
+            if line.format_dict["elapsed"] >= DELAY:
+                line.clear(nolock=True)
+        yield
+
+
 def _draw_line(until: ExitStack) -> None:
     line = tqdm(delay=DELAY, bar_format=_FORMAT, leave=False, miniters=0, mininterval=0)
     until.callback(line.close)
+    _lines.append(line)
+    until.callback(_lines.remove, line)
     finished = Event()
 
     # tqdm draws only when it is updated, and the clock must run during one long step too.

@@ -24,6 +24,11 @@ _NOT_UNIQUE = (
 )
 
 
+def _found(analysis: Analysis) -> MachineResult:
+    was_requested = machines.requested_machine in analysis.results
+    return analysis[machines.requested_machine if was_requested else machines.machine]
+
+
 def _true_source(analysis: Analysis) -> HiddenSource | None:
     source = analysis.source
     if isinstance(source, HiddenSource) and not analysis.has_inferred_source:
@@ -32,7 +37,7 @@ def _true_source(analysis: Analysis) -> HiddenSource | None:
 
 
 def _answer(analysis: Analysis) -> Answer:
-    found = analysis[machines.machine]
+    found = _found(analysis)
     notes = [note.text for note in found.notes]
     if found.states is None:
         return Answer(["No small hidden machine describes it.", *notes])
@@ -44,7 +49,7 @@ def _answer(analysis: Analysis) -> Answer:
 
 
 def _section(analysis: Analysis) -> list[Item]:
-    found = analysis[machines.machine]
+    found = _found(analysis)
     items: list[Item] = []
     if found.matrices is not None:
         items.append(_diagram("The machine that it believes in", found.matrices, found.labels))
@@ -111,7 +116,7 @@ def _table(matrices: Matrices, labels: Sequence[str]) -> list[Item]:
 
 
 def _findings(analysis: Analysis) -> dict[str, Any] | None:
-    found = analysis[machines.machine]
+    found = _found(analysis)
     if found.states is None:
         return None
     return fields_of(found, without=["source", "matrices", "start", "labels"]) | {
@@ -123,6 +128,7 @@ TOPIC = Topic(
     name="machine",
     title="Hidden machine",
     needs=[machines.machine],
+    on_request=[machines.requested_machine],
     question=algorithm.QUESTION,
     answer=_answer,
     section=_section,

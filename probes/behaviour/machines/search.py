@@ -37,7 +37,7 @@ class Search:
     def run(self, spectrum: Spectrum) -> None:
         """Go up until more states are of no use, and come down again."""
         self._ascend(spectrum)
-        if self.left[len(self.best)] > 2 * (1 - ENOUGH):
+        if spectrum.exact_rank is None and self.left[len(self.best)] > 2 * (1 - ENOUGH):
             return
         self._descend(1)
         # Where the predictions are exact, the fit is known to be stuck.
@@ -61,8 +61,8 @@ class Search:
         size = len(left)
         if size == MOST_STATES + SPARE_STATES:
             return False
-        if left[size] > 1 - ENOUGH:
-            return size < MOST_STATES
+        if left[size] > 1 - ENOUGH and size < MOST_STATES:
+            return True
         return size < max(last_needed(left), spectrum.last_gap) + SPARE_STATES
 
     def _grow(self, size: int) -> None:

@@ -97,7 +97,9 @@ def choose_size(left: Mapping[int, float], spectrum: Spectrum) -> Size:
         return Size(exact[0], tuple(_doubts_if_exact(exact[0], left, spectrum)), is_exact=True)
     size = last_needed(left)
     if left[min(MOST_STATES, max(left))] > 1 - ENOUGH:
-        return Size(None, (f"With up to {MOST_STATES} states, none explains {ENOUGH} of it.",))
+        return Size(
+            None, (f"No machine of up to {MOST_STATES} states was found to explain {ENOUGH}.",)
+        )
     if size > MOST_STATES or left[size] > 1 - ENOUGH or not _ends_at(size, left, spectrum):
         return Size(None, ("More states keep helping, with no number at which they stop.",))
     return Size(size, tuple(_doubts(size, left, spectrum)))

@@ -64,6 +64,11 @@ def test_a_model_that_its_source_does_not_explain_gets_its_machine():
     assert report.findings["separation"] is None
 
 
+def test_on_any_other_source_it_is_found_if_it_is_asked_for():
+    found = build("bundled:skip", sequences=32, only="machine").findings["machine"]
+    assert (found["states"], found["order"]) == (2, 1)
+
+
 def test_a_diagram_has_an_arrow_for_each_move_with_its_token():
     chart = diagram(interp.source("even").symbol_matrices, ["a", "b"], 290).to_dict()
     texts = [row["text"] for rows in chart["datasets"].values() for row in rows if "text" in row]

@@ -28,6 +28,9 @@ def whole(subject):
     return interp.report.build(*subject)
 
 
+DO_NOT_APPLY = ("blend", "beliefs", "counts", "machine", "selection", "separation", "steering")
+
+
 def section_ids(report):
     return re.findall('<section id="([^"]*)"', report.html)
 
@@ -39,7 +42,7 @@ def test_a_topic_alone_gives_its_own_part_of_the_whole_report(topic, subject, wh
     keys = {*ALWAYS, "probes", *topic.findings}
     assert report.findings == {key: whole.findings[key] for key in keys}
     assert section_ids(report) == [topic.name.replace("_", "-"), "provenance"]
-    if topic.name not in ("blend", "beliefs", "counts", "selection", "steering"):
+    if topic.name not in DO_NOT_APPLY:
         assert set(report.summary.splitlines()) <= set(whole.summary.splitlines())
     assert set(re.findall('<a href="#([^"]*)"', report.html)) <= set(section_ids(report))
 

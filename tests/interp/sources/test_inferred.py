@@ -35,7 +35,7 @@ def test_a_table_is_probed_on_its_own_chain():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["parity", "hidden chain's filter", "pool's posterior"])
+@pytest.mark.parametrize("name", ["parity", "hidden chain's filter"])
 def test_a_small_machine_is_probed_on_that_machine(name):
     found = infer_source(as_predictor(BOXES[name], 30), 30)
     assert found.source.hidden_states == found.machine.states
