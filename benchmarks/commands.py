@@ -35,8 +35,10 @@ def report_table() -> pd.DataFrame:
     with TemporaryDirectory() as scratch:
         one = ["-m", "interp.report", "-o", f"{scratch}/one.html"]
         two = ["-m", "interp.report", "-o", f"{scratch}/two.html"]
+        importing = ["-c", "import transformer_lens"]
         commands = {
-            "import transformer_lens": [["-c", "import transformer_lens"]],
+            "import transformer_lens": [importing],
+            "two imports side by side": [importing, importing],
             "default report": [one],
             "two side by side": [one, two],
         }

@@ -16,6 +16,7 @@ from torch import nn
 import interp
 import probes
 from interp.sources import MarkovSource
+from probes.behaviour import MachineResult
 from probes.core import counted
 from tests import networks
 
@@ -109,6 +110,13 @@ def trained(source: MarkovSource, kind: str, place: Path) -> Any:
     ).model()
 
 
+def _are_hidden_by_errors(found: MachineResult, source: Any) -> bool:
+    """Whether the source's next singular value is under the model's, which is only its error."""
+    assert found.states is not None
+    true = probes.machine(exact_filter(source), length=LENGTH).singular_values[found.states]
+    return found.states < source.hidden_states and true < found.singular_values[found.states]
+
+
 def judged(model: Any, source: Any) -> dict[str, Any]:
     started = time.process_time()
     found = probes.machine(model, length=LENGTH)
@@ -116,6 +124,8 @@ def judged(model: Any, source: Any) -> dict[str, Any]:
     outcome = "right" if found.states == source.hidden_states else "wrong"
     if not found.certain:
         outcome = f"unsure, {outcome}"
+    elif outcome == "wrong" and _are_hidden_by_errors(found, source):
+        outcome = "fewer, the rest under its errors"
     if found.states is None:
         outcome = "no small machine"
     batch = source.sample(256, LENGTH, 1)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from math import nan, sqrt
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -84,7 +84,7 @@ def columns(estimate: Estimate | None, name: str | None = None) -> dict[str, flo
     return {name: cells["value"], f"{name}_low": cells["low"], f"{name}_high": cells["high"]}
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def _resampling_weights(count: int) -> Float[np.ndarray, "resample sequence"]:
     # Fixed, so that a probe gives the same interval twice and touches no global generator.
     rng = np.random.default_rng(0)
@@ -122,14 +122,25 @@ def bootstrap_each(statistic: Callable[..., np.ndarray], *samples: PerSequence) 
     # Plain percentiles are too narrow for few sequences; widen them to Student's t.
     bessel = sqrt(count / (count - 1))
     tail = max(float(ndtr(bessel * stdtrit(count - 1, 0.025))), 1 / RESAMPLES)
-    quantile: Any = np.nanquantile if np.isnan(resampled).any() else np.quantile
-    lows, highs = quantile(resampled, [tail, 1 - tail], axis=0)
+    lows, highs = _quantiles(resampled, np.array([tail, 1 - tail]))
     if count < RELIABLE_SEQUENCES:
         margin = stdtrit(count - 1, 0.975) * bessel * np.nanstd(resampled, axis=0)
         lows = np.fmin(lows, values - margin)
         highs = np.fmax(highs, values + margin)
     rows = zip(values.tolist(), lows.tolist(), highs.tolist(), strict=True)
     return [Estimate(value, min(low, value), max(high, value)) for value, low, high in rows]
+
+
+def _quantiles(
+    values: Float[np.ndarray, "resample measure"], levels: Float[np.ndarray, " level"]
+) -> Float[np.ndarray, "level measure"]:
+    """As `np.nanquantile`. A report takes thousands, and a plain sort is several times quicker."""
+    if np.isnan(values).any():
+        return np.nanquantile(values, levels, axis=0)
+    ordered = np.sort(values.T)
+    share, below = np.modf(levels * (len(values) - 1))
+    lower = ordered[:, below.astype(int)]
+    return (lower + share * (ordered[:, below.astype(int) + 1] - lower)).T
 
 
 def mean(sample: Float[np.ndarray, " sequence"]) -> Estimate:
