@@ -47,9 +47,11 @@ def converted(
 ) -> Any | None:
     """The `HookedTransformer`, if it gives the original's logits of `states` along `ids`."""
     from interp.models.lens import loading_from_pretrained
+    from interp.models.wide_layers import use_wide_layers
 
     try:
         model = model_spec.build()
+        use_wide_layers(model)
         with TemporaryDirectory() as unused:
             given = loading_from_pretrained.get_pretrained_state_dict(unused, model.cfg, original)
         # The converters leave out the biases that a model does not have.

@@ -15,10 +15,11 @@ if not has_hooked_transformer():
     )
 
 from transformer_lens import HookedTransformer, HookedTransformerConfig, loading_from_pretrained
-from transformer_lens.components import Attention, LayerNorm, TransformerBlock
+from transformer_lens.components import MLP, Attention, LayerNorm, TransformerBlock
 from transformer_lens.hook_points import HookPoint
 
 __all__ = [
+    "MLP",
     "Attention",
     "HookPoint",
     "HookedTransformer",

@@ -65,6 +65,9 @@ class QuickAttention(Attention):
             z = self.hook_z(self._attend_in_blocks(q, k, v))
         else:
             z = self.hook_z(self.shortcut(self, q, k, v))
+        return self._write(z)
+
+    def _write(self, z: Heads) -> Stream:
         return F.linear(z.flatten(2), self.W_O.flatten(0, 1).T, self.b_O)
 
     def _attend_in_blocks(self, q: Heads, k: Heads, v: Heads) -> Heads:
