@@ -1,13 +1,16 @@
 """Measurements of what the last checkpoint predicts."""
 
+from contextlib import suppress
+
 import pandas as pd
 
 import probes
 from interp.analysis.measurement import Analysis, measurement
 from probes import Estimate
 from probes.behaviour import AlgorithmResult, StrategyResult, losses_by_position
-from probes.core import LossGain
-from probes.models import Predictor
+from probes.causal import Ablator, nodes_of
+from probes.core import LossGain, OutOfScope
+from probes.models import Decomposable, Predictor
 
 
 @measurement("verdict on the algorithm")
@@ -25,6 +28,10 @@ def strategy(model: Predictor, analysis: Analysis) -> StrategyResult:
 @measurement("gain in loss")
 def loss_gain(model: Predictor, analysis: Analysis) -> Estimate:
     """How far the loss is below that of the best constant prediction."""
+    if analysis.budget.is_large and isinstance(model, Decomposable):
+        # This is a report's first pass over the batch, so it also takes the circuit's means.
+        with suppress(OutOfScope):
+            Ablator(model, analysis.batch, nodes_of(model))
     return LossGain(analysis.batch, model.log_probs(analysis.batch.tokens)).estimate
 
 

@@ -69,9 +69,17 @@ def ablate_each(
     intact = model.log_probs(batch.tokens)
     before = score_strategies(batch, intact)
     loss = mean_loss(batch, intact)
-    results = []
-    for group, cut in zip(groups, ablator.each_cut(groups), strict=True):
+    # In the order of their first layers, each pass can start from the last one's stream.
+    order = sorted(range(len(groups)), key=lambda index: _first_layer(groups[index]))
+    cuts = ablator.each_cut([groups[index] for index in order])
+    results = {}
+    for index, cut in zip(order, cuts, strict=True):
         increase = mean(mean_loss(batch, cut) - loss)
         after = score_strategies(batch, cut)
-        results.append(AblationResult(tuple(map(str, group)), method, increase, before, after))
-    return results
+        names = tuple(map(str, groups[index]))
+        results[index] = AblationResult(names, method, increase, before, after)
+    return [results[index] for index in range(len(groups))]
+
+
+def _first_layer(parts: Sequence[Part]) -> int:
+    return min((part.layer for part in parts), default=0)

@@ -143,7 +143,7 @@ def circuit(
     weights = max(model.layer_weight_count, 1)
     seen, unseen = batch.halves()
     ablator = Ablator(model, batch, nodes_of(model))
-    intact = model.log_probs(batch.tokens).exp()
+    intact = model.log_probs(batch.tokens)
     on_seen = SubgraphRunner(model, seen, intact[0::2], ablator)
     searched = _within(on_seen, _SEARCH_TOKENS, _FEWEST_SEARCHED)
     held_out = SubgraphRunner(model, unseen, intact[1::2], ablator)
@@ -159,6 +159,7 @@ def circuit(
     few = _within(held_out, _PASS_WORK)
     tested = core.counted("members", found.tested)
     without = {str(member): few.divergence(kept.without([member])) for member in tested}
+    empty = held_out.divergence(Subgraph())
     curve = _within(held_out, _CURVE_TOKENS)
     return CircuitResult(
         heads=tuple(node.to_head() for node in kept.nodes if node.kind == "head"),
@@ -167,7 +168,7 @@ def circuit(
         backups=_backups(search, kept, held_out.nodes) if found.minimal else {},
         faithfulness=core.mean(divergence),
         tolerance=float(allowed_divergence(held_out, tolerance).mean()),
-        empty=core.mean(held_out.divergence(Subgraph())),
+        empty=core.mean(empty),
         without={name: core.mean(kl) for name, kl in without.items()},
         increase={name: core.mean(kl - divergence[: len(kl)]) for name, kl in without.items()},
         strategy=score_strategies(unseen, log_probs),
@@ -183,7 +184,7 @@ def _within(
     """The same on the first sequences only: about this many tokens, or fewer for a large model."""
     affordable = _PASS_WORK // max(runner.model.layer_weight_count, 1)
     count = max(fewest, min(tokens, affordable) // runner.batch.length)
-    return SubgraphRunner(runner.model, runner.batch[:count], runner.intact[:count], runner.ablator)
+    return runner.first(count)
 
 
 def _backups(
@@ -212,10 +213,11 @@ def _by_size(
     # Each sequence has a random circuit of its own, so an interval covers the choice of those.
     noise = torch.rand(len(runner.batch), count, generator=torch.Generator().manual_seed(seed))
     random_ranks = noise.argsort(1)
-    curve = []
-    for size in core.counted("sizes", sorted(sizes)):
+    empty = core.mean(runner.divergence(Subgraph()))
+    curve = [CircuitSize(0, empty, empty)]
+    for size in core.counted("sizes", sorted(sizes - {0})):
         best = random = core.mean(runner.divergence_under(runner.gates_for(ranking[:size])))
-        if 0 < size < count:
+        if size < count:
             random = core.mean(runner.divergence_under((random_ranks >= size).float()))
         curve.append(CircuitSize(size, best, random))
     return tuple(curve)

@@ -101,16 +101,14 @@ def edge_hooks(
         Hook(models.site_of(sender), partial(patcher.record_sender, index))
         for sender, index in column.items()
     ]
-    tables: dict[int, dict[Site, _Table]] = defaultdict(dict)
     for site, entries in arriving.items():
         indices, receivers, columns = torch.tensor(entries).T
         heads, rows = receivers.unique(return_inverse=True)
         earlier = [sender for sender in senders if sender.layer < site.layer]
         table = torch.zeros(len(heads), len(earlier)).index_put((rows, columns), cuts[indices])
-        tables[site.layer][site] = table
-        hooks.append(PerHeadHook(site, partial(patcher.patch, site, heads.tolist())))
-    for layer, of_layer in tables.items():
-        hooks.append(Hook(Site("resid_pre", layer), partial(patcher.mix_inputs, of_layer)))
+        hooks.append(PerHeadHook(site, partial(patcher.patch, site, heads.tolist(), table)))
+    for layer in {site.layer for site in arriving}:
+        hooks.append(Hook(Site("resid_pre", layer), patcher.record_input))
     return hooks
 
 
@@ -138,7 +136,7 @@ class _EdgePatcher:
         self._real: dict[Site, Tensor] = {}
         self._deltas: dict[Part, Float[Tensor, "sequence position ..."]] = {}
         self._written = torch.empty(0)
-        self._changes: dict[Site, Float[Tensor, "receiver sequence position d_model"]] = {}
+        self._residual = torch.empty(0)
 
     def record_sender(self, index: int, activation: Tensor) -> None:
         sender = self._senders[index]
@@ -156,22 +154,23 @@ class _EdgePatcher:
         # Through `data`, or autograd would take this for a change to the rows that it has read.
         self._written.data[index] = delta
 
-    def mix_inputs(self, tables: dict[Site, _Table], residual: Residual) -> None:
-        """Work out how the stream changes for each of a layer's queries, keys and values."""
+    def record_input(self, residual: Residual) -> None:
         self._residual = residual
-        cuts = torch.cat(list(tables.values()))
+
+    def patch(
+        self,
+        site: Site,
+        heads: list[int],
+        cuts: _Table,
+        vectors: Float[Tensor, "sequence position head d_head"],
+    ) -> None:
+        """Work out how the stream changes for each of these heads, and move what they read."""
+        residual = self._residual
         if self._is_linear:
             changes = torch.tensordot(cuts.to(self._written), self._written[: cuts.shape[1]], 1)
         else:
             changes = torch.stack([self._change_through_norms(row) for row in cuts.to(residual)])
-        pieces = changes.split([len(table) for table in tables.values()])
-        self._changes = dict(zip(tables, pieces, strict=True))
-
-    def patch(
-        self, site: Site, heads: list[int], vectors: Float[Tensor, "sequence position head d_head"]
-    ) -> None:
-        changes = self._changes[site]
-        vectors[:, :, heads] += self._model.input_change(site, self._residual, changes, heads)
+        vectors[:, :, heads] += self._model.input_change(site, residual, changes, heads)
 
     def _change_through_norms(self, cuts: Float[Tensor, " sender"]) -> Residual:
         """A norm follows the sum of a layer's heads, so they are replaced together."""

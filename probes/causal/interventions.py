@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -28,11 +29,11 @@ def replacing_output(
     """A hook that replaces the part's output. It is checked to work on `tokens`."""
     models.check_edits_arrive(model, tokens, models.site_of(part))
 
-    def replace(activation: Tensor) -> None:
+    def overwrite(activation: Tensor) -> None:
         head = slice(None) if part.head is None else part.head
         activation[:, :, head] = replacement(part, activation)[:, :, head]
 
-    return Hook(models.site_of(part), replace)
+    return Hook(models.site_of(part), overwrite)
 
 
 class Ablator:
@@ -108,7 +109,8 @@ class Ablator:
             if part.kind == "skip":
                 hooks += self._cut_skip(part)
             else:
-                hooks.append(replacing_output(self._model, self._tokens, part, self.replacement))
+                hook = replacing_output(self._model, self._tokens, part, self.replacement)
+                hooks.append(replace(hook, overwritten=torch.tensor([part.head is None])))
         return hooks
 
     def each_cut(self, groups: Sequence[Sequence[Part]]) -> Iterator[LogProbs]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from probes.causal.edges import Edge, edge_hooks, edges_among, nodes_of
 from probes.causal.interventions import Ablator
-from probes.core import Batch, Law, LogProbs, mean_divergence
+from probes.core import Batch, LogProbs, mean_divergence
 from probes.models import Decomposable, Hook, Part, check_edits_arrive, site_of
 
 Member = Part | Edge
@@ -41,7 +41,8 @@ class Subgraph:
         """With these nodes too, and all the edges of those that are new."""
         new = [node for node in nodes if node not in self.nodes]
         every = (*self.nodes, *new)
-        edges = (e for e in edges_among(every) if e.sender in new or e.receiver in new)
+        old = set(self.nodes)
+        edges = (e for e in edges_among(every) if not old.issuperset((e.sender, e.receiver)))
         return Subgraph(every, (*self.edges, *edges))
 
     def swapping(self, old: Part, new: Part) -> "Subgraph":
@@ -57,13 +58,23 @@ class Subgraph:
 class SubgraphRunner:
     """Runs subgraphs on one batch, with all the rest replaced by its mean."""
 
-    def __init__(self, model: Decomposable, batch: Batch, intact: Law, ablator: Ablator) -> None:
+    def __init__(
+        self, model: Decomposable, batch: Batch, intact: LogProbs, ablator: Ablator
+    ) -> None:
+        model.remember(batch.tokens, intact)
         self.model = model
         self.batch = batch
-        self.intact = intact
+        self.intact = intact.exp()
         self.ablator = ablator
         self.nodes = nodes_of(model)
         self._known: dict[Subgraph, Float[np.ndarray, " sequence"]] = {}
+
+    def first(self, count: int) -> "SubgraphRunner":
+        """The same on the first sequences, with all that is known of them."""
+        intact = self.model.log_probs(self.batch.tokens)
+        runner = SubgraphRunner(self.model, self.batch[:count], intact[:count], self.ablator)
+        runner._known = {kept: each[:count] for kept, each in self._known.items()}
+        return runner
 
     def gates_for(self, kept: Iterable[Part]) -> Gates:
         """The gates that cut every node but these."""
@@ -97,7 +108,7 @@ class SubgraphRunner:
             mean = self.ablator.replacement(part, activation).clone()
             activation.copy_(torch.lerp(activation.clone(), mean, own.to(activation)))
 
-        return Hook(site_of(part), move_to_mean)
+        return Hook(site_of(part), move_to_mean, overwritten=(gates == 1).all(1))
 
     def log_probs(self, kept: Subgraph) -> LogProbs:
         """The predictions with everything outside the subgraph cut."""

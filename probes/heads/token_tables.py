@@ -105,18 +105,21 @@ def output_effects(
 ) -> Float[np.ndarray, "sequence option state"]:
     """The change in centred logits when the head's last output is each option, not `base`."""
 
-    def logits(output: Float[np.ndarray, " d_head"]) -> Float[Tensor, "sequence state"]:
+    def hooks(output: Float[np.ndarray, " d_head"]) -> list[models.Hook]:
         def replacement(_: Part, like: Tensor) -> Tensor:
             changed = like.clone()
             changed[:, -1] = torch.from_numpy(output).to(like.dtype).to(like.device)
             return changed
 
-        hooks = [replacing_output(model, tokens, Part.from_head(head), replacement)]
-        last = model.log_probs(tokens[:_EFFECT_SEQUENCES], hooks)[:, -1]
-        return last - last.mean(-1, keepdim=True)
+        return [replacing_output(model, tokens, Part.from_head(head), replacement)]
 
-    by_option = torch.stack([logits(output) for output in outputs], 1)
-    return (by_option - logits(base)[:, None]).numpy()
+    def measure() -> Float[np.ndarray, "sequence option state"]:
+        each = model.log_probs_under_each(tokens[:_EFFECT_SEQUENCES], map(hooks, [base, *outputs]))
+        logits = torch.stack([one[:, -1] - one[:, -1].mean(-1, keepdim=True) for one in each], 1)
+        return (logits[:, 1:] - logits[:, :1]).numpy()
+
+    # `counting` and `token_tables` ask for the same.
+    return model.cached(("effects", head, base.tobytes(), outputs.tobytes()), measure, tokens)
 
 
 @core.probe

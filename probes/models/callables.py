@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
+from math import ceil
 from typing import Any
 
 import torch
@@ -23,7 +24,6 @@ from probes.models.surveys import Survey
 from probes.models.taps import Positions, Tap, Vectors, replaced, tapped
 
 CHUNK_CELLS = 2**20
-_FEWEST_TOKENS_A_PASS = 512
 _FEWEST_COPIES = 4
 _OUTPUT_ROWS = 8
 _WEIGHTS_FOR_THREADS = 2**20
@@ -43,6 +43,9 @@ class CallableModel(Predictor):
 
     _causality_tokens = 2048
     """How many tokens the check of causality runs. It always takes at least 3 sequences."""
+
+    _fewest_tokens_a_pass = 512
+    """With too few, a wide model waits on reading its weights."""
 
     chosen_sites: tuple[str, ...] | None = None
     """The hidden states that the user named, as `sites` in `Adapter`."""
@@ -219,8 +222,9 @@ class CallableModel(Predictor):
     def _row_groups(self, tokens: Tokens) -> list[slice]:
         count, length = tokens.shape
         fitting = CHUNK_CELLS // (length * self._cells_a_token(length))
-        # With too few tokens a pass, a wide model waits on reading its weights.
-        size = max(1, fitting, _FEWEST_TOKENS_A_PASS // length)
+        size = max(1, fitting, self._fewest_tokens_a_pass // length)
+        # Groups of one size can reuse each other's memory.
+        size = ceil(count / ceil(count / size)) if count else size
         return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
     def _encode(self, tokens: Tokens) -> Ids:

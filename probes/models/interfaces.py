@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -43,11 +43,14 @@ class Hook:
     """A function that reads a site's activation, less any BOS position, or edits it in place.
 
     It runs after the hooks that the model already has there or, if `first`, before them.
+    `overwritten` marks the sequences whose activation it replaces without reading it. A model may
+    then save itself the work, and give the hook zeros.
     """
 
     site: Site
     edit: Callable[[Tensor], object]
     first: bool = False
+    overwritten: Bool[Tensor, " #sequence"] | None = None
 
 
 def keeping(sites: Iterable[Site], kept: dict[Site, Tensor]) -> list[Hook]:

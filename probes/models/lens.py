@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from probes import core
 from probes.core import MAX_ATTENTION_CELLS, Head, InputError, LogProbs, OutOfScope, Tokens
 from probes.models.callables import CHECKING_CAUSALITY, CallableModel
+from probes.models.cut_mlps import sparing_cut_mlps
 from probes.models.interfaces import (
     Channel,
     Chunk,
@@ -75,6 +76,9 @@ class LensModel(CallableModel, Decomposable):
         has_resid_mid = self.has_mlp and not self.is_parallel
         self._groups = KeyGroups([block.attn for block in model.blocks])
         self._points = HookPoints(model.hook_dict, self._offset, has_resid_mid, self._groups)
+        if self._is_stock:
+            # It need not unembed the whole vocabulary, so it has room for more.
+            self._fewest_tokens_a_pass *= 2
 
     @property
     def layer_weight_count(self) -> int:
@@ -138,9 +142,16 @@ class LensModel(CallableModel, Decomposable):
         for rows in self._row_groups(tokens):
             kept: dict[Site, Tensor] = {}
             keepers = keeping(sites, kept)
-            with self._running(with_gradients), self._points.for_one_pass([*hooks, *keepers]):
+            with self._running(with_gradients), self._for_rows(rows, [*hooks, *keepers]):
                 logits = self._run_from(self._encode(tokens[rows]), skips)
             yield Chunk(rows, logits, kept)
+
+    @contextmanager
+    def _for_rows(self, rows: slice, hooks: Sequence[Hook]) -> Iterator[None]:
+        """Install the hooks for one pass over these rows."""
+        sparing = sparing_cut_mlps(self._model, hooks if self._is_stock else (), rows, self._offset)
+        with sparing, self._points.for_one_pass(hooks):
+            yield
 
     def _run_from(self, start: Ids | Residual, skips_logits: bool, **span: int) -> Logits:
         if skips_logits:
@@ -169,6 +180,7 @@ class LensModel(CallableModel, Decomposable):
         is_shortformer = self._cfg.positional_embedding_type == "shortformer"
         can_resume = self._is_stock and not is_shortformer and not has_hooks(self._model)
         skips = self._skips_logits(tokens.shape[1])
+        groups = self._row_groups(tokens)
         reached = len(self.layers)
         streams = []
         for hooks in interventions:
@@ -179,14 +191,14 @@ class LensModel(CallableModel, Decomposable):
             logits = []
             with self._running():
                 if layer < reached:
-                    ids = (self._encode(tokens[rows]) for rows in self._row_groups(tokens))
+                    ids = (self._encode(tokens[rows]) for rows in groups)
                     streams = [self._model(each, stop_at_layer=layer) for each in ids]
                 elif layer > reached:
                     span = {"start_at_layer": reached, "stop_at_layer": layer}
                     streams = [self._model(stream, **span) for stream in streams]
                 reached = layer
-                for stream in streams:
-                    with self._points.for_one_pass(hooks):
+                for rows, stream in zip(groups, streams, strict=True):
+                    with self._for_rows(rows, hooks):
                         logits.append(self._run_from(stream.clone(), skips, start_at_layer=layer))
             yield torch.cat(logits).log_softmax(-1)
 

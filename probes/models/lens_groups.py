@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes.models.interfaces import Channel, Site
+from probes.models.modes import with_attribute
 
 _Weights: TypeAlias = Float[Tensor, "group d_model d_head"]
 
@@ -70,14 +71,14 @@ class KeyGroups:
         with ExitStack() as stack:
             for owner in (attention, getattr(attention, "original_component", attention)):
                 for name in settings.keys() & vars(owner).keys():
-                    stack.enter_context(_set(owner, name, settings[name]))
+                    stack.enter_context(with_attribute(owner, name, settings[name]))
             if hasattr(attention, "original_component"):
                 # A bridge's layers share one config, so this one gets a copy.
                 config = copy(attention.config)
                 config.n_key_value_heads = heads
                 # Split inputs give the same keys, but by a route that cannot take more of them.
                 config.use_split_qkv_input = config.use_attn_in = False
-                stack.enter_context(_set(attention, "config", config))
+                stack.enter_context(with_attribute(attention, "config", config))
             yield
 
 
@@ -87,13 +88,3 @@ def _weights_of(attention: Any, channel: Channel) -> _Weights:
     if hasattr(attention, f"_{name}"):
         name = f"_{name}"
     return getattr(attention, name).detach()
-
-
-@contextmanager
-def _set(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)

@@ -51,6 +51,17 @@ def with_forward(model: nn.Module, forward: Callable[..., Any]) -> Iterator[None
             model.forward = own_forward
 
 
+@contextmanager
+def with_attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Give an attribute another value for a block."""
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
 def _modules_of(model: nn.Module) -> list[nn.Module]:
     """A TransformerLens bridge switches the model that it wraps, but does not list it."""
     unlisted = [each for each in vars(model).values() if isinstance(each, nn.Module)]

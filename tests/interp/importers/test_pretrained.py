@@ -1,4 +1,5 @@
 import json
+import re
 from functools import partial
 from importlib import import_module
 
@@ -9,6 +10,8 @@ from transformer_lens.model_bridge import TransformerBridge
 
 import interp
 import probes
+from interp.models import LensSpec
+from interp.models.wide_layers import WideMLP
 from probes import InputError
 from tests.known import needs_model, save_language_model
 
@@ -119,3 +122,27 @@ def test_distilgpt2_has_induction_heads_and_the_report_says_what_it_left_out(mon
     assert not found["circuit"]["minimal"]
     assert len(found["circuit"]["increase"]) == 4
     assert "Only the strongest heads" in report.html
+
+
+@pytest.mark.slow
+def test_a_converted_model_has_a_stock_ones_activations_and_gradients(saved):
+    run = interp.load(f"hf:{saved[0]}", source=SOURCE)
+    ours = run.model().model
+    is_wide = isinstance(ours.blocks[0].mlp, WideMLP)
+    assert is_wide == (saved[1].config.model_type != "llama")
+    stock = LensSpec.of_config(ours.cfg).build()
+    stock.load_state_dict(ours.state_dict())
+    ids = torch.randint(12, (3, 20), generator=torch.Generator().manual_seed(0))
+
+    def results(model):
+        with torch.no_grad():
+            plain = model(ids)
+            cache = model.run_with_cache(ids)[1].cache_dict
+            most = model.run_with_cache(ids, names_filter=lambda n: not re.search("scores|ln", n))
+            model.set_use_split_qkv_input(True)
+            split = model(ids)
+            model.set_use_split_qkv_input(False)
+        gradients = torch.autograd.grad(model(ids, return_type="loss"), [*model.parameters()])
+        return plain, cache, most[1].cache_dict, split, gradients
+
+    torch.testing.assert_close(results(ours), results(stock), rtol=1e-4, atol=1e-4)
