@@ -28,8 +28,8 @@ def strategy(model: Predictor, analysis: Analysis) -> StrategyResult:
 @measurement("gain in loss")
 def loss_gain(model: Predictor, analysis: Analysis) -> Estimate:
     """How far the loss is below that of the best constant prediction."""
-    if analysis.budget.is_large and isinstance(model, Decomposable):
-        # This is a report's first pass over the batch, so it also takes the circuit's means.
+    if isinstance(model, Decomposable):
+        # This is a report's first pass over the batch, so it also takes the means that cuts need.
         with suppress(OutOfScope):
             Ablator(model, analysis.batch, nodes_of(model))
     return LossGain(analysis.batch, model.log_probs(analysis.batch.tokens)).estimate

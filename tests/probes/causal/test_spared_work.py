@@ -2,7 +2,6 @@
 
 from collections import Counter
 from contextlib import nullcontext
-from importlib import import_module
 
 import pandas as pd
 import pytest
@@ -15,6 +14,7 @@ from probes.causal.ablation import ablate_each
 from probes.causal.subgraphs import Subgraph, SubgraphRunner
 from probes.heads.token_tables import output_effects, token_means
 from probes.models import Part, callables, decomposable_for
+from probes.models.lens import LensModel
 from tests.known import stock_model
 
 BATCH = interp.source("dirichlet:states=2").sample(12, 15, 0)
@@ -124,16 +124,14 @@ def test_output_effects_start_at_the_head_and_are_measured_once():
 
 
 @pytest.mark.slow
-def test_a_large_models_report_runs_its_batch_once_for_the_loss_and_the_circuit(monkeypatch):
-    monkeypatch.setattr("interp.analysis.budget.LARGE_HEADS", 1)
-    lens = import_module("probes.models.lens").LensModel
-    chunks, whole = lens.chunks, []
+def test_a_report_runs_its_batch_once_for_the_loss_and_the_means(monkeypatch):
+    chunks, whole = LensModel.chunks, []
 
     def counted(self, tokens, *more, **named):
         whole.append(len(tokens) == 50)
         return chunks(self, tokens, *more, **named)
 
-    monkeypatch.setattr(lens, "chunks", counted)
+    monkeypatch.setattr(LensModel, "chunks", counted)
     model = interp.load().model()
     report = interp.report.build(model, "dirichlet:states=3", sequences=50, only="circuit")
     assert len(report.findings["circuit"]["heads"]) == 2
