@@ -1,6 +1,5 @@
 """The quick layers for a converted language model, whose time goes on large matrix products."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -10,9 +9,13 @@ from torch import Tensor
 
 from interp.models.lens import MLP
 from interp.models.quick_layers import Heads, QuickAttention, QuickBlock, Stream, use_quick_norms
+from probes.models import has_hooks
 
 _ARCHITECTURES = ("GPT2LMHeadModel", "GPTNeoXForCausalLM")
 """GPT-2 and Pythia, which have no step that these layers leave out."""
+
+_GELUS = {"gelu": "none", "gelu_new": "tanh"}
+"""torch's name for each one's approximation."""
 
 
 def use_wide_layers(model: Any) -> None:
@@ -58,18 +61,14 @@ class WideAttention(QuickAttention):
 
 
 class WideMLP(MLP):
-    """An MLP with oneDNN's products, and GPT-2's GELU in one step instead of eight."""
-
-    def __init__(self, cfg: Any) -> None:
-        super().__init__(cfg)
-        if cfg.act_fn == "gelu_new":
-            self.act_fn = partial(F.gelu, approximate="tanh")
+    """An MLP with oneDNN's products, the first of which also applies the GELU."""
 
     def forward(self, x: Stream) -> Stream:
-        if not _suits_onednn(x):
+        gelu = _GELUS.get(self.cfg.act_fn)
+        if gelu is None or has_hooks(self.hook_pre) or not _suits_onednn(x):
             return super().forward(x)
-        hidden = self.hook_pre(_affine(x, self.W_in, self.b_in))
-        return _affine(self.hook_post(self.act_fn(hidden)), self.W_out, self.b_out)
+        hidden = self.hook_post(_affine(x, self.W_in, self.b_in, "gelu", gelu))
+        return _affine(hidden, self.W_out, self.b_out)
 
 
 def _suits_onednn(x: Tensor) -> bool:
@@ -81,6 +80,8 @@ def _affine(
     x: Float[Tensor, "... input"],
     weight: Float[Tensor, "input output"],
     bias: Float[Tensor, " output"],
+    activation: str = "none",
+    approximation: str = "",
 ) -> Float[Tensor, "... output"]:
     """`x @ weight + bias`, as `torch.compile` does it. On AMD, `addmm` takes twice as long."""
-    return torch.ops.mkldnn._linear_pointwise(x, weight.T, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(x, weight.T, bias, activation, [], approximation)

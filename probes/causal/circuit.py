@@ -10,6 +10,7 @@ from probes import core
 from probes.behaviour import StrategyResult, score_strategies
 from probes.causal.edges import Edge, edges_among, nodes_of
 from probes.causal.interventions import Ablator
+from probes.causal.omissions import divergences_without
 from probes.causal.pruning import CircuitSearch, allowed_divergence
 from probes.causal.subgraphs import Subgraph, SubgraphRunner
 from probes.core import Batch, Estimate, Head, InputError, Result
@@ -157,8 +158,7 @@ def circuit(
     log_probs = held_out.log_probs(kept)
     divergence = core.mean_divergence(held_out.intact, log_probs)
     few = _within(held_out, _PASS_WORK)
-    tested = core.counted("members", found.tested)
-    without = {str(member): few.divergence(kept.without([member])) for member in tested}
+    without = {str(each): kl for each, kl in divergences_without(few, kept, found.tested).items()}
     empty = held_out.divergence(Subgraph())
     curve = _within(held_out, _CURVE_TOKENS)
     return CircuitResult(

@@ -110,14 +110,16 @@ class SubgraphRunner:
 
         return Hook(site_of(part), move_to_mean, overwritten=(gates == 1).all(1))
 
-    def log_probs(self, kept: Subgraph) -> LogProbs:
-        """The predictions with everything outside the subgraph cut."""
-        tokens = self.batch.tokens
+    def hooks(self, kept: Subgraph) -> list[Hook]:
+        """Hooks that cut everything outside the subgraph."""
         staying = set(kept.edges)
         cut = [edge for edge in edges_among(kept.nodes) if edge not in staying]
         hooks = self.node_hooks(self.gates_for(kept.nodes))
-        hooks += edge_hooks(self.model, tokens, cut, self.ablator.replacement)
-        return self.model.log_probs(tokens, hooks)
+        return hooks + edge_hooks(self.model, self.batch.tokens, cut, self.ablator.replacement)
+
+    def log_probs(self, kept: Subgraph) -> LogProbs:
+        """The predictions with everything outside the subgraph cut."""
+        return self.model.log_probs(self.batch.tokens, self.hooks(kept))
 
     def divergence(self, kept: Subgraph) -> Float[np.ndarray, " sequence"]:
         """KL(model || subgraph)."""

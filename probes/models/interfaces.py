@@ -228,6 +228,11 @@ class Decomposable(Inspectable):
     def decomposable(self) -> "Decomposable":
         return self
 
+    @property
+    @abstractmethod
+    def can_resume(self) -> bool:
+        """Whether a pass can start at a layer: the residual stream is all that goes into one."""
+
     @abstractmethod
     def chunks(
         self,

@@ -172,13 +172,16 @@ class LensModel(CallableModel, Decomposable):
         is_bridge = hasattr(self._model, "original_model")
         return not is_bridge and self._model.forward.__module__.startswith("transformer_lens")
 
+    @property
+    def can_resume(self) -> bool:
+        is_shortformer = self._cfg.positional_embedding_type == "shortformer"
+        return self._is_stock and not is_shortformer and not has_hooks(self._model)
+
     def log_probs_under_each(
         self, tokens: Tokens, interventions: Iterable[Sequence[Hook]]
     ) -> Iterator[LogProbs]:
         """Where it can, a pass starts at the first layer that is hooked, which halves the cost."""
-        # That needs the residual stream to be all that goes from one layer to the next.
-        is_shortformer = self._cfg.positional_embedding_type == "shortformer"
-        can_resume = self._is_stock and not is_shortformer and not has_hooks(self._model)
+        can_resume = self.can_resume
         skips = self._skips_logits(tokens.shape[1])
         groups = self._row_groups(tokens)
         reached = len(self.layers)

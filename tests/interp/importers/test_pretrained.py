@@ -138,7 +138,9 @@ def test_a_converted_model_has_a_stock_ones_activations_and_gradients(saved):
         with torch.no_grad():
             plain = model(ids)
             cache = model.run_with_cache(ids)[1].cache_dict
-            most = model.run_with_cache(ids, names_filter=lambda n: not re.search("scores|ln", n))
+            most = model.run_with_cache(
+                ids, names_filter=lambda n: not re.search("scores|ln|k_pre", n)
+            )
             model.set_use_split_qkv_input(True)
             split = model(ids)
             model.set_use_split_qkv_input(False)

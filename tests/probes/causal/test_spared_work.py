@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import nullcontext
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -11,6 +12,7 @@ import interp
 import probes
 from probes.causal import Ablator, nodes_of
 from probes.causal.ablation import ablate_each
+from probes.causal.omissions import divergences_without
 from probes.causal.subgraphs import Subgraph, SubgraphRunner
 from probes.heads.token_tables import output_effects, token_means
 from probes.models import Part, callables, decomposable_for
@@ -19,6 +21,7 @@ from tests.known import stock_model
 
 BATCH = interp.source("dirichlet:states=2").sample(12, 15, 0)
 LAYERS = 3
+POST_NORMS = {"use_normalization_before_and_after": True, "normalization_type": "RMS"}
 
 
 def probed(bos=None, **changes):
@@ -89,6 +92,24 @@ def test_the_whole_graph_and_known_subgraphs_take_no_pass():
     assert few.divergence(Subgraph()) == pytest.approx(alone, abs=1e-6)
     assert few.divergence(Subgraph().adding(runner.nodes)).max() < 1e-12 < empty.min()
     assert not counts
+
+
+@pytest.mark.parametrize("changes", [{}, {"bos": 2}, {"parallel_attn_mlp": True}, POST_NORMS])
+def test_a_circuit_less_a_member_starts_at_that_members_layer(changes, monkeypatch):
+    network, model = probed(**changes)
+    monkeypatch.setattr(callables, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(model, "_fewest_tokens_a_pass", 6 * BATCH.length)
+    runner = runner_of(model)
+    whole = Subgraph().adding(runner.nodes).without([Part("head", 0, 1), Part("mlp", 1)])
+    kept = whole.without(whole.edges[::3])
+    members = [*kept.edges[::-5], *kept.nodes]
+    alone = [runner.divergence(kept.without([member])) for member in members]
+    counts = tokens_through(network.blocks)
+    found = divergences_without(runner, kept, members)
+    assert list(found) == members
+    np.testing.assert_allclose([*found.values()], alone, rtol=1e-4, atol=1e-8)
+    # The circuit, the intact model, and the circuit less each of the first layer's two nodes.
+    assert counts[0] == 4 * len(BATCH) * (BATCH.length + ("bos" in changes))
 
 
 def test_cuts_in_any_order_run_the_intact_layers_once():
