@@ -1,5 +1,6 @@
 """The backend that differentiates the hooked model itself. It takes any option."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -44,6 +45,10 @@ class AutogradBackend:
             loss = F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
             loss.backward()
         return loss.item()
+
+    def defer(self, sample: Callable[[], Tokens]) -> Callable[[], Tokens]:
+        """This backend has no idle thread to sample on, so that waits until it is called for."""
+        return sample
 
     def _threads(self, tokens: Tokens) -> AbstractContextManager[None]:
         cfg = self._model.cfg

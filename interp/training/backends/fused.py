@@ -41,7 +41,7 @@ class FusedBackend(AutogradBackend):
 
         # A product, not a lookup: on a GPU a lookup's gradient is summed in no fixed order.
         table = packed["embed"]
-        x = F.one_hot(tokens, len(table)).to(table.dtype) @ table + packed["positions"]
+        x = F.one_hot(tokens, len(table)).to(table.dtype) @ table + packed.get("positions", 0)
         activate = F.relu if self._arch.activation == "relu" else F.gelu
         for layer, heads in enumerate(self._arch.heads_by_layer):
             z = x[..., :0]

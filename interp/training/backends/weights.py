@@ -18,10 +18,8 @@ def pack(model: Any, length: int) -> Packed:
     A linear map or a norm called x is "x.w" and "x.b". Relative tables have the longest lag first.
     """
     packed = {"embed": model.embed.W_E}
-    if hasattr(model, "pos_embed"):
+    if model.model_spec.architecture.absolute:
         packed["positions"] = model.pos_embed.W_pos[:length]
-    else:
-        packed["positions"] = packed["embed"].new_zeros(length, model.cfg.d_model)
 
     def add(name: str, weight: Tensor, bias: Tensor) -> None:
         packed[f"{name}.w"] = weight

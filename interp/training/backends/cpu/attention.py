@@ -7,43 +7,18 @@ A call does one of `parts` shares of the queries, so that threads can divide a l
 The same goes for `lag_bias`, which is [head, lag].
 """
 
+from interp.training.backends.cpu import panels
 from interp.training.backends.cpu.compiling import Matrix, helper, view
 from interp.training.backends.cpu.dense import clear
-from interp.training.backends.cpu.matmul import multiply, transpose
-from interp.training.backends.cpu.panels import (
-    BLOCK,
-    by_key,
-    by_lag,
-    clear_margin,
-    exponentiate,
-    key_range,
-    mask,
-    whole_vectors,
-)
-from interp.training.backends.cpu.vectors import exp, fma, full, lanes, load, store, total
+from interp.training.backends.cpu.matmul import dot_rows, multiply, transpose
+from interp.training.backends.cpu.panels import by_key, by_lag, of_head, slot, transposed
+from interp.training.backends.cpu.vectors import lanes, load, store
 
 
 @view
-def _head(matrix: Matrix, index: int, d_head: int) -> Matrix:
-    return matrix[:, index * d_head : (index + 1) * d_head]
-
-
-@view
-def _slot(space: Matrix, index: int, like: Matrix) -> Matrix:
-    """A place in the workspace, after the panels, with the shape of like.T."""
-    start = 2 * BLOCK + index * like.shape[1]
-    return space[start : start + like.shape[1], : len(like)]
-
-
-@view
-def _transposed(space: Matrix, index: int, matrix: Matrix) -> Matrix:
-    transpose(_slot(space, index, matrix), matrix)
-    return _slot(space, index, matrix)
-
-
-@view
-def _panel(kept: Matrix, space: Matrix, row: int) -> Matrix:
-    return kept[row : row + BLOCK] if len(kept) else space[:BLOCK]
+def _panel(kept: Matrix, space: Matrix, head: int, heads: int, first: int) -> Matrix:
+    panel, row = panels.panel(space, 0), head * (len(kept) // heads) + first
+    return kept[row : row + len(panel)] if len(kept) else panel
 
 
 @helper
@@ -64,10 +39,19 @@ def _add_by_lag(scores: Matrix, bias: Matrix) -> None:
 
 
 @helper
-def _average(out: Matrix, panel: Matrix, vectors: Matrix, relative: Matrix) -> None:
-    """out[n] = sum over i of panel[n, i] * (vectors[i] + relative[lag])."""
-    queries, keys = len(out), len(vectors)
-    multiply(out, by_key(panel, queries, keys), vectors, False)
+def _is_narrow(vectors: Matrix) -> bool:
+    """Whether a head would leave half of each vector empty."""
+    return 2 * vectors.shape[1] <= lanes(vectors)
+
+
+@helper
+def _average(out: Matrix, panel: Matrix, rows: Matrix, columns: Matrix, relative: Matrix) -> None:
+    """out[n] = sum of panel[n, i] * (rows[i] + relative[lag]). If narrow, `columns` is rows.T."""
+    queries, keys = len(out), len(rows)
+    if _is_narrow(rows):
+        dot_rows(out, panels.whole_vectors(panel, queries, keys), columns)
+    else:
+        multiply(out, by_key(panel, queries, keys), rows, False)
     if len(relative):
         multiply(out, by_lag(panel, queries, keys), relative[-keys:], True)
 
@@ -97,37 +81,22 @@ def attend(
 ) -> None:
     """`totals`, two columns a head, keeps what the backward pass needs of each softmax."""
     length, heads = len(out), totals.shape[1] // 2
-    d_head = out.shape[1] // heads
+    d_head, block = out.shape[1] // heads, len(panels.panel(space, 0))
     for head in range(heads):
-        q, z, sums = _head(qkv, head, d_head), _head(out, head, d_head), _head(totals, head, 2)
-        k_t = _transposed(space, 0, _head(qkv, heads + head, d_head))
-        rel_k_t = _transposed(space, 1, _head(rel_k, head, d_head))
-        v, own_rel_v = _head(qkv, 2 * heads + head, d_head), _head(rel_v, head, d_head)
-        for first in range(part * BLOCK, length, parts * BLOCK):
-            start, end = key_range(first, length, window)
-            panel = _panel(kept, space, head * length + first)
+        q, z = of_head(qkv, head, d_head), of_head(out, head, d_head)
+        k_t = transposed(space, 0, of_head(qkv, heads + head, d_head))
+        rel_k_t = transposed(space, 1, of_head(rel_k, head, d_head))
+        v, own_rel_v = of_head(qkv, 2 * heads + head, d_head), of_head(rel_v, head, d_head)
+        v_t = transposed(space, 2, v) if _is_narrow(v) else slot(space, 2, v)
+        for first in range(part * block, length, parts * block):
+            start, end = panels.key_range(first, block, length, window)
+            panel, sums = _panel(kept, space, head, heads, first), of_head(totals, head, 2)
             _dot(panel, q[first:end], k_t[:, start:end], rel_k_t)
             _add_by_lag(by_lag(panel, end - first, end - start), lag_bias[head : head + 1])
-            exponentiate(mask(panel, end - first, end - start, window), sums[first:end])
-            _average(z[first:end], panel, v[start:end], own_rel_v)
-            for row in range(first, end):
-                for c in range(0, d_head, lanes(z)):
-                    store(z, row, c, load(z, row, c) * sums[row, 1])
-
-
-@helper
-def _softmax_backward(scores: Matrix, d_scores: Matrix, totals: Matrix, are_raw: bool) -> None:
-    """Scores become the pattern, and the pattern's gradient becomes that of the scores."""
-    for row in range(len(scores)):
-        peak, scale, sums = totals[row, 0], totals[row, 1], full(scores, 0)
-        for c in range(0, scores.shape[1], lanes(scores)):
-            score = load(scores, row, c)
-            pattern = (exp(score - peak) if are_raw else score) * scale
-            store(scores, row, c, pattern)
-            sums = fma(pattern, load(d_scores, row, c), sums)
-        mean = total(sums)
-        for c in range(0, scores.shape[1], lanes(scores)):
-            store(d_scores, row, c, load(scores, row, c) * (load(d_scores, row, c) - mean))
+            scores = panels.mask(panel, end - first, end - start, window)
+            panels.exponentiate(scores, sums[first:end])
+            _average(z[first:end], panel, v[start:end], v_t[:, start:end], own_rel_v)
+            panels.normalise(z[first:end], sums[first:end])
 
 
 @helper
@@ -147,38 +116,32 @@ def attend_backward(
     part: int,
     parts: int,
 ) -> None:
-    """The gradient of `attend`."""
+    """The gradient of `attend`. It overwrites `d_out`."""
     length, heads = len(qkv), totals.shape[1] // 2
-    d_head, d_panel, are_raw = d_out.shape[1] // heads, space[BLOCK : 2 * BLOCK], not len(kept)
+    d_head, d_panel, are_raw = d_out.shape[1] // heads, panels.panel(space, 1), not len(kept)
     for head in range(heads):
-        q, d_q, d_z = (
-            _head(qkv, head, d_head),
-            _head(d_qkv, head, d_head),
-            _head(d_out, head, d_head),
-        )
-        k, own_rel_k = _head(qkv, heads + head, d_head), _head(rel_k, head, d_head)
-        k_t, rel_k_t = _slot(space, 0, k), _slot(space, 1, own_rel_k)
-        if are_raw:
-            transpose(k_t, k)
-            transpose(rel_k_t, own_rel_k)
-        v_t = _transposed(space, 2, _head(qkv, 2 * heads + head, d_head))
-        rel_v_t = _transposed(space, 3, _head(rel_v, head, d_head))
-        d_k_t, d_v_t = _slot(space, 4, k), _slot(space, 5, k)
+        q, d_q = of_head(qkv, head, d_head), of_head(d_qkv, head, d_head)
+        d_z, sums = of_head(d_out, head, d_head), of_head(totals, head, 2)
+        k, own_rel_k = of_head(qkv, heads + head, d_head), of_head(rel_k, head, d_head)
+        k_t = transposed(space, 0, k) if are_raw or _is_narrow(k) else slot(space, 0, k)
+        rel_k_t = transposed(space, 1, own_rel_k) if are_raw else slot(space, 1, own_rel_k)
+        v_t = transposed(space, 2, of_head(qkv, 2 * heads + head, d_head))
+        rel_v_t = transposed(space, 3, of_head(rel_v, head, d_head))
+        d_k_t, d_v_t = slot(space, 4, k), slot(space, 5, k)
         clear(d_k_t)
         clear(d_v_t)
-        for first in range(part * BLOCK, length, parts * BLOCK):
-            start, end = key_range(first, length, window)
-            panel = _panel(kept, space, head * length + first)
+        for first in range(part * len(d_panel), length, parts * len(d_panel)):
+            start, end = panels.key_range(first, len(d_panel), length, window)
+            panel = _panel(kept, space, head, heads, first)
             if are_raw:
                 _dot(panel, q[first:end], k_t[:, start:end], rel_k_t)
                 _add_by_lag(by_lag(panel, end - first, end - start), lag_bias[head : head + 1])
-                mask(panel, end - first, end - start, window)
+                panels.mask(panel, end - first, end - start, window)
+            panels.normalise(d_z[first:end], sums[first:end])
             _dot(d_panel, d_z[first:end], v_t[:, start:end], rel_v_t)
-            scores = whole_vectors(panel, end - first, end - start)
-            d_scores = clear_margin(d_panel, end - first, end - start)
-            _softmax_backward(scores, d_scores, _head(totals, head, 2)[first:end], are_raw)
-            _average(d_q[first:end], d_panel, k[start:end], own_rel_k)
-            _scatter(d_k_t[:, start:end], _head(d_rel_k, head, d_head), d_panel, q[first:end])
-            _scatter(d_v_t[:, start:end], _head(d_rel_v, head, d_head), panel, d_z[first:end])
-        transpose(_head(d_qkv, heads + head, d_head), d_k_t)
-        transpose(_head(d_qkv, 2 * heads + head, d_head), d_v_t)
+            panels.softmax_backward(panel, d_panel, end - start, sums[first:end], are_raw)
+            _average(d_q[first:end], d_panel, k[start:end], k_t[:, start:end], own_rel_k)
+            _scatter(d_k_t[:, start:end], of_head(d_rel_k, head, d_head), d_panel, q[first:end])
+            _scatter(d_v_t[:, start:end], of_head(d_rel_v, head, d_head), panel, d_z[first:end])
+        transpose(of_head(d_qkv, heads + head, d_head), d_k_t)
+        transpose(of_head(d_qkv, 2 * heads + head, d_head), d_v_t)

@@ -1,9 +1,9 @@
 """The CPU backend: each thread takes whole sequences, one at a time, through the routines."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import torch
@@ -26,6 +26,9 @@ _SHORTEST_DIVIDED = 512
 _PARTS = 4
 """A batch of one long sequence is divided within its attention, into this many parts."""
 
+_WEIGHTS_FOR_A_THREAD = 2**16
+"""A share of the update that takes longer than waking a thread for it."""
+
 TokenIds = Int[np.ndarray, "sequence position"]
 
 
@@ -46,7 +49,7 @@ class CpuBackend:
         parts = _PARTS if batch == 1 and length >= _SHORTEST_DIVIDED else 1
         eps = weights.model.cfg.eps
         self._tape = tape = Tape(self._model_spec.architecture, length, shapes, eps, parts)
-        self._origins = np.zeros(tape.weight_cells, np.int64)
+        self._origins = np.zeros(tape.weight_cells, np.uint32)
         self._factors = np.zeros(tape.weight_cells)
         for name, place in tape.weights.items():
             place.view(self._factors)[:] = ones[name].numpy()
@@ -54,15 +57,16 @@ class CpuBackend:
             place.view(self._origins)[:] = origins.nan_to_num().round().numpy()
         self._threads = min(usable_cores(), SHARDS)
         self._memories = [self._new_memory() for _ in range(min(self._threads, batch or SHARDS))]
-        self._pool = ThreadPoolExecutor(self._threads)
+        self._pool = ThreadPoolExecutor(max(1, self._threads - 1))
+        self._deferred: list[Callable[[], None]] = []
         self._by_shard = np.zeros((SHARDS, tape.weight_cells), self._values.dtype)
 
     def compile(self) -> None:
         """Call every routine once, and change no weight, so that a failure shows at the start."""
         self.logits(torch.zeros(1, self._length, dtype=torch.long))
-        updates.scatter(self._gradient.copy(), self._by_shard[0], self._origins, self._factors)
-        ones = np.ones((4, 1), self._values.dtype)
-        updates.adamw(ones[0], ones[1], ones[2:], 1, 0.0, (0.9, 0.9), 0.0, ones[0], 0.0)
+        updates.scatter(self._gradient.copy(), self._by_shard, self._origins, self._factors, 1.0)
+        one = np.ones(1, self._values.dtype)
+        updates.adamw(one, one, one, one, one, 1, 0.0, (0.9, 0.9), 0.0, updates.mask(one, one))
 
     def _new_memory(self) -> Memory:
         # torch, unlike numpy, starts a buffer on a cache line.
@@ -88,15 +92,27 @@ class CpuBackend:
     def backward(self, tokens: Tokens, dropout_seed: int = 0) -> float:
         """Set the weights' gradient to that of the next-token loss, and return the loss."""
         ids = self._checked(tokens)
-        losses = [0.0] * SHARDS
-        queue = iter(range(SHARDS))
+        shards = min(SHARDS, len(ids))
+        losses = [0.0] * shards
+        queue = iter(range(shards))
         self._together([partial(self._work, each, ids, queue, losses) for each in self._memories])
-        count = len(ids) * self._length
-        updates.scatter(self._gradient, self._by_shard.sum(0) / count, self._origins, self._factors)
-        return sum(losses) / count
+        scale = 1 / (len(ids) * self._length)
+        updates.scatter(
+            self._gradient, self._by_shard[:shards], self._origins, self._factors, scale
+        )
+        return sum(losses) * scale
+
+    def defer(self, sample: Callable[[], Tokens]) -> Callable[[], Tokens]:
+        """The same function, which a thread calls in advance when it runs out of the next batch."""
+        started: list[Future[Tokens]] = []
+        if self._threads > 1:
+            self._deferred = [lambda: started.append(self._pool.submit(sample))]
+        return lambda: started[0].result() if started else sample()
 
     def _together(self, tasks: Sequence[Callable[[], object]]) -> None:
         helpers = [self._pool.submit(task) for task in tasks[1:]]
+        if self._deferred:
+            self._deferred.pop()()
         tasks[0]()
         for helper in helpers:
             helper.result()
@@ -121,19 +137,22 @@ class CpuBackend:
         cells = self._tape.weight_cells
         updates.gather(memory[:cells], self._values, self._origins, self._factors)
         for shard in queue:
-            rows = ids[len(ids) * shard // SHARDS : len(ids) * (shard + 1) // SHARDS]
+            rows = ids[len(ids) * shard // len(losses) : len(ids) * (shard + 1) // len(losses)]
             memory[cells : 2 * cells] = 0
             losses[shard] = self._run(memory, rows)
             self._by_shard[shard] = memory[cells : 2 * cells]
 
     def update(self, training: Training, step: int, rate: float) -> None:
         """Clip the gradient, and make AdamW's update number `step`."""
-        trained = slice(self._weights.trained)
-        gradient = self._gradient[trained]
-        gradient *= self._weights.moves.numpy()
-        decays = self._weights.decays.numpy()
-        settings = step, rate, training.betas, training.weight_decay, decays, training.clip
-        updates.adamw(self._values[trained], gradient, self._weights.moments.numpy(), *settings)
+        flat = self._weights
+        norm = updates.mask(self._gradient[: flat.trained], flat.moves.numpy())
+        shrink = min(1.0, training.clip / (norm + 1e-6)) if training.clip else 1.0
+        settings = step, rate, training.betas, training.weight_decay, shrink
+        vectors = self._values, self._gradient, *flat.moments.numpy(), flat.decays.numpy()
+        threads = max(1, min(self._threads, flat.trained // _WEIGHTS_FOR_A_THREAD))
+        ends = pairwise(flat.trained * index // threads for index in range(threads + 1))
+        shares = ([vector[start:end] for vector in vectors] for start, end in ends)
+        self._together([partial(updates.adamw, *share, *settings) for share in shares])
 
     def _checked(self, tokens: Tokens) -> TokenIds:
         """The tokens as ids that are safe for the routines, which do not check their indices."""

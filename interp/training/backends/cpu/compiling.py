@@ -26,7 +26,7 @@ def helper(function: Callable[..., Any]) -> Any:
 
 def view(function: Callable[..., Any]) -> Any:
     """A helper that returns part of an array, which must be `borrowed`."""
-    return numba.njit(function, no_cpython_wrapper=True, _nrt=True, **_OPTIONS)
+    return numba.njit(function, no_cpython_wrapper=True, _nrt=True, forceinline=True, **_OPTIONS)
 
 
 @intrinsic

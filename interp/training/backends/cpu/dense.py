@@ -6,6 +6,7 @@ from interp.training.backends.cpu.compiling import Matrix, helper
 from interp.training.backends.cpu.matmul import multiply, transpose
 from interp.training.backends.cpu.vectors import (
     exp,
+    first_lanes,
     fma,
     full,
     lanes,
@@ -26,9 +27,10 @@ def linear(out: Matrix, x: Matrix, weight: Matrix, bias: Matrix, add: bool) -> N
     for start in range(0, len(x), _ROWS):
         block = out[start : start + _ROWS]
         multiply(block, x[start : start + _ROWS], weight, add)
-        for row in range(len(block)):
-            for c in range(0, out.shape[1], lanes(out)):
-                store(block, row, c, load(block, row, c) + load(bias, 0, c))
+        for c in range(0, out.shape[1], lanes(out)):
+            shift = load(bias, 0, c)
+            for row in range(len(block)):
+                store(block, row, c, load(block, row, c) + shift)
 
 
 @helper
@@ -59,26 +61,27 @@ def linear_backward(
 def norm(
     out: Matrix, unit: Matrix, scales: Matrix, x: Matrix, gain: Matrix, bias: Matrix, eps: float
 ) -> None:
-    """Layer norm. `unit` and `scales` keep what the backward pass needs."""
+    """Layer norm. `scales` is three columns: one for the backward pass, and two of scratch."""
     width, step = x.shape[1], lanes(x)
+    share, least, one = x.dtype.type(1 / width), x.dtype.type(eps), x.dtype.type(1)
+    # In separate sweeps over the rows, so that no step waits on the one just before it.
     for row in range(len(x)):
         sums = full(x, 0)
         for c in range(0, width, step):
             sums = sums + load(x, row, c)
-        mean = total(sums) / width
-        for c in range(0, width, step):
-            store(unit, row, c, load(x, row, c) - mean)
-    # A second sweep over the rows, so that no load waits on a store just before it.
+        scales[row, 1] = total(sums) * share
     for row in range(len(x)):
-        squares = full(x, 0)
+        squares, mean = full(x, 0), scales[row, 1]
         for c in range(0, width, step):
-            squares = fma(load(unit, row, c), load(unit, row, c), squares)
-        scales[row, 0] = 1 / math.sqrt(total(squares) / width + eps)
-    for row in range(len(x)):
-        for c in range(0, width, step):
-            scaled = load(unit, row, c) * scales[row, 0]
+            centred = first_lanes(load(x, row, c) - mean, width - c, 0)
+            squares = fma(centred, centred, squares)
+        scales[row, 0] = one / math.sqrt(total(squares) * share + least)
+    for c in range(0, width, step):
+        slope, shift = load(gain, 0, c), load(bias, 0, c)
+        for row in range(len(x)):
+            scaled = (load(x, row, c) - scales[row, 1]) * scales[row, 0]
             store(unit, row, c, scaled)
-            store(out, row, c, fma(scaled, load(gain, 0, c), load(bias, 0, c)))
+            store(out, row, c, fma(scaled, slope, shift))
 
 
 @helper
@@ -93,20 +96,21 @@ def norm_backward(
 ) -> None:
     """The gradient of `norm`."""
     width, step = unit.shape[1], lanes(unit)
+    share = unit.dtype.type(1 / width)
     for row in range(len(unit)):
         sums = along = full(unit, 0)
         for c in range(0, width, step):
             d_unit = load(d_out, row, c) * load(gain, 0, c)
             sums, along = sums + d_unit, fma(d_unit, load(unit, row, c), along)
-        mean, slope = total(sums) / width, total(along) / width
-        for c in range(0, width, step):
-            change = load(d_out, row, c) * load(gain, 0, c) - load(unit, row, c) * slope - mean
-            store(d_x, row, c, load(d_x, row, c) + change * scales[row, 0])
+        scales[row, 1], scales[row, 2] = total(sums) * share, total(along) * share
     for c in range(0, width, step):
+        slope = load(gain, 0, c)
         sums = along = full(unit, 0)
         for row in range(len(unit)):
-            d_row = load(d_out, row, c)
-            sums, along = sums + d_row, fma(d_row, load(unit, row, c), along)
+            d_row, own = load(d_out, row, c), load(unit, row, c)
+            sums, along = sums + d_row, fma(d_row, own, along)
+            change = d_row * slope - own * scales[row, 2] - scales[row, 1]
+            store(d_x, row, c, load(d_x, row, c) + change * scales[row, 0])
         store(d_gain, 0, c, load(d_gain, 0, c) + along)
         store(d_bias, 0, c, load(d_bias, 0, c) + sums)
 

@@ -2,12 +2,14 @@
 
 from interp.training.backends.cpu.compiling import Matrix, borrowed, helper
 from interp.training.backends.cpu.tiles import SQUARE, product_tile, transpose_square
-from interp.training.backends.cpu.vectors import VECTOR_BYTES, lanes
+from interp.training.backends.cpu.vectors import VECTOR_BYTES, fma, full, lanes, load_whole, total
 
 # A tile needs eight or more independent sums to keep the multipliers busy. AVX2 has 16 registers.
 _WIDE_ROWS = 8 if VECTOR_BYTES == 64 else 4
+_BROAD_ROWS, _BROAD_VECTORS = 4, 4 if VECTOR_BYTES == 64 else 2
 _NARROW_ROWS = 8
-_BAND = 16
+_BAND = 32
+_broad = product_tile(_BROAD_ROWS, _BROAD_VECTORS, VECTOR_BYTES)
 _wide = product_tile(_WIDE_ROWS, 2, VECTOR_BYTES)
 _narrow = product_tile(_NARROW_ROWS, 1, VECTOR_BYTES)
 _edge = product_tile(_NARROW_ROWS, 1, VECTOR_BYTES, is_edge=True)
@@ -24,10 +26,14 @@ def multiply(out: Matrix, a: Matrix, b: Matrix, add: bool) -> None:
 @helper
 def _multiply(out: Matrix, a: Matrix, b: Matrix, add: bool) -> None:
     (height, width), step = out.shape, lanes(out)
+    broad = width - width % (_BROAD_VECTORS * step)
     paired = width - width % (2 * step)
     for top in range(0, height, _BAND):
         bottom = min(top + _BAND, height)
-        for column in range(0, paired, 2 * step):
+        for column in range(0, broad, _BROAD_VECTORS * step):
+            for row in range(top, bottom, _BROAD_ROWS):
+                _broad(out, a, b, row, column, add)
+        for column in range(broad, paired, 2 * step):
             for row in range(top, bottom, _WIDE_ROWS):
                 _wide(out, a, b, row, column, add)
         for column in range(paired, width, step):
@@ -38,6 +44,31 @@ def _multiply(out: Matrix, a: Matrix, b: Matrix, add: bool) -> None:
                     _half(out, a, b, row, column, add)
                 else:
                     _edge(out, a, b, row, column, add)
+
+
+@helper
+def dot_rows(out: Matrix, a: Matrix, b: Matrix) -> None:
+    """out = a @ b.T, for an `out` too narrow to fill a vector. `a` has rows of whole vectors."""
+    _dot_rows(borrowed(out), borrowed(a), borrowed(b))
+
+
+@helper
+def _dot_rows(out: Matrix, a: Matrix, b: Matrix) -> None:
+    last = len(a) - 1
+    for i in range(0, len(a), 4):
+        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        for x in range(0, len(b), 2):
+            y = min(x + 1, len(b) - 1)
+            ix = jx = kx = mx = iy = jy = ky = my = full(a, 0)
+            for c in range(0, a.shape[1], lanes(a)):
+                at_i, at_j, at_x = load_whole(a, i, c), load_whole(a, j, c), load_whole(b, x, c)
+                at_k, at_m, at_y = load_whole(a, k, c), load_whole(a, m, c), load_whole(b, y, c)
+                ix, iy = fma(at_i, at_x, ix), fma(at_i, at_y, iy)
+                jx, jy = fma(at_j, at_x, jx), fma(at_j, at_y, jy)
+                kx, ky = fma(at_k, at_x, kx), fma(at_k, at_y, ky)
+                mx, my = fma(at_m, at_x, mx), fma(at_m, at_y, my)
+            out[i, x], out[j, x], out[k, x], out[m, x] = total(ix), total(jx), total(kx), total(mx)
+            out[i, y], out[j, y], out[k, y], out[m, y] = total(iy), total(jy), total(ky), total(my)
 
 
 @helper

@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 import numpy as np
 from jaxtyping import Float, Int
 
-from interp.training.backends.cpu import attention, dense, tokens
+from interp.training.backends.cpu import attention, dense, first_layer, tokens
 from interp.training.backends.cpu.compiling import Matrix, borrowed, entry_point, view
 
 MAX_OPERANDS = 11
@@ -31,6 +31,8 @@ class Op(IntEnum):
     NORM_BACKWARD = auto()
     ATTEND = auto()
     ATTEND_BACKWARD = auto()
+    ATTEND_TOKENS = auto()
+    ATTEND_TOKENS_BACKWARD = auto()
     ROTATE = auto()
     RELU = auto()
     RELU_BACKWARD = auto()
@@ -81,6 +83,13 @@ def replay(
             elif op == Op.ATTEND_BACKWARD:
                 j, k, window = _matrix(cells, at[9]), _matrix(cells, at[10]), int(setting)
                 attention.attend_backward(a, b, c, d, e, f, g, h, i, j, k, window, part, parts)
+            elif op == Op.ATTEND_TOKENS:
+                first_layer.attend(a, b, c, d, e, f, g, h, ids, int(setting), part, parts)
+            elif op == Op.ATTEND_TOKENS_BACKWARD:
+                j, k, window = _matrix(cells, at[9]), _matrix(cells, at[10]), int(setting)
+                first_layer.attend_backward(
+                    a, b, c, d, e, f, g, h, i, j, k, ids, window, part, parts
+                )
             elif op == Op.ROTATE:
                 tokens.rotate(a, b, c, setting)
             elif op == Op.RELU:

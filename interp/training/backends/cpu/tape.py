@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.models import Architecture
-from interp.training.backends.cpu.panels import workspace_shape
+from interp.training.backends.cpu.panels import block_size, workspace_shape
 from interp.training.backends.cpu.program import MAX_OPERANDS, Op, Program
 
 _CACHE_LINE = 16
@@ -118,8 +118,9 @@ class Tape:
             self._scratches[role, rows, columns] = self._take(rows, columns)
         return self._scratches[role, rows, columns]
 
-    def _new(self, role: str, width: int) -> _Value:
-        return _Value(self._take(self._length, width), self._scratch(role, self._length, width))
+    def _new(self, role: str, width: int, rows: int | None = None) -> _Value:
+        rows = rows or self._length
+        return _Value(self._take(rows, width), self._scratch(role, rows, width))
 
     def _weight(self, name: str) -> _Value:
         """A weight that the model lacks has no rows."""
@@ -135,21 +136,22 @@ class Tape:
             Op.LINEAR_BACKWARD, *gradients, x.data, weight.data, transposed, setting=add_back
         )
 
-    def _read(self, norm: str, linear: str) -> _Value:
-        """A linear map of the normalised residual stream."""
-        stream = self._stream
-        x = self._new("normalised", self._shape.width)
+    def _read(self, norm: str, linear: str, table: _Value | None = None) -> _Value:
+        """A linear map of the normalised residual stream, or of a table's normalised rows."""
+        stream = table or self._stream
+        rows = stream.data.rows
+        x = self._new("normalised", self._shape.width, rows)
         if self._shape.layer_norm:
             gain = self._weight(f"{norm}.w")
             bias = self._weight(f"{norm}.b")
-            kept = self._take(*x.data[1:]), self._take(self._length, 1)
+            kept = self._take(*x.data[1:]), self._take(rows, 3)
             self._call(Op.NORM, x.data, *kept, stream.data, gain.data, bias.data, setting=self._eps)
             gradients = stream.gradient, gain.gradient, bias.gradient, x.gradient
             self._note(Op.NORM_BACKWARD, *gradients, *kept, gain.data)
         else:
             self._call(Op.COPY, x.data, stream.data)
             x = _Value(x.data, stream.gradient)
-        out = self._new("read", self.weights[f"{linear}.w"].columns)
+        out = self._new("read", self.weights[f"{linear}.w"].columns, rows)
         self._linear(linear, out, x, add=False, add_back=not self._shape.layer_norm)
         return out
 
@@ -169,7 +171,11 @@ class Tape:
     def _attend(self, layer: int, heads: int) -> _Value:
         length = self._length
         d_head = self._shape.d_head(heads)
-        qkv = self._read(f"{layer}.ln1", f"{layer}.qkv")
+        table = self._weight("embed")
+        states = table.data.rows
+        is_placed = self._shape.absolute or self._shape.positions == "rotary"
+        by_token = layer == 0 and not is_placed and states <= min(d_head, length)
+        qkv = self._read(f"{layer}.ln1", f"{layer}.qkv", table if by_token else None)
         z = self._new("z", heads * d_head)
         if self._shape.positions == "rotary":
             self.angles[layer] = self._take(length, d_head), self._take(length, d_head)
@@ -182,7 +188,13 @@ class Tape:
         bias = self.lag_biases.get(layer, Place())
         rows, columns = workspace_shape(length, d_head)
         keeps = sum(self._shape.heads_by_layer) * length * columns <= _KEPT_SCORES
-        kept = self._take(heads * length, columns) if keeps else Place()
+        if by_token:
+            forward, backward = Op.ATTEND_TOKENS, Op.ATTEND_TOKENS_BACKWARD
+            kept = self._take(length, heads * states)
+        else:
+            forward, backward = Op.ATTEND, Op.ATTEND_BACKWARD
+            padded = length + -length % block_size(columns)
+            kept = self._take(heads * padded, columns) if keeps else Place()
         inputs = self._take(length, 2 * heads), qkv.data, rel_k.data, rel_v.data, bias, kept
         window = min(self._shape.window or length, length)
         gradients = qkv.gradient, rel_k.gradient, rel_v.gradient
@@ -192,10 +204,8 @@ class Tape:
             by_part = dict(enumerate(self._summed_into(gradients)))
         for part, own in by_part.items():
             space = self._scratch(f"attention {part}", rows, columns)
-            self._call(Op.ATTEND, z.data, *inputs, space, setting=window, part=part)
-            self._note(
-                Op.ATTEND_BACKWARD, *own, z.gradient, *inputs, space, setting=window, part=part
-            )
+            self._call(forward, z.data, *inputs, space, setting=window, part=part)
+            self._note(backward, *own, z.gradient, *inputs, space, setting=window, part=part)
             if part is not None:
                 for place in own:
                     self._note(Op.CLEAR, place, part=part)

@@ -13,10 +13,11 @@ TokenIds = Int[np.ndarray, " position"]
 
 @helper
 def embed(out: Matrix, table: Matrix, positions: Matrix, tokens: TokenIds) -> None:
-    """Each row of `out` is its token's embedding plus its position's."""
+    """Each row of `out` is its token's embedding plus its position's, if those have rows."""
     for n in range(len(out)):
         for c in range(0, out.shape[1], lanes(out)):
-            store(out, n, c, load(table, tokens[n], c) + load(positions, n, c))
+            own = load(table, tokens[n], c)
+            store(out, n, c, own + load(positions, n, c) if len(positions) else own)
 
 
 @helper
@@ -26,13 +27,14 @@ def embed_backward(d_table: Matrix, d_positions: Matrix, d_out: Matrix, tokens: 
         for c in range(0, d_out.shape[1], lanes(d_out)):
             gradient = load(d_out, n, c)
             store(d_table, tokens[n], c, load(d_table, tokens[n], c) + gradient)
-            store(d_positions, n, c, load(d_positions, n, c) + gradient)
+            if len(d_positions):
+                store(d_positions, n, c, load(d_positions, n, c) + gradient)
 
 
 @helper
 def cross_entropy(d_logits: Matrix, logits: Matrix, tokens: TokenIds) -> float:
     """The loss on each next token, summed over the positions."""
-    loss = 0.0
+    loss, masses = 0.0, 1.0
     for n in range(len(logits)):
         top, mass = logits[n, 0], logits.dtype.type(0)
         for state in range(logits.shape[1]):
@@ -42,8 +44,12 @@ def cross_entropy(d_logits: Matrix, logits: Matrix, tokens: TokenIds) -> float:
             mass += d_logits[n, state]
         for state in range(logits.shape[1]):
             d_logits[n, state] = d_logits[n, state] / mass - (state == tokens[n + 1])
-        loss += math.log(mass) - (logits[n, tokens[n + 1]] - top)
-    return loss
+        loss -= logits[n, tokens[n + 1]] - top
+        # One logarithm serves many positions.
+        masses *= mass
+        if masses > 1e200:
+            loss, masses = loss + math.log(masses), 1.0
+    return loss + math.log(masses)
 
 
 @helper

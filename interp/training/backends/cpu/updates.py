@@ -10,6 +10,8 @@ from interp.training.backends.cpu.compiling import entry_point
 Flat = Float[np.ndarray, " weight"]
 Packed = Float[np.ndarray, " cell"]
 
+_SUMS = 256
+
 
 @entry_point
 def gather(
@@ -22,33 +24,50 @@ def gather(
 
 @entry_point
 def scatter(
-    gradient: Flat, packed: Packed, origins: Int[np.ndarray, " cell"], factors: Packed
+    gradient: Flat,
+    by_shard: Float[np.ndarray, "shard cell"],
+    origins: Int[np.ndarray, " cell"],
+    factors: Packed,
+    scale: float,
 ) -> None:
-    """The gradient of `gather`."""
+    """The gradient of `gather`, from the shards' sum times `scale`. The first shard gets the sum."""
+    packed = by_shard[0]
+    for shard in range(1, len(by_shard)):
+        for cell in range(len(packed)):
+            packed[cell] += by_shard[shard, cell]
     gradient.fill(0)
     for cell in range(len(packed)):
-        gradient[origins[cell]] += factors[cell] * packed[cell]
+        gradient[origins[cell]] += scale * factors[cell] * packed[cell]
+
+
+@entry_point
+def mask(gradient: Flat, moves: Flat) -> float:
+    """gradient *= moves, and return its norm."""
+    # Sums side by side, since one would wait on each addition.
+    squares = np.zeros(_SUMS)
+    for start in range(0, len(gradient), _SUMS):
+        own, kept = gradient[start : start + _SUMS], moves[start : start + _SUMS]
+        for index in range(len(own)):
+            own[index] *= kept[index]
+            squares[index] += np.float64(own[index]) ** 2
+    return math.sqrt(squares.sum())
 
 
 @entry_point
 def adamw(
     weights: Flat,
     gradient: Flat,
-    moments: Float[np.ndarray, "2 weight"],
+    means: Flat,
+    variances: Flat,
+    decays: Flat,
     step: int,
     rate: float,
     betas: tuple[float, float],
     decay: float,
-    decays: Flat,
-    clip: float,
+    shrink: float,
 ) -> None:
-    """As torch's clip_grad_norm_ (unless `clip` is 0), and then its AdamW. `decays` is 0 or 1."""
-    squares = 0.0
-    for index in range(len(gradient) if clip else 0):
-        squares += np.float64(gradient[index]) ** 2
-    shrink = min(1.0, clip / (math.sqrt(squares) + 1e-6)) if clip else 1.0
+    """As torch's AdamW, on the gradient times `shrink`. `decays` is 0 or 1."""
     size, correction = rate / (1 - betas[0] ** step), 1 / (1 - betas[1] ** step)
-    means, variances = moments[0], moments[1]
     for index in range(len(weights)):
         value = shrink * gradient[index]
         mean = betas[0] * means[index] + (1 - betas[0]) * value

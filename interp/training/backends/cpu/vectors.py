@@ -64,6 +64,8 @@ def address(
     context: Any, builder: Any, kind: Any, matrix: Any, row: Any, column: Any, dense: bool
 ) -> Any:
     """Emit a pointer to matrix[row, column]. `dense` promises that its rows are contiguous."""
+    # LLVM would otherwise unroll our short loops, at more cost in setting up than they take.
+    builder.function.attributes.add("optsize")
     array = context.make_array(kind)(context, builder, matrix)
     down, across = cgutils.unpack_tuple(builder, array.strides)
     if dense:
@@ -136,6 +138,26 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
                 builder.store(arguments[3], pointer, align=4)
             with otherwise:
                 masked_store(builder, arguments[3], pointer, inside, value)
+
+    return types.void(matrix, types.intp, types.intp, value), build
+
+
+@intrinsic
+def load_whole(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`load`, where the memory is known to go on for a whole vector."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_access(context, builder, signature, arguments)[0], align=4)
+
+    return VectorType(matrix.dtype)(matrix, types.intp, types.intp), build
+
+
+@intrinsic
+def store_whole(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
+    """The reverse of `load_whole`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[3], _access(context, builder, signature, arguments)[0], align=4)
 
     return types.void(matrix, types.intp, types.intp, value), build
 
