@@ -18,7 +18,8 @@ from interp.sweeps.grid import read_jobs
 
 def main(
     recipes: list[str],
-    seeds: Annotated[int, typer.Option(min=1, max=len(NEW_SEEDS))] = 3,
+    seeds: Annotated[int, typer.Option(min=1)] = 3,
+    first: Annotated[int, typer.Option(min=0, help="The first seed.")] = NEW_SEEDS[0],
     out: Annotated[Path, typer.Option(help="Shared with interp reproduce.")] = Path("runs/claims"),
 ) -> None:
     """Train and judge recipes on one core. The same command resumes; a whole run is timed."""
@@ -26,7 +27,7 @@ def main(
     for recipe in recipes:
         path = out / "recipes" / f"{recipe}.csv"
         rows = pd.read_csv(path).to_dict("records") if path.exists() else []
-        for job in read_jobs({"recipe": recipe, "seeds": NEW_SEEDS[:seeds]}):
+        for job in read_jobs({"recipe": recipe, "seeds": list(range(first, first + seeds))}):
             if job.name in (row["run"] for row in rows):
                 continue
             folder = out / "runs" / job.name

@@ -1,30 +1,28 @@
 """Milliseconds a training step, with sampling, clipping and the optimiser, for each contender."""
 
 from collections.abc import Callable, Mapping
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from statistics import median
 from time import perf_counter, process_time, sleep
 from typing import Any, cast
 
-import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
 
-from benchmarks import baselines
+from benchmarks import baselines, limit
 from interp import models
 from interp.training.planning import Plan, make_plan
 from interp.training.recipes import read_recipe
 from interp.training.trainer import Trainer, training_tokens
 from probes.core import Tokens
 
-TARGETS = {"short": 2.5, "long": 2.5, "deep": 2.0, "high-order": 2.5}
-"""How many times the matmul-rate limit a step may take."""
+TARGETS = {"short": 3.5, "long": 3.5, "deep": 3.0, "high-order": 1.5}
+"""How many times as fast as the best plain torch a step should be."""
 
 _ROUNDS = 5
 _SECONDS = 0.4
-_SQUARE = 1024
 
 Step = Callable[[], object]
 
@@ -57,7 +55,6 @@ def _torch_step(plan: Plan, model: Any, compiled: bool = False) -> Step:
     def loss_on(tokens: Tokens) -> torch.Tensor:
         return F.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
 
-    torch.compiler.reset()
     forward = torch.compile(loss_on, dynamic=False) if compiled else loss_on
 
     def step() -> float:
@@ -88,21 +85,6 @@ def milliseconds(contenders: Mapping[str, Step]) -> dict[str, float]:
     return {name: median(times) for name, times in rounds.items()}
 
 
-def _large_products() -> dict[str, Step]:
-    square = np.ones((_SQUARE, _SQUARE), np.float32)
-    same = torch.from_numpy(square)
-    return {"numpy": lambda: square @ square, "torch": lambda: same @ same}
-
-
-def operations(model_spec: models.ModelSpec, batch: int) -> float:
-    """The operations in a step's matrix products: the causal half, once forward and twice back."""
-    arch = model_spec.architecture
-    products = 3 if arch.relative else 2
-    attention = products * (model_spec.length + 1) / 2
-    per_token = arch.layers * (4 * arch.width + 2 * arch.d_mlp + attention) + model_spec.states
-    return 6 * batch * model_spec.length * arch.width * per_token
-
-
 def busy_cores(step: Step) -> float:
     """Processor time over elapsed time. The compiled backend's threads sleep while they wait."""
     step()
@@ -116,26 +98,36 @@ def busy_cores(step: Step) -> float:
 
 def speed_table() -> pd.DataFrame:
     """Each workload's milliseconds a step, by contender, and their ratios."""
-    columns = {}
-    for name, target in TARGETS.items():
-        plan = workload(name)
-        model_spec = cast(models.ModelSpec, plan.model_spec)
-        contenders = {
-            "stock HookedTransformer": _torch_step(plan, baselines.stock(model_spec)),
-            "plain torch, eager": _torch_step(plan, baselines.Plain(model_spec)),
-            "plain torch, compiled": _torch_step(plan, baselines.Plain(model_spec), True),
-            "tuned path": tuned_step(plan),
-        }
-        times = milliseconds(contenders | _large_products())
-        rate = 2 * _SQUARE**3 / min(times.pop("numpy"), times.pop("torch"))
-        times["matmul-rate limit"] = operations(model_spec, plan.stages[0].training.batch) / rate
-        stock, eager, compiled, tuned, limit = times.values()
-        columns[name] = {f"{contender}, ms": time for contender, time in times.items()} | {
-            "tuned / limit": tuned / limit,
-            "  its target": target,
-            "stock / tuned": stock / tuned,
-            "best plain / tuned": min(eager, compiled) / tuned,
-            "cores busy": busy_cores(contenders["tuned path"]),
-            "cores busy at batch 1": busy_cores(tuned_step(workload(name, {"batch": 1}))),
-        }
-    return pd.DataFrame(columns)
+    return pd.DataFrame({name: _column(name) for name in TARGETS})
+
+
+def _column(name: str) -> dict[str, float]:
+    plan = workload(name)
+    model_spec = cast(models.ModelSpec, plan.model_spec)
+    contenders = {"stock HookedTransformer": _torch_step(plan, baselines.stock(model_spec))}
+    kinds = ["absolute", "relative"] if model_spec.architecture.relative else ["absolute"]
+    torch.compiler.reset()
+    for kind, mode in product(kinds, ("eager", "compiled")):
+        model = baselines.Plain(model_spec, kind == "relative")
+        contenders[f"plain torch, {kind}, {mode}"] = _torch_step(plan, model, mode == "compiled")
+    contenders["tuned path"] = tuned_step(plan)
+    times = milliseconds(contenders | limit.yardsticks())
+    rates = limit.rates(times)
+    tuned = times["tuned path"]
+    plain = [
+        min(times[f"plain torch, {kind}, {m}"] for m in ("eager", "compiled")) for kind in kinds
+    ]
+    batch = plan.stages[0].training.batch
+    return {f"{contender}, ms": times[contender] for contender in contenders} | {
+        "products, GFLOP/s": rates.operations / 1e6,
+        "exponentials, G/s": rates.exponentials / 1e6,
+        "tuned / limit": tuned / limit.least_time(model_spec, batch, rates),
+        "tuned / limit of the work not saved": tuned
+        / limit.least_time(model_spec, batch, rates, True),
+        "stock / tuned": times["stock HookedTransformer"] / tuned,
+        "best plain, absolute positions / tuned": plain[0] / tuned,
+        "best plain, same positions / tuned": plain[-1] / tuned,
+        "  its target": TARGETS[name],
+        "cores busy": busy_cores(contenders["tuned path"]),
+        "cores busy at batch 1": busy_cores(tuned_step(workload(name, {"batch": 1}))),
+    }

@@ -16,8 +16,8 @@ from interp.training.backends.cpu.vectors import lanes, load, store
 
 
 @view
-def _panel(kept: Matrix, space: Matrix, head: int, heads: int, first: int) -> Matrix:
-    panel, row = panels.panel(space, 0), head * (len(kept) // heads) + first
+def _panel(kept: Matrix, pair: Matrix, head: int, heads: int, first: int) -> Matrix:
+    panel, row = panels.halves(pair)[0], head * (len(kept) // heads) + first
     return kept[row : row + len(panel)] if len(kept) else panel
 
 
@@ -74,6 +74,7 @@ def attend(
     rel_v: Matrix,
     lag_bias: Matrix,
     kept: Matrix,
+    pair: Matrix,
     space: Matrix,
     window: int,
     part: int,
@@ -81,7 +82,7 @@ def attend(
 ) -> None:
     """`totals`, two columns a head, keeps what the backward pass needs of each softmax."""
     length, heads = len(out), totals.shape[1] // 2
-    d_head, block = out.shape[1] // heads, len(panels.panel(space, 0))
+    d_head, block = out.shape[1] // heads, len(pair) // 2
     for head in range(heads):
         q, z = of_head(qkv, head, d_head), of_head(out, head, d_head)
         k_t = transposed(space, 0, of_head(qkv, heads + head, d_head))
@@ -90,7 +91,7 @@ def attend(
         v_t = transposed(space, 2, v) if _is_narrow(v) else slot(space, 2, v)
         for first in range(part * block, length, parts * block):
             start, end = panels.key_range(first, block, length, window)
-            panel, sums = _panel(kept, space, head, heads, first), of_head(totals, head, 2)
+            panel, sums = _panel(kept, pair, head, heads, first), of_head(totals, head, 2)
             _dot(panel, q[first:end], k_t[:, start:end], rel_k_t)
             _add_by_lag(by_lag(panel, end - first, end - start), lag_bias[head : head + 1])
             scores = panels.mask(panel, end - first, end - start, window)
@@ -111,6 +112,7 @@ def attend_backward(
     rel_v: Matrix,
     lag_bias: Matrix,
     kept: Matrix,
+    pair: Matrix,
     space: Matrix,
     window: int,
     part: int,
@@ -118,7 +120,7 @@ def attend_backward(
 ) -> None:
     """The gradient of `attend`. It overwrites `d_out`."""
     length, heads = len(qkv), totals.shape[1] // 2
-    d_head, d_panel, are_raw = d_out.shape[1] // heads, panels.panel(space, 1), not len(kept)
+    d_head, d_panel, are_raw = d_out.shape[1] // heads, panels.halves(pair)[1], not len(kept)
     for head in range(heads):
         q, d_q = of_head(qkv, head, d_head), of_head(d_qkv, head, d_head)
         d_z, sums = of_head(d_out, head, d_head), of_head(totals, head, 2)
@@ -132,7 +134,7 @@ def attend_backward(
         clear(d_v_t)
         for first in range(part * len(d_panel), length, parts * len(d_panel)):
             start, end = panels.key_range(first, len(d_panel), length, window)
-            panel = _panel(kept, space, head, heads, first)
+            panel = _panel(kept, pair, head, heads, first)
             if are_raw:
                 _dot(panel, q[first:end], k_t[:, start:end], rel_k_t)
                 _add_by_lag(by_lag(panel, end - first, end - start), lag_bias[head : head + 1])

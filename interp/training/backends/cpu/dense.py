@@ -22,18 +22,6 @@ _ROWS = 128
 
 
 @helper
-def linear(out: Matrix, x: Matrix, weight: Matrix, bias: Matrix, add: bool) -> None:
-    """out = x @ weight + bias, or out += that."""
-    for start in range(0, len(x), _ROWS):
-        block = out[start : start + _ROWS]
-        multiply(block, x[start : start + _ROWS], weight, add)
-        for c in range(0, out.shape[1], lanes(out)):
-            shift = load(bias, 0, c)
-            for row in range(len(block)):
-                store(block, row, c, load(block, row, c) + shift)
-
-
-@helper
 def linear_backward(
     d_x: Matrix,
     d_weight: Matrix,
@@ -44,16 +32,16 @@ def linear_backward(
     transposed: Matrix,
     add: bool,
 ) -> None:
-    """`transposed` is scratch space."""
+    """The gradient of `matmul.linear`. `transposed` is scratch space."""
     transpose(transposed, weight)
     for start in range(0, len(x), _ROWS):
         block = d_out[start : start + _ROWS]
         multiply(d_x[start : start + _ROWS], block, transposed, add)
         multiply(d_weight, x[start : start + _ROWS].T, block, True)
         for c in range(0, block.shape[1], lanes(block)):
-            sums = full(block, 0)
-            for row in range(len(block)):
-                sums = sums + load(block, row, c)
+            sums = load(block, 0, c) if len(block) % 2 else full(block, 0)
+            for row in range(len(block) % 2, len(block), 2):
+                sums = sums + (load(block, row, c) + load(block, row + 1, c))
             store(d_bias, 0, c, load(d_bias, 0, c) + sums)
 
 

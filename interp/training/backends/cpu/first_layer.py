@@ -56,6 +56,7 @@ def attend(
     rel_v: Matrix,
     lag_bias: Matrix,
     masses: Matrix,
+    pair: Matrix,
     space: Matrix,
     ids: TokenIds,
     window: int,
@@ -64,7 +65,7 @@ def attend(
 ) -> None:
     """What `attention.attend` gives for the rows qkv[ids]."""
     length, heads = len(out), totals.shape[1] // 2
-    d_head, panel = out.shape[1] // heads, panels.panel(space, 0)
+    d_head, panel = out.shape[1] // heads, panels.halves(pair)[0]
     for head in range(heads):
         q, k = of_head(qkv, head, d_head), of_head(qkv, heads + head, d_head)
         v, own_rel_v = of_head(qkv, 2 * heads + head, d_head), of_head(rel_v, head, d_head)
@@ -97,6 +98,7 @@ def attend_backward(
     rel_v: Matrix,
     lag_bias: Matrix,
     masses: Matrix,
+    pair: Matrix,
     space: Matrix,
     ids: TokenIds,
     window: int,
@@ -105,7 +107,7 @@ def attend_backward(
 ) -> None:
     """The gradient of `attend`. It overwrites `d_out`."""
     length, heads, states = len(d_out), totals.shape[1] // 2, len(qkv)
-    d_head, panel, d_panel = d_out.shape[1] // heads, panels.panel(space, 0), panels.panel(space, 1)
+    d_head, (panel, d_panel) = d_out.shape[1] // heads, panels.halves(pair)
     clear(d_qkv)
     for head in range(heads):
         q, k = of_head(qkv, head, d_head), of_head(qkv, heads + head, d_head)

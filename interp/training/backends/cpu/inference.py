@@ -9,7 +9,7 @@ from torch import Tensor
 
 from interp.training.backends.cpu.attention import attend
 from interp.training.backends.cpu.compiling import Matrix, borrowed, entry_point
-from interp.training.backends.cpu.panels import workspace_shape
+from interp.training.backends.cpu.panels import workspace_shapes
 
 Heads = Float[Tensor, "sequence position head d_head"]
 
@@ -27,7 +27,7 @@ def compiled_attention(attention: Any, q: Heads, k: Heads, v: Heads) -> Heads:
     relative = [none if each is None else each[:length].flatten(1).flip(0) for each in tables]
     z = q.new_empty(count, length, heads * d_head)
     qkv = torch.cat([q, k, v], dim=2).flatten(2)
-    scratch = q.new_empty(length, 2 * heads), q.new_zeros(workspace_shape(length, d_head))
+    scratch = q.new_empty(length, 2 * heads), *map(q.new_zeros, workspace_shapes(length, d_head))
     matrices = z, qkv, *relative, bias, *scratch
     window = attention.cfg.window_size if attention.attn_type == "local" else length
     _attend_each(*(each.detach().contiguous().numpy() for each in matrices), min(window, length))
@@ -42,10 +42,11 @@ def _attend_each(
     rel_v: Matrix,
     lag_bias: Matrix,
     totals: Matrix,
+    pair: Matrix,
     space: Matrix,
     window: int,
 ) -> None:
     tables, own = (borrowed(rel_k), borrowed(rel_v), borrowed(lag_bias)), borrowed(space)
     for row in range(len(z)):
         out, inputs = borrowed(z[row]), borrowed(qkv[row])
-        attend(out, borrowed(totals), inputs, *tables, own[:0], own, window, 0, 1)
+        attend(out, borrowed(totals), inputs, *tables, own[:0], borrowed(pair), own, window, 0, 1)

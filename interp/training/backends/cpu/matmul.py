@@ -5,45 +5,55 @@ from interp.training.backends.cpu.tiles import SQUARE, product_tile, transpose_s
 from interp.training.backends.cpu.vectors import VECTOR_BYTES, fma, full, lanes, load_whole, total
 
 # A tile needs eight or more independent sums to keep the multipliers busy. AVX2 has 16 registers.
-_WIDE_ROWS = 8 if VECTOR_BYTES == 64 else 4
-_BROAD_ROWS, _BROAD_VECTORS = 4, 4 if VECTOR_BYTES == 64 else 2
-_NARROW_ROWS = 8
+_FEW = SQUARE // 2
+_BROAD_VECTORS = 4 if VECTOR_BYTES == 64 else 2
 _BAND = 32
-_broad = product_tile(_BROAD_ROWS, _BROAD_VECTORS, VECTOR_BYTES)
-_wide = product_tile(_WIDE_ROWS, 2, VECTOR_BYTES)
-_narrow = product_tile(_NARROW_ROWS, 1, VECTOR_BYTES)
-_edge = product_tile(_NARROW_ROWS, 1, VECTOR_BYTES, is_edge=True)
-_half = product_tile(_NARROW_ROWS, 1, VECTOR_BYTES // 2)
+_broad = product_tile(_FEW, _BROAD_VECTORS, VECTOR_BYTES)
+_wide = product_tile(SQUARE, 2, VECTOR_BYTES)
+_narrow = product_tile(SQUARE, 1, VECTOR_BYTES)
+_half = product_tile(SQUARE, 1, VECTOR_BYTES // 2)
+_edge = product_tile(SQUARE, 1, VECTOR_BYTES, is_edge=True)
+_corner = product_tile(_FEW, 1, VECTOR_BYTES, is_edge=True)
 
 
 @helper
 def multiply(out: Matrix, a: Matrix, b: Matrix, add: bool) -> None:
     """out = a @ b, or out += a @ b. Only `a` may have strided rows, as a transpose has."""
     # Borrowed arrays all have one type, so all callers share one compiled product.
-    _multiply(borrowed(out), borrowed(a), borrowed(b), bool(add))
+    _affine(borrowed(out), borrowed(a), borrowed(b), borrowed(b)[:0], bool(add))
 
 
 @helper
-def _multiply(out: Matrix, a: Matrix, b: Matrix, add: bool) -> None:
+def linear(out: Matrix, x: Matrix, weight: Matrix, bias: Matrix, add: bool) -> None:
+    """out = x @ weight + bias, or out += that."""
+    _affine(borrowed(out), borrowed(x), borrowed(weight), borrowed(bias), bool(add))
+
+
+@helper
+def _affine(out: Matrix, a: Matrix, b: Matrix, bias: Matrix, add: bool) -> None:
     (height, width), step = out.shape, lanes(out)
     broad = width - width % (_BROAD_VECTORS * step)
     paired = width - width % (2 * step)
     for top in range(0, height, _BAND):
         bottom = min(top + _BAND, height)
+        whole = bottom - bottom % SQUARE
         for column in range(0, broad, _BROAD_VECTORS * step):
-            for row in range(top, bottom, _BROAD_ROWS):
-                _broad(out, a, b, row, column, add)
+            for row in range(top, bottom, _FEW):
+                _broad(out, a, b, bias, row, column, add)
         for column in range(broad, paired, 2 * step):
-            for row in range(top, bottom, _WIDE_ROWS):
-                _wide(out, a, b, row, column, add)
+            for row in range(top, whole, SQUARE):
+                _wide(out, a, b, bias, row, column, add)
         for column in range(paired, width, step):
-            for row in range(top, bottom, _NARROW_ROWS):
+            for row in range(top, whole, SQUARE):
                 if width - column >= step:
-                    _narrow(out, a, b, row, column, add)
+                    _narrow(out, a, b, bias, row, column, add)
                 elif width - column == step // 2:
-                    _half(out, a, b, row, column, add)
+                    _half(out, a, b, bias, row, column, add)
                 else:
-                    _edge(out, a, b, row, column, add)
+                    _edge(out, a, b, bias, row, column, add)
+        for row in range(whole, bottom, _FEW):
+            for column in range(broad, width, step):
+                _corner(out, a, b, bias, row, column, add)
 
 
 @helper

@@ -4,7 +4,6 @@ A panel starts with a square margin of zeros for `by_lag`; the scores on all the
 """
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.lib.stride_tricks import as_strided
 
 from interp.training.backends.cpu.compiling import Matrix, helper, view
@@ -27,34 +26,33 @@ from interp.training.backends.cpu.vectors import (
 _LINE = 16
 """A whole number of vectors, of any kind."""
 
-_LARGEST_BLOCK = 2 * _LINE
 _SLOTS = 9
 
 
-def workspace_shape(length: int, d_head: int) -> tuple[int, int]:
-    """Room for two panels and some transposed matrices."""
+def workspace_shapes(length: int, d_head: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Room for a pair of panels, and for some transposed matrices."""
+    block = block_size(length, d_head)
     # An odd number of lines, or long rows would all fall into the same sets of the cache.
-    columns = _LINE * ((length + _LARGEST_BLOCK) // _LINE + 1 | 1)
-    return 2 * _LARGEST_BLOCK + _SLOTS * d_head, columns
+    columns = _LINE * ((length + block) // _LINE + 1 | 1)
+    return (2 * block, columns), (_SLOTS * d_head, columns)
 
 
-@register_jitable
-def block_size(columns: int) -> int:
+def block_size(length: int, d_head: int) -> int:
     """Queries in a panel. More of them read the keys less often, but compute more of the future."""
-    return _LARGEST_BLOCK if columns > 400 else _LINE
+    cells = length * d_head
+    return _LINE * (1 if cells <= 2**13 else 2 if cells <= 2**15 else 4)
 
 
 @view
-def panel(space: Matrix, index: int) -> Matrix:
-    """One of the workspace's two panels."""
-    block = block_size(space.shape[1])
-    return space[index * block : (index + 1) * block]
+def halves(pair: Matrix) -> tuple[Matrix, Matrix]:
+    """A panel for scores, and one for their gradient."""
+    return pair[: len(pair) // 2], pair[len(pair) // 2 :]
 
 
 @view
 def slot(space: Matrix, index: int, like: Matrix) -> Matrix:
-    """A place in the workspace, after the panels, with the shape of like.T."""
-    start = 2 * _LARGEST_BLOCK + index * ((len(space) - 2 * _LARGEST_BLOCK) // _SLOTS)
+    """A place in the workspace with the shape of like.T."""
+    start = index * (len(space) // _SLOTS)
     return space[start : start + like.shape[1], : len(like)]
 
 

@@ -8,10 +8,10 @@ from enum import IntEnum, auto
 import numpy as np
 from jaxtyping import Float, Int
 
-from interp.training.backends.cpu import attention, dense, first_layer, tokens
+from interp.training.backends.cpu import attention, dense, first_layer, matmul, tokens
 from interp.training.backends.cpu.compiling import Matrix, borrowed, entry_point, view
 
-MAX_OPERANDS = 11
+MAX_OPERANDS = 12
 
 Memory = Float[np.ndarray, " cell"]
 Operands = Int[np.ndarray, "call operand 3"]
@@ -71,7 +71,7 @@ def replay(
             elif op == Op.EMBED_BACKWARD:
                 tokens.embed_backward(a, b, c, ids)
             elif op == Op.LINEAR:
-                dense.linear(a, b, c, d, setting > 0)
+                matmul.linear(a, b, c, d, setting > 0)
             elif op == Op.LINEAR_BACKWARD:
                 dense.linear_backward(a, b, c, d, e, f, g, setting > 0)
             elif op == Op.NORM:
@@ -79,16 +79,18 @@ def replay(
             elif op == Op.NORM_BACKWARD:
                 dense.norm_backward(a, b, c, d, e, f, g)
             elif op == Op.ATTEND:
-                attention.attend(a, b, c, d, e, f, g, h, int(setting), part, parts)
+                attention.attend(a, b, c, d, e, f, g, h, i, int(setting), part, parts)
             elif op == Op.ATTEND_BACKWARD:
-                j, k, window = _matrix(cells, at[9]), _matrix(cells, at[10]), int(setting)
-                attention.attend_backward(a, b, c, d, e, f, g, h, i, j, k, window, part, parts)
+                j, k, m = _matrix(cells, at[9]), _matrix(cells, at[10]), _matrix(cells, at[11])
+                attention.attend_backward(
+                    a, b, c, d, e, f, g, h, i, j, k, m, int(setting), part, parts
+                )
             elif op == Op.ATTEND_TOKENS:
-                first_layer.attend(a, b, c, d, e, f, g, h, ids, int(setting), part, parts)
+                first_layer.attend(a, b, c, d, e, f, g, h, i, ids, int(setting), part, parts)
             elif op == Op.ATTEND_TOKENS_BACKWARD:
-                j, k, window = _matrix(cells, at[9]), _matrix(cells, at[10]), int(setting)
+                j, k, m = _matrix(cells, at[9]), _matrix(cells, at[10]), _matrix(cells, at[11])
                 first_layer.attend_backward(
-                    a, b, c, d, e, f, g, h, i, j, k, ids, window, part, parts
+                    a, b, c, d, e, f, g, h, i, j, k, m, ids, int(setting), part, parts
                 )
             elif op == Op.ROTATE:
                 tokens.rotate(a, b, c, setting)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.models import Architecture
-from interp.training.backends.cpu.panels import block_size, workspace_shape
+from interp.training.backends.cpu.panels import block_size, workspace_shapes
 from interp.training.backends.cpu.program import MAX_OPERANDS, Op, Program
 
 _CACHE_LINE = 16
@@ -186,14 +186,15 @@ class Tape:
         if any(clamp.place[0] == layer for clamp in self._shape.clamps):
             self.lag_biases[layer] = self._take(heads, length)
         bias = self.lag_biases.get(layer, Place())
-        rows, columns = workspace_shape(length, d_head)
+        workspace = workspace_shapes(length, d_head)
+        columns = workspace[0][1]
         keeps = sum(self._shape.heads_by_layer) * length * columns <= _KEPT_SCORES
         if by_token:
             forward, backward = Op.ATTEND_TOKENS, Op.ATTEND_TOKENS_BACKWARD
             kept = self._take(length, heads * states)
         else:
             forward, backward = Op.ATTEND, Op.ATTEND_BACKWARD
-            padded = length + -length % block_size(columns)
+            padded = length + -length % block_size(length, d_head)
             kept = self._take(heads * padded, columns) if keeps else Place()
         inputs = self._take(length, 2 * heads), qkv.data, rel_k.data, rel_v.data, bias, kept
         window = min(self._shape.window or length, length)
@@ -203,9 +204,9 @@ class Tape:
             # Every query adds to the keys' gradients, so each part has its own, summed later.
             by_part = dict(enumerate(self._summed_into(gradients)))
         for part, own in by_part.items():
-            space = self._scratch(f"attention {part}", rows, columns)
-            self._call(forward, z.data, *inputs, space, setting=window, part=part)
-            self._note(backward, *own, z.gradient, *inputs, space, setting=window, part=part)
+            space = [self._scratch(f"attention {part} {i}", *at) for i, at in enumerate(workspace)]
+            self._call(forward, z.data, *inputs, *space, setting=window, part=part)
+            self._note(backward, *own, z.gradient, *inputs, *space, setting=window, part=part)
             if part is not None:
                 for place in own:
                     self._note(Op.CLEAR, place, part=part)

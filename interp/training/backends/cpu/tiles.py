@@ -26,22 +26,26 @@ SQUARE = 8
 def product_tile(rows: int, vectors: int, vector_bytes: int, is_edge: bool = False) -> Any:
     """A routine for `out[row:, column:] (+)= a[row:] @ b[:, column:]` on one tile.
 
-    Only an edge may reach past the last column. Rows past the last repeat it.
+    It adds `bias` too, if that has a row. Only an edge may reach past the last column, and only a
+    tile of under SQUARE rows past the last row, which it then repeats.
     """
 
     @intrinsic
-    def tile(_: Any, out: Any, a: Any, b: Any, row: Any, column: Any, add: Any) -> Any:
+    def tile(_: Any, out: Any, a: Any, b: Any, bias: Any, row: Any, column: Any, add: Any) -> Any:
         kind = VectorType(out.dtype, vector_bytes)
 
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             *matrices, top, left, adds = arguments
-            typed = dict(zip("cab", zip((out, a, b), matrices, strict=True), strict=True))
+            typed = dict(zip("cabs", zip((out, a, b, bias), matrices, strict=True), strict=True))
             height, width = _shape(context, builder, *typed["c"])
             depth = _shape(context, builder, *typed["a"])[1]
             inside = lanes_inside(builder, builder.sub(width, left), kind)
             last = builder.sub(height, top.type(1))
             places = [builder.add(top, top.type(index)) for index in range(rows)]
-            places = [builder.select(builder.icmp_signed("<", r, last), r, last) for r in places]
+            if rows < SQUARE:
+                places = [
+                    builder.select(builder.icmp_signed("<", r, last), r, last) for r in places
+                ]
 
             def pointer(name: str, row: Any, vector: int) -> Any:
                 column = builder.add(left, left.type(vector * kind.lanes))
@@ -55,9 +59,14 @@ def product_tile(rows: int, vectors: int, vector_bytes: int, is_edge: bool = Fal
 
             targets = [pointer("c", place, vector) for place in places for vector in range(vectors)]
             sums = [cgutils.alloca_once_value(builder, kind.llvm(None)) for _ in targets]
+            biases = _shape(context, builder, *typed["s"])[0]
+            with builder.if_then(cgutils.is_not_null(builder, biases)):
+                shifts = [load(pointer("s", top.type(0), vector)) for vector in range(vectors)]
+                for shift, total in zip(shifts * rows, sums, strict=True):
+                    builder.store(shift, total)
             with builder.if_then(adds):
                 for target, total in zip(targets, sums, strict=True):
-                    builder.store(load(target), total)
+                    builder.store(builder.fadd(load(target), builder.load(total)), total)
             with cgutils.for_range(builder, depth) as loop:
                 loaded = [load(pointer("b", loop.index, vector)) for vector in range(vectors)]
                 for index, place in enumerate(places):
@@ -73,7 +82,7 @@ def product_tile(rows: int, vectors: int, vector_bytes: int, is_edge: bool = Fal
                 else:
                     builder.store(builder.load(total), target, align=4)
 
-        return types.void(out, a, b, types.intp, types.intp, types.boolean), build
+        return types.void(out, a, b, bias, types.intp, types.intp, types.boolean), build
 
     return tile
 
