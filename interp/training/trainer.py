@@ -53,23 +53,22 @@ class Trainer:
         self._frozen = frozen(self.model, stage.training.freeze)
         self._weights.select(self._frozen, decaying(self.model, stage.training))
         self._backend = stage.backend.open(self._weights, stage.length, stage.training.batch)
-        self._ahead: dict[int, Callable[[], Tokens]] = {}
+        self._ahead: dict[int, Callable[[], tuple[Tokens, int]]] = {}
         if new_optimiser:
             self._weights.moments.zero_()
             self._updates = 0
 
     def loss(self, step: int) -> float:
         """The loss on that step's batch, with its gradient left in the weights' `.grad`."""
-        for_batch, for_dropout = step_seeds(self._seed, step)
-        sample = self._ahead.pop(step, None)
-        tokens = training_tokens(self._stage, for_batch) if sample is None else sample()
+        tokens, for_dropout = self._ahead.pop(step, partial(self._batch, step))()
         # A user's generator may have state, so it is called only in turn, and on this thread.
         if isinstance(self._stage.source, MarkovSource):
             self._ahead = {step + 1: self._backend.defer(partial(self._batch, step + 1))}
         return self._backend.backward(tokens, for_dropout)
 
-    def _batch(self, step: int) -> Tokens:
-        return training_tokens(self._stage, step_seeds(self._seed, step)[0])
+    def _batch(self, step: int) -> tuple[Tokens, int]:
+        for_batch, for_dropout = step_seeds(self._seed, step)
+        return training_tokens(self._stage, for_batch), for_dropout
 
     def step(self, step: int, learning_rate: float) -> float:
         """Update the weights, and return the loss from before the update."""

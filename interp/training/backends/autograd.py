@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,7 @@ from interp.training.backends.weights import FlatWeights
 from interp.training.recipes import Training
 from probes.core import Tokens, one_thread
 
+T = TypeVar("T")
 Stream = Float[Tensor, "sequence position feature"]
 
 _PRODUCTS_FOR_THREADS = 2**29
@@ -46,7 +48,7 @@ class AutogradBackend:
             loss.backward()
         return loss.item()
 
-    def defer(self, sample: Callable[[], Tokens]) -> Callable[[], Tokens]:
+    def defer(self, sample: Callable[[], T]) -> Callable[[], T]:
         """This backend has no idle thread to sample on, so that waits until it is called for."""
         return sample
 

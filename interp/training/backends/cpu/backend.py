@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise, product
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -29,6 +30,7 @@ _PARTS = 4
 _WEIGHTS_FOR_A_THREAD = 2**16
 """A share of the update that takes longer than waking a thread for it."""
 
+T = TypeVar("T")
 TokenIds = Int[np.ndarray, "sequence position"]
 
 
@@ -102,9 +104,9 @@ class CpuBackend:
         )
         return sum(losses) * scale
 
-    def defer(self, sample: Callable[[], Tokens]) -> Callable[[], Tokens]:
-        """The same function, which a thread calls in advance when it runs out of the next batch."""
-        started: list[Future[Tokens]] = []
+    def defer(self, sample: Callable[[], T]) -> Callable[[], T]:
+        """The same function, called in advance by a thread that the next `backward` leaves idle."""
+        started: list[Future[T]] = []
         if self._threads > 1:
             self._deferred = [lambda: started.append(self._pool.submit(sample))]
         return lambda: started[0].result() if started else sample()

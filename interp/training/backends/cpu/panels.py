@@ -39,8 +39,7 @@ def workspace_shapes(length: int, d_head: int) -> tuple[tuple[int, int], tuple[i
 
 def block_size(length: int, d_head: int) -> int:
     """Queries in a panel. More of them read the keys less often, but compute more of the future."""
-    cells = length * d_head
-    return _LINE * (1 if cells <= 2**13 else 2 if cells <= 2**15 else 4)
+    return _LINE if length * d_head <= 2**14 else 2 * _LINE
 
 
 @view

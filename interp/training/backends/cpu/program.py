@@ -7,6 +7,7 @@ from enum import IntEnum, auto
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.lib.stride_tricks import as_strided
 
 from interp.training.backends.cpu import attention, dense, first_layer, matmul, tokens
 from interp.training.backends.cpu.compiling import Matrix, borrowed, entry_point, view
@@ -46,7 +47,9 @@ class Op(IntEnum):
 
 @view
 def _matrix(memory: Memory, place: Int[np.ndarray, " 3"]) -> Matrix:
-    return memory[place[0] : place[0] + place[1] * place[2]].reshape(place[1], place[2])
+    # `reshape` would call into C for every operand.
+    strides = place[2] * memory.itemsize, memory.strides[0]
+    return as_strided(memory[place[0] :], (place[1], place[2]), strides)
 
 
 @entry_point

@@ -168,13 +168,19 @@ class Tape:
             self._note(Op.SCALE, x.gradient, slopes)
         return x
 
+    def _is_by_token(self, layer: int) -> bool:
+        """Whether a layer's input is the token alone, of few enough states for `first_layer`."""
+        shape, heads = self._shape, self._shape.heads_by_layer[0]
+        if layer or not heads or shape.absolute or shape.positions == "rotary":
+            return False
+        return self.weights["embed"].rows <= min(shape.d_head(heads), self._length)
+
     def _attend(self, layer: int, heads: int) -> _Value:
         length = self._length
         d_head = self._shape.d_head(heads)
         table = self._weight("embed")
         states = table.data.rows
-        is_placed = self._shape.absolute or self._shape.positions == "rotary"
-        by_token = layer == 0 and not is_placed and states <= min(d_head, length)
+        by_token = self._is_by_token(layer)
         qkv = self._read(f"{layer}.ln1", f"{layer}.qkv", table if by_token else None)
         z = self._new("z", heads * d_head)
         if self._shape.positions == "rotary":
@@ -188,12 +194,13 @@ class Tape:
         bias = self.lag_biases.get(layer, Place())
         workspace = workspace_shapes(length, d_head)
         columns = workspace[0][1]
-        keeps = sum(self._shape.heads_by_layer) * length * columns <= _KEPT_SCORES
         if by_token:
             forward, backward = Op.ATTEND_TOKENS, Op.ATTEND_TOKENS_BACKWARD
             kept = self._take(length, heads * states)
         else:
             forward, backward = Op.ATTEND, Op.ATTEND_BACKWARD
+            scoring = self._shape.heads_by_layer[self._is_by_token(0) :]
+            keeps = sum(scoring) * length * columns <= _KEPT_SCORES
             padded = length + -length % block_size(length, d_head)
             kept = self._take(heads * padded, columns) if keeps else Place()
         inputs = self._take(length, 2 * heads), qkv.data, rel_k.data, rel_v.data, bias, kept

@@ -30,7 +30,7 @@ def scatter(
     factors: Packed,
     scale: float,
 ) -> None:
-    """The gradient of `gather`, from the shards' sum times `scale`. The first shard gets the sum."""
+    """The gradient of `gather`, from the shards' sum times `scale`. It sums into the first."""
     packed = by_shard[0]
     for shard in range(1, len(by_shard)):
         for cell in range(len(packed)):
