@@ -18,6 +18,13 @@ from probes.core import Tokens, draw
 _MOMENTS = "optimiser/moments"
 _UPDATES = "optimiser/updates"
 
+_TOKENS_AHEAD = 2**17
+_STEPS_AHEAD = 32
+"""Batches are drawn several in a row, since a step drives the sampler's code out of the caches."""
+
+Batches = dict[int, tuple[Tokens, int]]
+"""Each step's tokens, and the seed of its dropout."""
+
 
 def step_seeds(seed: int, step: int) -> tuple[int, int]:
     """The seeds of one step's batch and of its dropout.
@@ -53,22 +60,31 @@ class Trainer:
         self._frozen = frozen(self.model, stage.training.freeze)
         self._weights.select(self._frozen, decaying(self.model, stage.training))
         self._backend = stage.backend.open(self._weights, stage.length, stage.training.batch)
-        self._ahead: dict[int, Callable[[], tuple[Tokens, int]]] = {}
+        self._batches: Batches = {}
+        self._ahead: dict[int, Callable[[], Batches]] = {}
         if new_optimiser:
             self._weights.moments.zero_()
             self._updates = 0
 
     def loss(self, step: int) -> float:
         """The loss on that step's batch, with its gradient left in the weights' `.grad`."""
-        tokens, for_dropout = self._ahead.pop(step, partial(self._batch, step))()
-        # A user's generator may have state, so it is called only in turn, and on this thread.
-        if isinstance(self._stage.source, MarkovSource):
-            self._ahead = {step + 1: self._backend.defer(partial(self._batch, step + 1))}
-        return self._backend.backward(tokens, for_dropout)
+        if step not in self._batches:
+            self._batches = self._ahead.pop(step, partial(self._draw, step))()
+            following = step + len(self._batches)
+            if self._may_draw(following):
+                self._ahead = {following: self._backend.defer(partial(self._draw, following))}
+        return self._backend.backward(*self._batches.pop(step))
 
-    def _batch(self, step: int) -> tuple[Tokens, int]:
-        for_batch, for_dropout = step_seeds(self._seed, step)
-        return training_tokens(self._stage, for_batch), for_dropout
+    def _may_draw(self, step: int) -> bool:
+        """Whether in advance. A user's generator may have state, so it is called only in turn."""
+        return isinstance(self._stage.source, MarkovSource) and step < self._stage.end
+
+    def _draw(self, first: int) -> Batches:
+        stage = self._stage
+        count = min(_STEPS_AHEAD, _TOKENS_AHEAD // (stage.training.batch * stage.length))
+        steps = [first, *filter(self._may_draw, range(first + 1, first + count))]
+        seeds = {step: step_seeds(self._seed, step) for step in steps}
+        return {step: (training_tokens(stage, own[0]), own[1]) for step, own in seeds.items()}
 
     def step(self, step: int, learning_rate: float) -> float:
         """Update the weights, and return the loss from before the update."""

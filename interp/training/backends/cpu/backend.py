@@ -61,13 +61,16 @@ class CpuBackend:
         self._memories = [self._new_memory() for _ in range(min(self._threads, batch or SHARDS))]
         self._pool = ThreadPoolExecutor(max(1, self._threads - 1))
         self._deferred: list[Callable[[], None]] = []
-        self._by_shard = np.zeros((SHARDS, tape.weight_cells), self._values.dtype)
+        # A thread on its own takes the shards in order, and so can sum them as it goes.
+        kept = SHARDS if len(self._memories) > 1 else 1
+        self._by_shard = np.zeros((kept, tape.weight_cells), self._values.dtype)
 
     def compile(self) -> None:
         """Call every routine once, and change no weight, so that a failure shows at the start."""
         self.logits(torch.zeros(1, self._length, dtype=torch.long))
         updates.scatter(self._gradient.copy(), self._by_shard, self._origins, self._factors, 1.0)
         one = np.ones(1, self._values.dtype)
+        updates.move(one, one, False)
         updates.adamw(one, one, one, one, one, 1, 0.0, (0.9, 0.9), 0.0, updates.mask(one, one))
 
     def _new_memory(self) -> Memory:
@@ -138,11 +141,13 @@ class CpuBackend:
     ) -> None:
         cells = self._tape.weight_cells
         updates.gather(memory[:cells], self._values, self._origins, self._factors)
+        gradient = memory[cells : 2 * cells]
+        gradient.fill(0)
         for shard in queue:
             rows = ids[len(ids) * shard // len(losses) : len(ids) * (shard + 1) // len(losses)]
-            memory[cells : 2 * cells] = 0
             losses[shard] = self._run(memory, rows)
-            self._by_shard[shard] = memory[cells : 2 * cells]
+            place = min(shard, len(self._by_shard) - 1)
+            updates.move(self._by_shard[place], gradient, place < shard)
 
     def update(self, training: Training, step: int, rate: float) -> None:
         """Clip the gradient, and make AdamW's update number `step`."""

@@ -17,7 +17,7 @@ from interp.training.backends.cpu.vectors import (
     where_negative,
 )
 
-_ROWS = 128
+_ROWS = 64
 """Rows are taken in blocks that stay in the cache between the steps of a routine."""
 
 

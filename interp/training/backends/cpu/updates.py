@@ -23,6 +23,14 @@ def gather(
 
 
 @entry_point
+def move(out: Packed, packed: Packed, add: bool) -> None:
+    """out = packed, or out += packed; and then packed = 0."""
+    for cell in range(len(packed)):
+        out[cell] = out[cell] + packed[cell] if add else packed[cell]
+        packed[cell] = 0
+
+
+@entry_point
 def scatter(
     gradient: Flat,
     by_shard: Float[np.ndarray, "shard cell"],
