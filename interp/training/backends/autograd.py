@@ -1,6 +1,8 @@
 """The backend that differentiates the hooked model itself. It takes any option."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +15,7 @@ from interp.training.backends.weights import FlatWeights
 from interp.training.recipes import Training
 from probes.core import Tokens, one_thread
 
+T = TypeVar("T")
 Stream = Float[Tensor, "sequence position feature"]
 
 _PRODUCTS_FOR_THREADS = 2**29
@@ -44,6 +47,10 @@ class AutogradBackend:
             loss = F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
             loss.backward()
         return loss.item()
+
+    def defer(self, sample: Callable[[], T]) -> Callable[[], T]:
+        """This backend has no idle thread to sample on, so that waits until it is called for."""
+        return sample
 
     def _threads(self, tokens: Tokens) -> AbstractContextManager[None]:
         cfg = self._model.cfg

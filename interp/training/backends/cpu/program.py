@@ -7,11 +7,12 @@ from enum import IntEnum, auto
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.lib.stride_tricks import as_strided
 
-from interp.training.backends.cpu import attention, dense, tokens
+from interp.training.backends.cpu import attention, dense, first_layer, matmul, tokens
 from interp.training.backends.cpu.compiling import Matrix, borrowed, entry_point, view
 
-MAX_OPERANDS = 11
+MAX_OPERANDS = 12
 
 Memory = Float[np.ndarray, " cell"]
 Operands = Int[np.ndarray, "call operand 3"]
@@ -31,6 +32,8 @@ class Op(IntEnum):
     NORM_BACKWARD = auto()
     ATTEND = auto()
     ATTEND_BACKWARD = auto()
+    ATTEND_TOKENS = auto()
+    ATTEND_TOKENS_BACKWARD = auto()
     ROTATE = auto()
     RELU = auto()
     RELU_BACKWARD = auto()
@@ -44,7 +47,9 @@ class Op(IntEnum):
 
 @view
 def _matrix(memory: Memory, place: Int[np.ndarray, " 3"]) -> Matrix:
-    return memory[place[0] : place[0] + place[1] * place[2]].reshape(place[1], place[2])
+    # `reshape` would call into C for every operand.
+    strides = place[2] * memory.itemsize, memory.strides[0]
+    return as_strided(memory[place[0] :], (place[1], place[2]), strides)
 
 
 @entry_point
@@ -69,7 +74,7 @@ def replay(
             elif op == Op.EMBED_BACKWARD:
                 tokens.embed_backward(a, b, c, ids)
             elif op == Op.LINEAR:
-                dense.linear(a, b, c, d, setting > 0)
+                matmul.linear(a, b, c, d, setting > 0)
             elif op == Op.LINEAR_BACKWARD:
                 dense.linear_backward(a, b, c, d, e, f, g, setting > 0)
             elif op == Op.NORM:
@@ -77,10 +82,19 @@ def replay(
             elif op == Op.NORM_BACKWARD:
                 dense.norm_backward(a, b, c, d, e, f, g)
             elif op == Op.ATTEND:
-                attention.attend(a, b, c, d, e, f, g, h, int(setting), part, parts)
+                attention.attend(a, b, c, d, e, f, g, h, i, int(setting), part, parts)
             elif op == Op.ATTEND_BACKWARD:
-                j, k, window = _matrix(cells, at[9]), _matrix(cells, at[10]), int(setting)
-                attention.attend_backward(a, b, c, d, e, f, g, h, i, j, k, window, part, parts)
+                j, k, m = _matrix(cells, at[9]), _matrix(cells, at[10]), _matrix(cells, at[11])
+                attention.attend_backward(
+                    a, b, c, d, e, f, g, h, i, j, k, m, int(setting), part, parts
+                )
+            elif op == Op.ATTEND_TOKENS:
+                first_layer.attend(a, b, c, d, e, f, g, h, i, ids, int(setting), part, parts)
+            elif op == Op.ATTEND_TOKENS_BACKWARD:
+                j, k, m = _matrix(cells, at[9]), _matrix(cells, at[10]), _matrix(cells, at[11])
+                first_layer.attend_backward(
+                    a, b, c, d, e, f, g, h, i, j, k, m, ids, int(setting), part, parts
+                )
             elif op == Op.ROTATE:
                 tokens.rotate(a, b, c, setting)
             elif op == Op.RELU:
