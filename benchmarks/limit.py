@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from interp.models import ModelSpec
 from interp.support.parallel import usable_cores
@@ -36,6 +37,7 @@ def yardsticks() -> dict[str, Callable[[], object]]:
     """Large products, and exponentials within the first cache, to be timed beside the steps."""
     square = np.ones((_SQUARE, _SQUARE), np.float32)
     same = torch.from_numpy(square)
+    for_onednn = same.to_mkldnn()
     pool = ThreadPoolExecutor(usable_cores())
     # torch, unlike numpy, starts a buffer on a cache line.
     outs = [torch.zeros(2, _EXPONENTS).numpy() for _ in range(usable_cores())]
@@ -43,13 +45,14 @@ def yardsticks() -> dict[str, Callable[[], object]]:
     return {
         "numpy": lambda: square @ square,
         "torch": lambda: same @ same,
+        "oneDNN": lambda: F.linear(for_onednn, for_onednn),
         "exp": lambda: list(pool.map(_exponentials, outs, [x] * len(outs))),
     }
 
 
 def rates(milliseconds: Mapping[str, float]) -> Rates:
     """The rates that the times of `yardsticks` show."""
-    product = min(milliseconds["numpy"], milliseconds["torch"])
+    product = min(milliseconds[library] for library in ("numpy", "torch", "oneDNN"))
     exponentials = usable_cores() * _REPEATS * _EXPONENTS
     return Rates(2 * _SQUARE**3 / product, exponentials / milliseconds["exp"])
 
