@@ -55,7 +55,10 @@ def converted(
         with TemporaryDirectory() as unused:
             given = loading_from_pretrained.get_pretrained_state_dict(unused, model.cfg, original)
         # The converters leave out the biases that a model does not have.
-        weights = {name: given.get(name, 0 * own) for name, own in model.named_parameters()}
+        weights = {
+            name: given[name] if name in given else 0 * own
+            for name, own in model.named_parameters()
+        }
         models.set_weights(model, weights, "The conversion")
         found = model(ids)[..., states]
     except Exception:

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import torch
 import torch.nn.functional as F
-from jaxtyping import Float
 from torch import Tensor
 
 from interp.models.lens import MLP
 from interp.models.quick_layers import Heads, QuickAttention, QuickBlock, Stream, use_quick_norms
-from probes.models import has_hooks
+from probes.models import has_hooks, onednn_affine, suits_onednn
 
 _ARCHITECTURES = ("GPT2LMHeadModel", "GPTNeoXForCausalLM")
 """GPT-2 and Pythia, which have no step that these layers leave out."""
@@ -43,21 +41,21 @@ class WideAttention(QuickAttention):
         return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale).transpose(1, 2)
 
     def calculate_qkv_matrices(self, *inputs: Tensor) -> tuple[Heads, ...]:
-        if inputs[0].ndim > 3 or not _suits_onednn(inputs[0]):
+        if inputs[0].ndim > 3 or not suits_onednn(inputs[0]):
             return super().calculate_qkv_matrices(*inputs)
 
         def project(x: Stream, weight: Tensor, bias: Tensor) -> Heads:
             side_by_side = weight.transpose(0, 1).flatten(1)
-            return _affine(x, side_by_side, bias.flatten()).unflatten(-1, bias.shape)
+            return onednn_affine(x, side_by_side, bias.flatten()).unflatten(-1, bias.shape)
 
         q = self.hook_q(project(inputs[0], self.W_Q, self.b_Q))
         k = self.hook_k(project(inputs[1], self.W_K, self.b_K))
         return q, k, self.hook_v(project(inputs[2], self.W_V, self.b_V))
 
     def _write(self, z: Heads) -> Stream:
-        if not _suits_onednn(z):
+        if not suits_onednn(z):
             return super()._write(z)
-        return _affine(z.flatten(2), self.W_O.flatten(0, 1), self.b_O)
+        return onednn_affine(z.flatten(2), self.W_O.flatten(0, 1), self.b_O)
 
 
 class WideMLP(MLP):
@@ -65,23 +63,7 @@ class WideMLP(MLP):
 
     def forward(self, x: Stream) -> Stream:
         gelu = _GELUS.get(self.cfg.act_fn)
-        if gelu is None or has_hooks(self.hook_pre) or not _suits_onednn(x):
+        if gelu is None or has_hooks(self.hook_pre) or not suits_onednn(x):
             return super().forward(x)
-        hidden = self.hook_post(_affine(x, self.W_in, self.b_in, "gelu", gelu))
-        return _affine(hidden, self.W_out, self.b_out)
-
-
-def _suits_onednn(x: Tensor) -> bool:
-    is_plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return is_plain and not torch.is_grad_enabled() and torch.backends.mkldnn.is_available()
-
-
-def _affine(
-    x: Float[Tensor, "... input"],
-    weight: Float[Tensor, "input output"],
-    bias: Float[Tensor, " output"],
-    activation: str = "none",
-    approximation: str = "",
-) -> Float[Tensor, "... output"]:
-    """`x @ weight + bias`, as `torch.compile` does it. On AMD, `addmm` takes twice as long."""
-    return torch.ops.mkldnn._linear_pointwise(x, weight.T, bias, activation, [], approximation)
+        hidden = self.hook_post(onednn_affine(x, self.W_in, self.b_in, "gelu", gelu))
+        return onednn_affine(hidden, self.W_out, self.b_out)

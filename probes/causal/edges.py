@@ -167,7 +167,9 @@ class _EdgePatcher:
         """Work out how the stream changes for each of these heads, and move what they read."""
         residual = self._residual
         if self._is_linear:
-            changes = torch.tensordot(cuts.to(self._written), self._written[: cuts.shape[1]], 1)
+            written = self._written[: cuts.shape[1]]
+            changes = models.product(cuts.to(written), written.flatten(1))
+            changes = changes.view(len(cuts), *written.shape[1:])
         else:
             changes = torch.stack([self._change_through_norms(row) for row in cuts.to(residual)])
         vectors[:, :, heads] += self._model.input_change(site, residual, changes, heads)

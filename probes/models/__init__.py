@@ -39,3 +39,4 @@ from probes.models.lens_hooks import has_hooks
 from probes.models.logits import as_float64, same_logits
 from probes.models.parts import Kind, Part, parse_parts, site_of
 from probes.models.per_head import PerHeadHook, check_heads_apart
+from probes.models.products import onednn_affine, product, suits_onednn

@@ -35,6 +35,7 @@ from probes.models.lens_groups import KeyGroups
 from probes.models.lens_hooks import HookPoints, has_hooks
 from probes.models.logits import Ids, as_float64, finite_float64, same_logits
 from probes.models.norms import LinearNorm
+from probes.models.products import product
 
 _LARGE_VOCABULARY = 4096
 _ABOUT_SHAPES = re.compile("shape|size|dimension|broadcast|out of (bounds|range)", re.IGNORECASE)
@@ -286,7 +287,7 @@ class LensModel(CallableModel, Decomposable):
         return self._model.blocks[layer].attn
 
     def head_output(self, head: Head, z: HeadVectors) -> Float[Tensor, "... d_model"]:
-        return z[..., head.head, :] @ self._attention(head.layer).W_O[head.head].detach()
+        return product(z[..., head.head, :], self._attention(head.layer).W_O[head.head].detach())
 
     def attention_bias(self, layer: int) -> Float[Tensor, " d_model"]:
         attention = self._attention(layer)
