@@ -129,14 +129,16 @@ def _image(plane: _Plane, beliefs: Beliefs, true: Beliefs, size: int) -> str:
 def _panel(title: Any, plane: _Plane, view: _View, beliefs: Beliefs, size: int) -> Any:
     picture = pd.DataFrame({"url": [_image(plane, beliefs, view.true, size)]})
     mark = alt.Chart(picture).mark_image(width=size, height=size, aria=False)
-    layers = [mark.encode(url="url:N", x=alt.value(size / 2), y=alt.value(size / 2))]
+    layers = [mark.encode(url=alt.Url("url:N"), x=alt.value(size / 2), y=alt.value(size / 2))]
     if len(plane.corners) <= NAMED_CORNERS:
         outward = plane.corners - plane.corners.mean(0)
         at = plane.corners + 0.06 * outward / np.linalg.norm(outward, axis=1)[:, None].clip(1e-9)
         names = pd.DataFrame({"x": at[:, 0], "y": at[:, 1], "state": view.corners})
         unit: dict[str, Any] = {"scale": alt.Scale(domain=[0, 1]), "axis": None}
         text = alt.Chart(names).mark_text(color=INK, fontSize=12, limit=size // 4)
-        layers.append(text.encode(alt.X("x:Q", **unit), alt.Y("y:Q", **unit), text="state:N"))
+        layers.append(
+            text.encode(alt.X("x:Q", **unit), alt.Y("y:Q", **unit), text=alt.Text("state:N"))
+        )
     heading = alt.Title(title, limit=size)
     return alt.layer(*layers).properties(width=size, height=size, title=heading)
 

@@ -92,6 +92,6 @@ def phase_diagram(table: pd.DataFrame, width: int) -> Any:
         alt.Y("setting:N", sort=[*dict.fromkeys(frame["setting"])][::-1], title=None),
         _colour(frame, width),
         alt.Opacity("weight:Q", scale=alt.Scale(domain=[0.2, 1], range=[0.25, 1]), legend=None),
-        x2="end:Q",
+        x2=alt.X2("end:Q"),
     )
     return _by_chains(chart, width, alt.Step(26))

@@ -71,13 +71,13 @@ def _stream(boxes: pd.DataFrame, height: float) -> list[Any]:
     line = pd.DataFrame({"x": _STREAM_X, "y": [_MARGIN * 2, height - _MARGIN * 1.5]})
     ends = line.assign(y=[_MARGIN / 2, height - _MARGIN / 2], label=["logits", "tokens"])
     side = pd.DataFrame({"x": [_STREAM_X - 14], "y": [height / 2], "label": ["residual stream"]})
-    ties = at_pixels(boxes.assign(stream=_STREAM_X)).encode(x2="stream:Q")
+    ties = at_pixels(boxes.assign(stream=_STREAM_X)).encode(x2=alt.X2("stream:Q"))
     return [
         ties.mark_rule(color=PATHS["skip"], strokeWidth=1.5),
         at_pixels(line).mark_line(color=PATHS["skip"], strokeWidth=5),
         at_pixels(line[:1]).mark_point(**_ARROWHEAD, size=300, color=PATHS["skip"]),
-        at_pixels(ends).mark_text(fontSize=13, fontWeight="bold").encode(text="label:N"),
-        at_pixels(side).mark_text(fontSize=12, angle=270).encode(text="label:N"),
+        at_pixels(ends).mark_text(fontSize=13, fontWeight="bold").encode(text=alt.Text("label:N")),
+        at_pixels(side).mark_text(fontSize=12, angle=270).encode(text=alt.Text("label:N")),
     ]
 
 
@@ -116,10 +116,14 @@ def _arrows(edges: Sequence[Edge], places: Mapping[Part, Point], right: float) -
         labels.append((*label_at, ", ".join(names)))
     paths = at_pixels(pd.DataFrame(points, columns=["arrow", "place", "x", "y"]))
     heads = at_pixels(pd.DataFrame(tips, columns=["x", "y", "angle"]))
-    words = at_pixels(pd.DataFrame(labels, columns=["x", "y", "label"])).encode(text="label:N")
+    words = at_pixels(pd.DataFrame(labels, columns=["x", "y", "label"])).encode(
+        text=alt.Text("label:N")
+    )
     angle = alt.Angle("angle:Q", scale=None)
     return [
-        paths.mark_line(color=INK, strokeWidth=1.5).encode(detail="arrow:N", order="place:Q"),
+        paths.mark_line(color=INK, strokeWidth=1.5).encode(
+            detail=alt.Detail("arrow:N"), order=alt.Order("place:Q")
+        ),
         heads.mark_point(**_ARROWHEAD, color=INK, size=110).encode(angle),
         words.mark_text(align="left", dx=6, fontSize=12, fontStyle="italic"),
     ]
@@ -133,6 +137,6 @@ def _boxes(frame: pd.DataFrame) -> list[Any]:
     inside = alt.expr("datum.right - datum.left - 4")
     words = at_pixels(lifted).mark_text(fontSize=12, lineBreak="\n", limit=inside)
     return [
-        boxes.encode(x2="right:Q", y2="foot:Q", color=fill),
-        words.encode(text="label:N", color=ink),
+        boxes.encode(x2=alt.X2("right:Q"), y2=alt.Y2("foot:Q"), color=fill),
+        words.encode(text=alt.Text("label:N"), color=ink),
     ]

@@ -29,5 +29,7 @@ def counts_plot(result: CountsResult, width: int) -> Any:
     axis = alt.Axis(title="held-out R² of the other rows", tickCount=5)
     across = alt.X("r2:Q", axis=axis, scale=alt.Scale(domainMax=1))
     bars = rows.mark_bar().encode(across, colour)
-    intervals = rows.mark_rule(color=INK, strokeWidth=1.5).encode(x="r2_low:Q", x2="r2_high:Q")
+    intervals = rows.mark_rule(color=INK, strokeWidth=1.5).encode(
+        x=alt.X("r2_low:Q"), x2=alt.X2("r2_high:Q")
+    )
     return (bars + intervals).properties(width=width - 110, height=alt.Step(14))

@@ -30,7 +30,9 @@ def decoding_plot(result: DecodingResult, width: int) -> Any:
     rows = alt.Chart().encode(site, alt.YOffset("from:N", sort=list(_COLOURS)))
     axis = alt.Axis(title="held-out R²", tickCount=3)
     bars = rows.mark_bar().encode(alt.X("r2:Q", axis=axis, scale=alt.Scale(domainMax=1)), colour)
-    intervals = rows.mark_rule(color=INK, strokeWidth=1.5).encode(x="r2_low:Q", x2="r2_high:Q")
+    intervals = rows.mark_rule(color=INK, strokeWidth=1.5).encode(
+        x=alt.X("r2_low:Q"), x2=alt.X2("r2_high:Q")
+    )
     targets = list(dict.fromkeys(frame["target"]))
     across = min(len(targets), panel_columns(width) + 1)
     panel = alt.layer(bars, intervals, data=frame)

@@ -46,8 +46,8 @@ def _own_point(result: CircuitResult, label: str, colour: alt.Color) -> list[Any
     """The circuit itself. Cutting its edges lifts it off the curve."""
     size = len(result.heads) + len(result.mlps)
     frame = pd.DataFrame([{"size": size, "chosen": label, **columns(result.faithfulness)}])
-    point = alt.Chart(frame).encode(colour, x="size:Q")
+    point = alt.Chart(frame).encode(colour, x=alt.X("size:Q"))
     return [
-        point.mark_rule().encode(y="low:Q", y2="high:Q"),
-        point.mark_circle(size=90, opacity=1).encode(y="value:Q"),
+        point.mark_rule().encode(y=alt.Y("low:Q"), y2=alt.Y2("high:Q")),
+        point.mark_circle(size=90, opacity=1).encode(y=alt.Y("value:Q")),
     ]

@@ -42,7 +42,7 @@ def lag_plot(form: ClosedForm, width: int) -> Any:
     lost = alt.Y("lost:Q", title="weight lost by a mismatch", scale=alt.Scale(domain=[0, 1]))
     colour = alt.Color("counter:N", scale=strategy_scale(names), legend=legend)
     bars = placed.mark_bar().encode(lost, colour)
-    intervals = placed.mark_rule(color=INK).encode(y="lost_low:Q", y2="lost_high:Q")
+    intervals = placed.mark_rule(color=INK).encode(y=alt.Y("lost_low:Q"), y2=alt.Y2("lost_high:Q"))
     return alt.layer(bars, intervals, data=lag_table(form)).properties(width=width, height=_HEIGHT)
 
 

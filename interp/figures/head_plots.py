@@ -33,9 +33,13 @@ def gains_plot(result: InductionResult, width: int) -> Any:
     lag = alt.X("lag:O", title="matched lag, tokens", axis=alt.Axis(labelAngle=0))
     gain = alt.Y("gain:Q", title="gain (1 = perfect)", scale=alt.Scale(domainMax=1))
     bars = alt.Chart().mark_bar(color=PATHS["attention"]).encode(lag, gain)
-    intervals = alt.Chart().mark_rule(color=INK).encode(lag, y="gain_low:Q", y2="gain_high:Q")
+    intervals = (
+        alt.Chart()
+        .mark_rule(color=INK)
+        .encode(lag, y=alt.Y("gain_low:Q"), y2=alt.Y2("gain_high:Q"))
+    )
     unmeasured = alt.Chart().transform_filter("!isValid(datum.gain)").mark_text(dy=-7)
-    unmeasured = unmeasured.encode(lag, y=alt.datum(0), text=alt.value("n/m"))
+    unmeasured = unmeasured.encode(lag, alt.YDatum(0), alt.TextValue("n/m"))
     layers = [bars, intervals, unmeasured, rule_at(y=MATCH_THRESHOLD)]
     return _by_head(layers, result.gains_frame(), top_heads(result, HEAD_PANELS), width)
 
@@ -50,7 +54,7 @@ def gain_map(result: InductionResult, width: int) -> Any:
     heat = cells.mark_rect(stroke="#DDDDDD").encode(colour)
     orders = cells.transform_filter("datum.order > 0").mark_text(fontWeight="bold")
     unmeasured = cells.transform_filter("!isValid(datum.gain_1)").mark_text(text="·")
-    chart = alt.layer(heat, orders.encode(text="order:N"), unmeasured, data=frame)
+    chart = alt.layer(heat, orders.encode(text=alt.Text("order:N")), unmeasured, data=frame)
     return chart.properties(width=width, height=alt.Step(20))
 
 
@@ -94,6 +98,6 @@ def lag_history_plot(timeline: Timeline, heads: Sequence[HeadResult], width: int
         legend=alt.Legend(orient="top", title="attention, of 1"),
     )
     lag = alt.Y("lag:O", title="lag, tokens", axis=alt.Axis(values=[0, 1, *range(5, lags + 1, 5)]))
-    cells = alt.Chart(frame).mark_rect(aria=False).encode(x, lag, colour, x2="end:Q")
+    cells = alt.Chart(frame).mark_rect(aria=False).encode(x, lag, colour, x2=alt.X2("end:Q"))
     sized = cells.properties(width=width - 25, height=alt.Step(max(120 // lags, 5)))
     return sized.facet(row=alt.Row("head:N", sort=names, header=HEAD_HEADER), spacing=12)

@@ -118,7 +118,7 @@ def _arrows(paths: pd.DataFrame, routes: Sequence[_Route]) -> list[Any]:
     heads = at_pixels(pd.DataFrame({"x": tips.real, "y": tips.imag, "angle": angles % 360}))
     heads = heads.mark_point(shape="triangle", filled=True, opacity=1, color=_GREY, size=90)
     return [
-        lines.encode(thickness, detail="arrow:N", order="place:Q"),
+        lines.encode(thickness, detail=alt.Detail("arrow:N"), order=alt.Order("place:Q")),
         heads.encode(alt.Angle("angle:Q", scale=None)),
     ]
 
@@ -135,7 +135,7 @@ def _labels(texts: Sequence[str], routes: Sequence[_Route]) -> list[Any]:
         spots.append(middle[(from_labels + from_arrows - from_centre / 10).argmax()])
     frame = pd.DataFrame({"x": np.real(spots), "y": np.imag(spots), "text": texts})
     frame["y"] -= _LINE / 2 * frame["text"].str.count("\n")
-    words = at_pixels(frame).encode(text="text:N")
+    words = at_pixels(frame).encode(text=alt.Text("text:N"))
     font: dict[str, Any] = {"fontSize": 12, "lineBreak": "\n", "lineHeight": _LINE}
     return [
         words.mark_text(**font, stroke="white", strokeWidth=5, strokeJoin="round"),
@@ -149,7 +149,9 @@ def _nodes(places: Complex[np.ndarray, " hidden"]) -> list[Any]:
     )
     return [
         nodes.mark_circle(size=(2 * _NODE) ** 2, color=PATHS["attention"], opacity=1),
-        nodes.mark_text(fontSize=14, fontWeight="bold", color="white").encode(text="state:N"),
+        nodes.mark_text(fontSize=14, fontWeight="bold", color="white").encode(
+            text=alt.Text("state:N")
+        ),
     ]
 
 
@@ -170,7 +172,7 @@ def sizes_plot(result: MachineResult, width: int) -> Any:
     }
     curve = band_and_line(base, "left", "left_", point=True, **options)
     ring = base.transform_filter("datum.chosen").mark_point(size=220, strokeWidth=2)
-    return alt.layer(*curve, ring.encode(y="left:Q")).properties(width=width, height=200)
+    return alt.layer(*curve, ring.encode(y=alt.Y("left:Q"))).properties(width=width, height=200)
 
 
 def separations_frame(by_step: Mapping[int, SeparationResult]) -> pd.DataFrame:

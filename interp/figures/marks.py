@@ -1,4 +1,7 @@
-"""Marks and axes that several figures share."""
+"""Marks and axes that several figures share.
+
+Channels are given as `alt.X2("end:Q")`, since Altair takes milliseconds over each bare string.
+"""
 
 from collections.abc import Collection
 from typing import Any
@@ -19,7 +22,7 @@ def bars_with_intervals(value: str, title: str, category: alt.Y, colour: alt.Col
     """Horizontal bars, for a layer that supplies the data."""
     bars = alt.Chart().mark_bar().encode(alt.X(f"{value}:Q", title=title), category, colour)
     intervals = alt.Chart().mark_rule(color=INK, strokeWidth=1.5)
-    return [bars, intervals.encode(alt.X(f"{value}_low:Q"), category, x2=f"{value}_high:Q")]
+    return [bars, intervals.encode(alt.X(f"{value}_low:Q"), category, x2=alt.X2(f"{value}_high:Q"))]
 
 
 def band_and_line(
@@ -28,7 +31,7 @@ def band_and_line(
     """A curve of `value`, over a band from `{prefix}low` to `{prefix}high`. `y` is for its axis."""
     band = chart.mark_area(opacity=opacity)
     return [
-        band.encode(alt.Y(f"{prefix}low:Q", **y), y2=f"{prefix}high:Q"),
+        band.encode(alt.Y(f"{prefix}low:Q", **y), y2=alt.Y2(f"{prefix}high:Q")),
         chart.mark_line(point=point).encode(alt.Y(f"{value}:Q", **y)),
     ]
 
@@ -41,12 +44,17 @@ def at_pixels(frame: pd.DataFrame, x: str = "x", y: str = "y") -> Any:
 def rule_at(**position: float) -> Any:
     """A dashed reference line, as in `rule_at(x=0.5)`."""
     rule = alt.Chart().mark_rule(color=INK, strokeDash=[4, 4])
-    return rule.encode(**{axis: alt.datum(value) for axis, value in position.items()})
+    channels = {"x": alt.XDatum, "y": alt.YDatum}
+    return rule.encode(*(channels[axis](value) for axis, value in position.items()))
 
 
 def placeholder(text: str, width: int) -> Any:
     """What stands in for a figure that has nothing to show."""
-    chart = alt.Chart(pd.DataFrame({"text": [text]})).mark_text(fontSize=13).encode(text="text:N")
+    chart = (
+        alt.Chart(pd.DataFrame({"text": [text]}))
+        .mark_text(fontSize=13)
+        .encode(text=alt.Text("text:N"))
+    )
     return chart.properties(width=width, height=30)
 
 

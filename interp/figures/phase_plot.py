@@ -28,7 +28,7 @@ def phase_plot(timeline: Timeline, width: int, names: Sequence[str] = ()) -> Any
     scale = strategy_scale(frame["strategy"])
     colour = alt.Color("strategy:N", scale=scale, legend=legend_above(width))
     spans = _spans(timeline, names)
-    shading = alt.Chart(spans).mark_rect(opacity=0.1).encode(step, colour, x2="end:Q")
+    shading = alt.Chart(spans).mark_rect(opacity=0.1).encode(step, colour, x2=alt.X2("end:Q"))
     curves = alt.Chart(frame).encode(step, colour)
     distances = alt.layer(
         shading,
@@ -102,7 +102,7 @@ def _phase_names(spans: pd.DataFrame, step: alt.X, width: int) -> Any:
     has_room = pixels > 6 * spans["name"].str.len()
     middles = spans.assign(step=((starts + ends) / 2) ** 2)[has_room]
     names = alt.Chart(middles).mark_text(y=-8, fontSize=12, fontStyle="italic")
-    return names.encode(step, text="name:N")
+    return names.encode(step, text=alt.Text("name:N"))
 
 
 def _stage_marks(timeline: Timeline, step: alt.X, width: int) -> list[Any]:
@@ -120,7 +120,7 @@ def _stage_marks(timeline: Timeline, step: alt.X, width: int) -> list[Any]:
     marks = alt.Chart(stages).encode(step)
     return [
         marks.mark_rule(color=INK, opacity=0.35),
-        marks.mark_text(align="left", dx=3, y=8, fontSize=11).encode(text="label:N"),
+        marks.mark_text(align="left", dx=3, y=8, fontSize=11).encode(text=alt.Text("label:N")),
     ]
 
 
@@ -128,14 +128,16 @@ def _loss_layers(timeline: Timeline, frame: pd.DataFrame, step: alt.X) -> list[A
     y: dict[str, Any] = {"scale": alt.Scale(zero=False), "title": "loss, nats"}
     loss = alt.Chart(frame[frame["closest"]]).encode(step)
     layers = [
-        loss.mark_area(opacity=0.15, color=INK).encode(alt.Y("loss_low:Q", **y), y2="loss_high:Q"),
+        loss.mark_area(opacity=0.15, color=INK).encode(
+            alt.Y("loss_low:Q", **y), y2=alt.Y2("loss_high:Q")
+        ),
         loss.mark_line(color=INK).encode(alt.Y("loss:Q", **y)),
     ]
     if timeline.bayes_loss is not None:
         level = pd.DataFrame({"loss": [timeline.bayes_loss.value], "label": ["Bayes floor"]})
         floor = alt.Chart(level).encode(alt.Y("loss:Q", **y))
         layers.append(floor.mark_rule(strokeDash=[4, 4], color=INK))
-        layers.append(floor.mark_text(align="left", x=4, dy=-7).encode(text="label:N"))
+        layers.append(floor.mark_text(align="left", x=4, dy=-7).encode(text=alt.Text("label:N")))
     return layers
 
 
@@ -155,6 +157,6 @@ def _formations(timeline: Timeline, step: alt.X) -> list[Any]:
         if low == high:
             layers.append(mark.mark_rule(y=2 + 14 * row, y2="height", **dotted))
         else:
-            layers.append(mark.mark_rule(y=15 + 14 * row, **dotted).encode(x2="earliest:Q"))
-        layers.append(text.encode(text="label:N"))
+            layers.append(mark.mark_rule(y=15 + 14 * row, **dotted).encode(x2=alt.X2("earliest:Q")))
+        layers.append(text.encode(text=alt.Text("label:N")))
     return layers

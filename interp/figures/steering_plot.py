@@ -39,7 +39,7 @@ def steering_plot(result: SteeringResult, width: int) -> Any:
     colour = alt.Color("edit:N", scale=scale, legend=legend)
     bars = rows.mark_bar().encode(alt.X("share:Q", axis=axis), colour)
     rules = rows.mark_rule(color=INK, strokeWidth=1.5)
-    intervals = rules.encode(x="share_low:Q", x2="share_high:Q")
+    intervals = rules.encode(x=alt.X("share_low:Q"), x2=alt.X2("share_high:Q"))
     panel = alt.layer(bars, intervals, rule_at(x=1), data=frame)
     sized = panel.properties(width=width // 2 - _PANEL_MARGIN, height=alt.Step(14))
     return sized.facet(column=alt.Column("where:N", sort=[_MOVED, _CARRIED], title=None))

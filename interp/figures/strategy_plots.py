@@ -47,5 +47,5 @@ def position_plot(losses: pd.DataFrame, width: int) -> Any:
     lines = alt.Chart().mark_line().encode(x, alt.Y("loss:Q", **y), colour, dash)
     of_model = alt.Chart().transform_filter("datum.predictor == 'model'")
     band = of_model.mark_area(opacity=0.12, color=INK)
-    band = band.encode(x, alt.Y("loss_low:Q", **y), y2="loss_high:Q")
+    band = band.encode(x, alt.Y("loss_low:Q", **y), y2=alt.Y2("loss_high:Q"))
     return alt.layer(band, lines, data=losses).properties(width=width, height=190)

@@ -76,14 +76,14 @@ def _final_values(name: str, rows: pd.DataFrame) -> Any:
     base = alt.Chart().encode(y)
     x: dict[str, Any] = {"title": name, "axis": alt.Axis(tickCount=4)}
     layers = [
-        base.mark_rule().encode(alt.X("min(value):Q", **x), x2="max(value):Q"),
+        base.mark_rule().encode(alt.X("min(value):Q", **x), x2=alt.X2("max(value):Q")),
         base.mark_point(color=INK, size=25).encode(alt.X("value:Q", **x)),
         base.mark_tick(color=INK, thickness=2).encode(alt.X("mean(value):Q", **x)),
     ]
     columns = ["series", "value"]
     if rows["value"].hasnans:
         band = base.transform_filter("!isValid(datum.value)").mark_rule(strokeWidth=4, opacity=0.3)
-        layers.append(band.encode(alt.X("low:Q", **x), x2="high:Q"))
+        layers.append(band.encode(alt.X("low:Q", **x), x2=alt.X2("high:Q")))
         columns += ["low", "high"]
     return alt.layer(*layers, data=rows[columns], height=_row_height(rows["series"]))
 
@@ -106,7 +106,7 @@ def heat_map(
     scale = alt.Scale(range=["#FFFFFF", "#9C86C4"])
     legend = alt.Legend(title=value, orient="top", tickCount=3)
     cells = base.mark_rect().encode(alt.Color("value:Q", scale=scale, legend=legend))
-    chart = alt.layer(cells, base.mark_text(color=INK).encode(text="text:N"), data=means)
+    chart = alt.layer(cells, base.mark_text(color=INK).encode(text=alt.Text("text:N")), data=means)
     sized = chart.properties(width=alt.Step(56), height=alt.Step(34))
     if not panels:
         return styled(sized)
@@ -146,6 +146,8 @@ def transition_steps(frame: pd.DataFrame, width: int) -> Any:
         alt.Color("to:N", scale=strategy_scale(frame["to"]), legend=legend),
     )
     x: dict[str, Any] = {"scale": alt.Scale(type="sqrt"), "title": STEP_TITLE}
-    ranges = base.mark_rule(strokeWidth=4, opacity=0.3).encode(alt.X("low:Q", **x), x2="high:Q")
+    ranges = base.mark_rule(strokeWidth=4, opacity=0.3).encode(
+        alt.X("low:Q", **x), x2=alt.X2("high:Q")
+    )
     points = base.mark_point(filled=True, size=50).encode(alt.X("step:Q", **x))
     return (ranges + points).properties(width=width - 90, height=_row_height(frame["setting"]))

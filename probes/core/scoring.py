@@ -33,7 +33,9 @@ def window(length: int, positions: Positions = "second-half") -> slice:
 
 def divergence(law: Law, log_probs: LogProbs) -> Float[Tensor, "sequence position"]:
     """KL(law || model) at each position."""
-    return (torch.xlogy(law, law) - law * log_probs).sum(-1).clamp(min=0)
+    # `xlogy` is not vectorised.
+    log_law = law.clamp(min=torch.finfo(law.dtype).tiny).log()
+    return (law * (log_law - log_probs)).sum(-1).clamp(min=0)
 
 
 def mean_divergence(

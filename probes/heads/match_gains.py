@@ -136,8 +136,9 @@ def _agreeing(
     rows = torch.arange(len(tokens))[:, None]
     queries = torch.arange(length // 2, length)
     before_query = tokens[rows, (queries - lags + 1) % length]
-    before_key = tokens[rows[..., None], torch.arange(length) - lags[..., None]]
-    return before_key == before_query[..., None]
+    # Window w is the sequence turned left by w places.
+    turned = tokens.repeat(1, 2).unfold(1, length, 1)
+    return turned[rows, length - lags] == before_query[..., None]
 
 
 def _least_attention(states: int) -> float:
