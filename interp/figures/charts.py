@@ -116,7 +116,7 @@ def plot(result: Result | Any) -> Any:
     elif not isinstance(result, alt.TopLevelMixin):
         hint = " Plot interp.timeline(run)." if hasattr(result, "checkpoints") else ""
         raise InputError(f"There is no figure for a {type(result).__name__}.{hint}")
-    chart = styled(result)
+    chart = styled(result.copy(deep=False))
     # Altair's own display loads its scripts from a CDN, and code hosts strip inline SVG.
     object.__setattr__(chart, "_repr_mimebundle_", lambda **_: as_image(chart))
     object.__setattr__(chart, "save", partial(save, chart))

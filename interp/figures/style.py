@@ -72,9 +72,8 @@ def panel_columns(width: int) -> int:
 
 
 def styled(chart: Any) -> Any:
-    """A copy of the chart, with our fonts and grid."""
+    """Give the chart our fonts and grid, in place."""
     sizes = {"labelFontSize": 12, "titleFontSize": 12}
-    chart = chart.copy(deep=False)
     chart.config = {
         "font": FONT,
         "axis": sizes | {"gridColor": GRID, "labelLimit": 110},
