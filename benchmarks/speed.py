@@ -28,8 +28,9 @@ Step = Callable[[], object]
 
 
 def workload(name: str, overrides: Mapping[str, Any] | None = None) -> Plan:
-    """The plan of a TOML file in this folder."""
-    return make_plan(read_recipe(Path(__file__).with_name(f"{name}.toml"), overrides), None)
+    """The plan of a TOML file in this folder, with more steps than a benchmark takes."""
+    changes = {"steps": 10**6, **(overrides or {})}
+    return make_plan(read_recipe(Path(__file__).with_name(f"{name}.toml"), changes), None)
 
 
 def sampler(plan: Plan) -> Callable[[], Tokens]:

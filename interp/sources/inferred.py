@@ -7,12 +7,11 @@ import torch
 
 from interp.sources.specs import source
 from interp.sources.stationary import Kernel
-from probes import Batch, Source, algorithm
+from probes import Batch, Source, algorithm, machine
 from probes.behaviour import (
     AlgorithmResult,
     MachineResult,
     first_lags,
-    machine,
     on_prefixes,
     own_samples,
 )

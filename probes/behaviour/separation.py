@@ -11,9 +11,9 @@ import torch
 from jaxtyping import Float
 
 from probes import core
+from probes.behaviour.generation import on_prefixes
 from probes.behaviour.machine import SHORTEST
 from probes.behaviour.machines.futures import Words, hankel
-from probes.behaviour.own_samples import on_prefixes
 from probes.behaviour.trials import Laws, Sequences, Trial
 from probes.core import BAYES, Batch, Estimate, OutOfScope, Result, law_of, probe
 from probes.models import Model, predictor_for

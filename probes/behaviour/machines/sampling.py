@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from probes.behaviour.generation import on_prefixes, own_samples
 from probes.behaviour.machines.futures import Words
 from probes.behaviour.machines.size import Spectrum
-from probes.behaviour.own_samples import on_prefixes, own_samples
 from probes.behaviour.trials import Laws, Sequences, Trial
 from probes.models import Predictor
 

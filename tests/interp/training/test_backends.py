@@ -18,6 +18,8 @@ from interp.training import use_compiled_attention
 from interp.training.backends import choice
 from interp.training.backends.choice import Backend, choose_backend
 from interp.training.backends.cpu import backend, inference, tape
+from interp.training.backends.cpu.panels import block_size
+from interp.training.backends.cpu.program import Op
 from interp.training.backends.weights import FlatWeights
 from probes import InputError
 from probes.core import compiled
@@ -118,6 +120,19 @@ def test_scores_computed_again_and_sequences_divided(options, kept, batch, monke
     monkeypatch.setattr(Backend, "open", partialmethod(Backend.open, batch=batch))
     for length in (20, 83):
         assert_paths_agree(*randomised(options, length=length, seed=2), 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("window", [None, 70])
+@pytest.mark.parametrize("batch", [None, 1])
+def test_a_first_layers_tables_and_tall_panels_on_a_long_sequence(window, batch, monkeypatch):
+    options = {"width": 32, "positions": "relative-keys-values", "window": window}
+    model, tokens = randomised(options | {"dtype": "float64"}, states=5, length=531)
+    stages = Backend("cpu").open(FlatWeights(model))._tape.stages
+    assert {Op.ATTEND_TOKENS, Op.ATTEND} <= set(stages[0][0][0])
+    assert block_size(531, 32) > block_size(131, 32)
+    monkeypatch.setattr(Backend, "open", partialmethod(Backend.open, batch=batch))
+    assert_paths_agree(model, tokens, 1e-7)
 
 
 @pytest.mark.slow
