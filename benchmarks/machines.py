@@ -16,8 +16,8 @@ from torch import nn
 import interp
 import probes
 from interp.sources import MarkovSource
-from probes.behaviour import MachineResult
-from probes.core import counted
+from probes.core import Batch, Law, counted, mean_divergence
+from probes.models import as_predictor
 from tests import networks
 
 FAMILIES = ("sticky", "dense", "sparse", "unifilar")
@@ -110,11 +110,10 @@ def trained(source: MarkovSource, kind: str, place: Path) -> Any:
     ).model()
 
 
-def _are_hidden_by_errors(found: MachineResult, source: Any) -> bool:
-    """Whether the source's next singular value is under the model's, which is only its error."""
-    assert found.states is not None
-    true = probes.machine(exact_filter(source), length=LENGTH).singular_values[found.states]
-    return found.states < source.hidden_states and true < found.singular_values[found.states]
+def _distance(law: Law, model: Any, batch: Batch) -> float:
+    """KL(law || model), in nats."""
+    log_probs = as_predictor(model, LENGTH).log_probs(batch.tokens)
+    return float(mean_divergence(law, log_probs, "all").mean())
 
 
 def judged(model: Any, source: Any) -> dict[str, Any]:
@@ -124,12 +123,17 @@ def judged(model: Any, source: Any) -> dict[str, Any]:
     outcome = "right" if found.states == source.hidden_states else "wrong"
     if not found.certain:
         outcome = f"unsure, {outcome}"
-    elif outcome == "wrong" and _are_hidden_by_errors(found, source):
-        outcome = "fewer, the rest under its errors"
     if found.states is None:
         outcome = "no small machine"
     batch = source.sample(256, LENGTH, 1)
     separations = [each.value for each in probes.separation(model, batch).pairs.values() if each]
+    laws = {"source": source}
+    if found.source is not None:
+        laws["machine"] = interp.source(found.source)
+    distances = {
+        f"KL from the {name}": _distance(each.bayes_law(batch.tokens), model, batch)
+        for name, each in laws.items()
+    }
     return {
         "tokens": source.states,
         "hidden": source.hidden_states,
@@ -138,6 +142,7 @@ def judged(model: Any, source: Any) -> dict[str, Any]:
         "left": np.nan if found.explained is None else 1 - found.explained.value,
         "least separation": round(min(separations, default=np.nan), 2),
         "seconds": round(seconds, 1),
+        **distances,
     }
 
 
