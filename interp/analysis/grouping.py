@@ -1,8 +1,12 @@
 """Measurements that group the sequences by what the source hides."""
 
 import probes
-from interp.analysis.measurement import Analysis, left_out, measurement, not_applicable
-from probes.core import OutOfScope
+from interp.analysis.measurement import (
+    Analysis,
+    left_out_if_out_of_scope,
+    measurement,
+    not_applicable,
+)
 from probes.heads import SelectionResult
 from probes.models import Inspectable
 
@@ -12,7 +16,5 @@ def selection(model: Inspectable, analysis: Analysis) -> SelectionResult:
     """Each head's attention by group, and whether it chooses its lag in context."""
     if analysis.batch.groups is None:
         raise not_applicable("The source hides nothing by which to group attention.")
-    try:
+    with left_out_if_out_of_scope():
         return probes.selection(model, analysis.batch)
-    except OutOfScope as reason:
-        raise left_out(str(reason)) from None

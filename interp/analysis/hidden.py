@@ -12,7 +12,7 @@ from interp.analysis.batches import batch_for_beliefs
 from interp.analysis.budget import BELIEF_STEPS
 from interp.analysis.measurement import (
     Analysis,
-    left_out,
+    left_out_if_out_of_scope,
     measurement,
     measurement_by_step,
     not_applicable,
@@ -40,10 +40,8 @@ _pool_batches: WeakKeyDictionary[Batch, Batch] = WeakKeyDictionary()
 @measurement("search for hidden states")
 def sites(model: Predictor, analysis: Analysis) -> Sites:
     """The hidden states that can be read, and why any others cannot."""
-    try:
+    with left_out_if_out_of_scope():
         return hidden_states_for(model, analysis.batch).sites
-    except OutOfScope as reason:
-        raise left_out(str(reason)) from None
 
 
 @measurement("read-out of counts", needs=[behaviour.algorithm, sites])
@@ -59,10 +57,8 @@ def counts(model: Predictor, analysis: Analysis) -> CountsResult:
     if not (analysis.budget.sequences or model.gains_from_threads):
         tokens = iid_tokens(batch.states, _SEQUENCES_FOR_COUNTS, batch.length, 0)
         batch = Batch(tokens, batch.states, alpha=batch.alpha)
-    try:
+    with left_out_if_out_of_scope():
         held = probes.decoding(model, batch, counts=found.lags).counts
-    except OutOfScope as reason:
-        raise left_out(str(reason)) from None
     assert held is not None
     return held
 
@@ -114,10 +110,8 @@ def kernel_belief(model: Predictor, analysis: Analysis) -> BeliefsResult:
     if not isinstance(analysis.batch.belief_function, MeanKernel):
         raise not_applicable("The source draws no Dirichlet kernel.")
     analysis.require(sites)
-    try:
+    with left_out_if_out_of_scope():
         return probes.beliefs(model, _enough_for_beliefs(analysis))
-    except OutOfScope as reason:
-        raise left_out(str(reason)) from None
 
 
 def _sampled_pool(analysis: Analysis) -> Batch | None:

@@ -9,13 +9,13 @@ from interp.analysis import behaviour
 from interp.analysis.measurement import (
     Analysis,
     left_out,
+    left_out_if_out_of_scope,
     measurement,
     measurement_by_step,
     not_applicable,
 )
 from interp.sources import HiddenSource
 from probes.behaviour import MachineResult, SeparationResult
-from probes.core import OutOfScope
 from probes.models import Predictor
 
 _MOST_STEPS = 32
@@ -39,10 +39,8 @@ def requested_machine(model: Predictor, analysis: Analysis) -> MachineResult:
 
 
 def _recovered(model: Predictor, analysis: Analysis) -> MachineResult:
-    try:
+    with left_out_if_out_of_scope():
         return probes.machine(model, analysis.batch)
-    except OutOfScope as reason:
-        raise left_out(str(reason)) from None
 
 
 def _separation_steps(analysis: Analysis) -> Sequence[int]:
@@ -56,7 +54,5 @@ def _separation_steps(analysis: Analysis) -> Sequence[int]:
 @measurement_by_step("separation of hidden states", _separation_steps)
 def separations(model: Predictor, analysis: Analysis) -> SeparationResult:
     """Which of the source's hidden states the model tells apart, over the checkpoints."""
-    try:
+    with left_out_if_out_of_scope():
         return probes.separation(model, analysis.batch)
-    except OutOfScope as reason:
-        raise left_out(str(reason)) from None

@@ -1,6 +1,7 @@
 """The unit of an analysis, a `Measurement`, and the `Analysis` that holds their results."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
@@ -49,6 +50,15 @@ def not_applicable(reason: str) -> NotMeasured:
 def left_out(reason: str) -> NotMeasured:
     """What a measurement raises if only the reader of its own section need know why."""
     return NotMeasured(Skipped(reason, prominent=False))
+
+
+@contextmanager
+def left_out_if_out_of_scope() -> Iterator[None]:
+    """A probe that refuses in this block is `left_out`, for the reason that it gives."""
+    try:
+        yield
+    except OutOfScope as reason:
+        raise left_out(str(reason)) from None
 
 
 @dataclass(frozen=True, eq=False)

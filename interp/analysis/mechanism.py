@@ -2,7 +2,7 @@
 
 import probes
 from interp.analysis.budget import LARGE_STATES
-from interp.analysis.measurement import Analysis, left_out, measurement
+from interp.analysis.measurement import Analysis, left_out, left_out_if_out_of_scope, measurement
 from probes import Batch
 from probes.causal import CircuitResult, RelianceResult
 from probes.core import Note, OutOfScope
@@ -93,13 +93,11 @@ def token_tables(model: Inspectable, analysis: Analysis) -> list[TokenTables]:
         raise left_out(NO_HEADS)
     if budget.is_large and analysis.batch.states > LARGE_STATES:
         raise left_out(f"For a large model, a report takes up to {LARGE_STATES} states.")
-    try:
+    with left_out_if_out_of_scope():
         return [
             probes.token_tables(model, analysis.batch, head, sequences=budget.for_tables)
             for head in heads
         ]
-    except OutOfScope as reason:
-        raise left_out(str(reason)) from None
 
 
 @measurement("circuit", needs_heads=True, runs_apart=True)

@@ -5,9 +5,8 @@ from typing import Any
 import probes
 from interp.analysis import hidden
 from interp.analysis.budget import FEWEST_STEERED, STEERED_SITES, STEERED_TOKENS
-from interp.analysis.measurement import Analysis, left_out, measurement
+from interp.analysis.measurement import Analysis, left_out_if_out_of_scope, measurement
 from probes import Batch
-from probes.core import OutOfScope
 from probes.models import Predictor
 from probes.readouts import SteeringResult
 
@@ -17,10 +16,8 @@ def _steered(model: Predictor, analysis: Analysis, batch: Batch, **target: Any) 
     each_site = has_few_sites and not analysis.budget.is_large
     if model.gains_from_threads:
         batch = batch[: max(FEWEST_STEERED, STEERED_TOKENS // batch.length)]
-    try:
+    with left_out_if_out_of_scope():
         return probes.steering(model, batch, each_site=each_site, **target)
-    except OutOfScope as reason:
-        raise left_out(str(reason)) from None
 
 
 @measurement("steering along the belief", needs=[hidden.belief_batch, hidden.sites])
