@@ -23,6 +23,7 @@ from interp.figures.images import shown_width
 from interp.figures.labels import short_labels
 from interp.figures.rendering import PNG_SCALE
 from interp.support.outputs import page_kind, stamped_page, write_output
+from probes.behaviour import Transition
 
 _VIEWER = page_kind("attention viewer", "Attention patterns", '<div id="viewer" class="viewer">')
 
@@ -72,6 +73,18 @@ class AttentionView:
         return f"AttentionView({len(record.heads)} heads, {len(record.glimpses)} checkpoints)"
 
 
+def slider_marks(transitions: Sequence[Transition], steps: Sequence[int]) -> list[dict[str, Any]]:
+    """Each transition's name, and its place in percent on a slider whose stops are even."""
+    stops = np.linspace(0, 100, len(steps))
+    return [
+        {
+            "place": round(float(np.interp(each.step, steps, stops)), 1),
+            "name": f"{each.before} → {each.after} {each.when}",
+        }
+        for each in transitions
+    ]
+
+
 def _page(record: AttentionRecord) -> str:
     windows = attention_data.windows_in(record.batch)
     setting = {
@@ -89,17 +102,12 @@ def _page(record: AttentionRecord) -> str:
         "groups": attention_data.groups_json(record),
     }
     steps = [step for step in record.glimpses if step is not None]
-    # The slider's stops are evenly spaced, whatever their steps.
-    marks = [
-        (np.interp(each.step, steps, np.linspace(0, 100, len(steps))), each)
-        for each in record.transitions
-    ]
     return TEMPLATES.get_template("attention.html").render(
         circuitsvis=circuitsvis_script(),
         setting=setting,
         hidden_values=[window.hidden_value for window in windows],
         head_count=record.head_count,
-        transitions=marks,
+        transitions=slider_marks(record.transitions, steps),
     )
 
 

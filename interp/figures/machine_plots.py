@@ -1,7 +1,6 @@
 """A hidden machine as a diagram, what each further state adds, and when the states were learnt."""
 
 from collections.abc import Mapping, Sequence
-from itertools import product
 from typing import Any, TypeAlias
 
 import altair as alt
@@ -22,11 +21,12 @@ _Route: TypeAlias = Complex[np.ndarray, " point"]
 _LARGEST = 440
 _NODE = 15
 _MARGIN = 42
-_LOOP = 50
 _LINE = 12
 _ROOM = 44
 
 _BEND = 0.13
+_LOOP = 10 / 3
+"""In radii of a node."""
 _GREY = "#888888"
 _LEAST_LEFT = 1e-8
 _LONGEST_LABEL = 8
@@ -50,27 +50,40 @@ def emissions_on_arrival(matrices: Matrices) -> Float[np.ndarray, "hidden token"
     return None
 
 
+def lay_out(
+    matrices: Matrices, centre: complex, radius: float, node: float
+) -> tuple[Complex[np.ndarray, " hidden"], dict[tuple[int, int], _Route]]:
+    """The states' places on a circle, and a route for each likely move, between nodes' edges."""
+    size = matrices.shape[1]
+    moves = matrices.sum(0)
+    outwards = np.empty(size, complex)
+    turns = np.arange(size) / size - (0.25 if size > 2 else 0.5)
+    outwards[_tour(moves)] = np.exp(2j * np.pi * turns)
+    places = centre + radius * outwards
+    pairs = [(i, j) for i in range(size) for j in range(size)]
+    pairs.sort(key=lambda move: -moves[move])
+    drawn = [move for move in pairs[:MACHINE_ARROWS] if moves[move] >= MACHINE_FAINTEST]
+    routes = {}
+    for i, j in drawn:
+        bend = _BEND if (j, i) in drawn else 0
+        route = _arc(places[i], places[j], bend)
+        if i == j:
+            route = _loop(places[i], _LOOP * node * outwards[i])
+        is_clear = (abs(route - places[i]) > node) & (abs(route - places[j]) > 1.25 * node)
+        # Neighbours in a small, crowded circle leave no room for an arrow.
+        if is_clear.sum() > 1:
+            routes[i, j] = route[is_clear]
+    return places, routes
+
+
 def diagram(matrices: Matrices, labels: Sequence[str], width: int) -> Any:
     """States on a circle, and an arrow for each likely move."""
     side = min(width + 40, _LARGEST)
-    size = matrices.shape[1]
-    order = _tour(matrices.sum(0))
-    outwards = np.empty(size, complex)
-    outwards[order] = np.exp(2j * np.pi * (np.arange(size) / size - (0.25 if size > 2 else 0.5)))
-    height = side if size > 2 else side // 2
-    places = (side + height * 1j) / 2 + (side / 2 - _MARGIN) * outwards
+    height = side if matrices.shape[1] > 2 else side // 2
+    places, by_move = lay_out(matrices, (side + height * 1j) / 2, side / 2 - _MARGIN, _NODE)
     moves = matrices.sum(0)
-    likeliest = sorted(product(range(size), repeat=2), key=lambda move: -moves[move])[
-        :MACHINE_ARROWS
-    ]
-    drawn = [move for move in likeliest if moves[move] >= MACHINE_FAINTEST]
-    routes = []
-    for i, j in drawn:
-        bend = _BEND if (j, i) in drawn else 0
-        route = _loop(places[i], outwards[i]) if i == j else _arc(places[i], places[j], bend)
-        routes.append(
-            route[(abs(route - places[i]) > _NODE) & (abs(route - places[j]) > _NODE + 4)]
-        )
+    drawn = list(by_move)
+    routes = list(by_move.values())
     paths = pd.DataFrame(
         {"arrow": arrow, "place": place, "x": point.real, "y": point.imag, "chance": moves[move]}
         for arrow, (move, route) in enumerate(zip(drawn, routes, strict=True))
@@ -99,9 +112,9 @@ def _arc(start: complex, end: complex, bend: float) -> _Route:
     return start + (end - start) * (_ALONG - 4j * bend * _ALONG * (1 - _ALONG))
 
 
-def _loop(place: complex, outwards: complex) -> _Route:
+def _loop(place: complex, reach: complex) -> _Route:
     turn = (_ALONG - 0.5) * np.pi / 2
-    return place + _LOOP * outwards * np.cos(2 * turn) * np.exp(1j * turn)
+    return place + reach * np.cos(2 * turn) * np.exp(1j * turn)
 
 
 def _law(chances: Float[np.ndarray, " token"], labels: Sequence[str]) -> str:

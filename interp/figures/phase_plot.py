@@ -27,7 +27,7 @@ def phase_plot(timeline: Timeline, width: int, names: Sequence[str] = ()) -> Any
     step = step_axis(steps, ticks=7 if width > 400 else 5)
     scale = strategy_scale(frame["strategy"])
     colour = alt.Color("strategy:N", scale=scale, legend=legend_above(width))
-    spans = _spans(timeline, names)
+    spans = phase_spans(timeline, names)
     shading = alt.Chart(spans).mark_rect(opacity=0.1).encode(step, colour, x2=alt.X2("end:Q"))
     curves = alt.Chart(frame).encode(step, colour)
     distances = alt.layer(
@@ -70,7 +70,7 @@ def _limits(event: Transition | Formation) -> tuple[float, float]:
     return event.low, event.high
 
 
-def _spans(timeline: Timeline, names: Sequence[str]) -> pd.DataFrame:
+def phase_spans(timeline: Timeline, names: Sequence[str]) -> pd.DataFrame:
     """Where each phase is shaded: over its own checkpoints, and no others."""
     limits = [_limits(each) for each in timeline.transitions]
     starts = [timeline.steps[0], *(high for _, high in limits)]

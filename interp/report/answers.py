@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from interp.analysis import Analysis, NotYetMeasured
 from interp.report.topic import Answer, Topic
@@ -28,11 +28,24 @@ class Questions:
         own = [topic.question for topic in self.topics if topic.question]
         return list(dict.fromkeys([*FIRST_QUESTIONS, *own]))
 
+    def topics_of(self, question: str) -> list[Topic]:
+        return [topic for topic in self.topics if topic.question == question]
+
+    def parts(self, question: str, analysis: Analysis) -> dict[str, Answer]:
+        """What each topic adds to the answer, by its name."""
+        said: set[str] = set()
+        parts = {}
+        for index, topic in enumerate(self.topics_of(question)):
+            part = topic.answer_for(analysis, index == 0, self.were_chosen)
+            # Two topics may have to say the same, so that each can stand alone.
+            new = [each for each in part.sentences if each not in said]
+            parts[topic.name] = replace(part, sentences=new)
+            said.update(new)
+        return parts
+
     def answer(self, question: str, analysis: Analysis) -> Answer:
-        own = [topic for topic in self.topics if topic.question == question]
-        parts = [topic.answer_for(analysis, topic is own[0], self.were_chosen) for topic in own]
-        # Two topics may have to say the same, so that each can stand alone.
-        sentences = list(dict.fromkeys(each for part in parts for each in part.sentences))
+        parts = self.parts(question, analysis).values()
+        sentences = [each for part in parts for each in part.sentences]
         return Answer(sentences, [each for part in parts for each in part.doubts])
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from altair.utils.schemapi import debug_mode
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from pandas.api.types import is_string_dtype
 
 from interp.figures.images import UNDRAWN, drawing_script, start_markup
 from interp.figures.rendering import CANNOT_DRAW
@@ -100,7 +101,14 @@ class Equation:
     equation: str
 
 
-Item = Figure | Chart | Table | Command | Equation | str
+@dataclass(frozen=True)
+class Caution:
+    """What is uncertain, or in conflict."""
+
+    caution: str
+
+
+Item = Figure | Chart | Table | Command | Equation | Caution | str
 
 
 @dataclass(frozen=True)
@@ -110,6 +118,12 @@ class Section:
     id: str
     title: str
     items: Sequence[Item]
+
+    @property
+    def kept_with_heading(self) -> int:
+        """How many items share the heading's printed page: the first, or a first pair of halves."""
+        halves = [getattr(item, "is_half", False) for item in self.items[:2]]
+        return 2 if halves == [True, True] else 1
 
 
 def chart(
@@ -126,6 +140,9 @@ def chart(
 def downloads(title: str, svg: str, data: pd.DataFrame) -> list[tuple[str, str]]:
     """A figure's SVG and its data as CSV: each as a file name and a data URL."""
     name = "-".join(re.findall(r"[^\W_]+", title.lower()))
+    if "head" in data and is_string_dtype(data["head"]):
+        # As a number, head 7.10 would be head 7.1.
+        data = data.assign(head="head " + data["head"])
     drawn = "" if svg.startswith(UNDRAWN) else _data_url("image/svg+xml", svg)
     return [(f"{name}.svg", drawn), (f"{name}.csv", _data_url("text/csv", csv_text(data, "%.6g")))]
 

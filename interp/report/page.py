@@ -1,7 +1,6 @@
 """The report: its topics' answers, its findings, and one offline HTML file."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from os import PathLike
@@ -13,15 +12,16 @@ import torch
 from interp.analysis import Analysis, Probes, measure, named_probes, prepare
 from interp.report.answers import Announcer, Questions, paragraph
 from interp.report.layout import PAGE_MARKUP, render
-from interp.report.topic import Answer, Topic
+from interp.report.opening import cards_and_sections
+from interp.report.topic import Topic
 from interp.report.topics import (
     TOPICS,
-    algorithm,
     checked_names,
     fit,
     provenance,
     user_probe,
 )
+from interp.report.topics.provenance import Request
 from interp.runs import PREFIX, Run
 from interp.sources import SourceLike
 from interp.support.outputs import Kind, check_output, page_kind, stamped_page, write_output
@@ -56,13 +56,14 @@ class Report:
         self,
         analysis: Analysis,
         topics: Sequence[Topic],
-        user_topics: Sequence[Topic] = (),
-        only: Sequence[str] | None = None,
+        user_topics: Sequence[Topic],
+        request: Request,
     ) -> None:
         self._analysis = analysis
         self._topics = topics
         self._user_topics = user_topics
-        self._only = only
+        self._request = request
+        self._questions = Questions([*topics, *user_topics], request.only is not None)
 
     @property
     def findings(self) -> dict[str, Any]:
@@ -82,35 +83,27 @@ class Report:
 
     @property
     def summary(self) -> str:
-        """The sentences that the page opens with."""
-        return "\n".join(paragraph(*each) for each in self._answers.items())
-
-    @cached_property
-    def _answers(self) -> dict[str, Answer]:
-        questions = Questions([*self._topics, *self._user_topics], self._only is not None)
-        return questions.answers(self._analysis)
+        """The answers in full, as plain text."""
+        answers = self._questions.answers(self._analysis)
+        return "\n".join(paragraph(*each) for each in answers.items())
 
     @cached_property
     def html(self) -> str:
         """The whole page."""
-        last = provenance.topic_for(self._only, bool(self._user_topics))
-        sections = []
-        evidence = defaultdict(list)
+        questions = self._questions
+        last = provenance.topic_for(self._request, bool(self._user_topics))
         with working("drawing"):
-            for topic in (*self._topics, *self._user_topics, last):
-                section = topic.section_for(self._analysis, self._only is not None)
-                if section.items:
-                    sections.append(section)
-                    evidence[topic.question].append(section.id)
-            if "strategy" in evidence[algorithm.QUESTION]:
-                evidence[fit.TOPIC.question] = ["strategy"]
+            by_topic = {
+                topic.name: topic.section_for(self._analysis, questions.were_chosen)
+                for topic in (*questions.topics, last)
+            }
+            cards, sections = cards_and_sections(questions, self._analysis, by_topic)
             page = render(
                 "report.html",
                 name=_name(self._analysis.run),
                 findings=self.findings,
                 has_heads=not self._analysis.why_no_heads,
-                answers=self._answers,
-                evidence=evidence,
+                cards=cards,
                 sections=sections,
             )
         return stamped_page(page, REPORT)
@@ -198,4 +191,4 @@ def build(
     with working("report"):
         analysis, checkpoints = prepare(subject, source, length, sequences, device)
         analysis = measure(analysis, checkpoints, wanted, survives_errors=True, watch=watch)
-    return Report(analysis, topics, user_topics, names)
+    return Report(analysis, topics, user_topics, Request(names, length, sequences, str(device)))

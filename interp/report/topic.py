@@ -17,17 +17,36 @@ class Answer:
     Attributes:
         sentences: Each claims only what was measured. The first of all is the headline.
         doubts: What is uncertain, or in conflict.
+        brief: The headline in fewer words, for the page's first screen.
     """
 
     sentences: Sequence[str]
     doubts: Sequence[str] = ()
+    brief: str = ""
 
     @classmethod
-    def of_verdict(cls, verdict: Verdict, headline: str, details: Sequence[str]) -> "Answer":
+    def of_verdict(
+        cls, verdict: Verdict, headline: str, details: Sequence[str], brief: str = ""
+    ) -> "Answer":
         """An answer that states a verdict, and says first if that is in doubt."""
+        brief = brief or headline
         if not verdict.certain:
-            headline = f"Uncertain: {headline[0].lower()}{headline[1:]}"
-        return cls([headline, *details], [note.text for note in verdict.notes])
+            headline = uncertain(headline)
+            brief = uncertain(brief)
+        return cls([headline, *details], [note.text for note in verdict.notes], brief)
+
+
+def uncertain(sentence: str) -> str:
+    """The sentence, with a first word that puts it in doubt."""
+    return f"Uncertain: {sentence[0].lower()}{sentence[1:]}"
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A small SVG for the first screen. A fallback yields to another topic's picture."""
+
+    svg: str
+    is_fallback: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +61,7 @@ class Topic:
         needs: The measurements that it reads.
         on_request: Further ones, which are slow, and are made only if `only=` names it.
         question: The question that `answer` speaks to, at the top of the page.
+        picture: What stands beside the answer there.
         section: The figures, tables and paragraphs. With none, there is no section.
         findings: For each key of the JSON, what it holds: results, or lists and dicts of them.
     """
@@ -52,6 +72,7 @@ class Topic:
     on_request: Sequence[Measurement[Any]] = ()
     question: str = ""
     answer: Callable[[Analysis], Answer] = lambda analysis: Answer([])
+    picture: Callable[[Analysis], Picture | None] = lambda analysis: None
     section: Callable[[Analysis], Sequence[Item]] = lambda analysis: []
     findings: Mapping[str, Callable[[Analysis], Any]] = field(default_factory=dict)
 
@@ -67,6 +88,13 @@ class Topic:
             if leads and (error.skipped.applies or was_asked):
                 return Answer(["That was not measured.", error.skipped.reason])
             return Answer([])
+
+    def picture_for(self, analysis: Analysis) -> Picture | None:
+        """Its picture, if it has one and that was measured."""
+        try:
+            return self.picture(analysis.narrowed_to(self.needs))
+        except NotMeasured:
+            return None
 
     def section_for(self, analysis: Analysis, was_asked: bool) -> Section:
         """Its section. A reason that stands at the top of the page is not given again."""

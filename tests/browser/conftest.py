@@ -94,6 +94,12 @@ INK = """(index) => {
 }"""
 
 
+# Whatever can only be seen whole by scrolling sideways.
+CUT_OFF = """[...document.querySelectorAll("html, .drawn, .scrolls")]
+  .filter((box) => box.scrollWidth > box.clientWidth + 1)
+  .map((box) => box.innerText.slice(0, 40))"""
+
+
 def picture(frame, index, unlike=""):
     """Waits until a canvas is painted, steady, and not `unlike` an earlier picture."""
     seen = ""

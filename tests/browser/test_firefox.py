@@ -9,7 +9,7 @@ import time
 import pytest
 from websockets.sync.client import connect
 
-from tests.browser.conftest import INK, exploring
+from tests.browser.conftest import CUT_OFF, INK, exploring
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
@@ -69,7 +69,14 @@ def test_the_explorer_and_the_report_work(firefox, bundled, default_report):
         firefox.until("location.hash.endsWith('off=head+0.0')")
         firefox.until(f"({INK})(1) !== '{whole}'")
     firefox.visit(default_report[0].as_uri())
-    assert "It counts in context" in firefox.until("document.querySelector('.headline').innerText")
+    assert "It counts what followed" in firefox.until(
+        "document.querySelector('.headline').innerText"
+    )
     # The viewer reports its height once it has drawn.
     firefox.until("document.querySelector('iframe').scrollIntoView() || true")
     firefox.until("document.querySelector('iframe').style.height !== '940px'")
+    for width in (1280, 375):
+        viewport = {"width": width, "height": 700}
+        firefox.send("browsingContext.setViewport", context=firefox.tab, viewport=viewport)
+        firefox.until(f"innerWidth === {width} && {CUT_OFF}.length === 0")
+        firefox.until("scrollY > 1000 && !document.querySelector('nav').getBoundingClientRect().y")

@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 from io import BytesIO
@@ -6,11 +7,12 @@ from io import BytesIO
 import pandas as pd
 import pytest
 import vl_convert
+from playwright.sync_api import expect
 from pypdf import PdfReader
 
 import interp
 from probes.core import is_narrow
-from tests.browser.conftest import HOSTILE, picture
+from tests.browser.conftest import CUT_OFF, HOSTILE, picture
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
@@ -20,17 +22,67 @@ def attention_frame(page):
     return page.locator("iframe").element_handle().content_frame()
 
 
-def test_the_first_screen_has_four_answers_that_link_to_their_evidence(visit, default_report):
+def test_the_first_screen_has_four_short_answers_each_beside_a_picture(visit, default_report):
     page = visit(default_report[0].as_uri())
     answers = page.locator("article").all()
-    assert len(answers) == 4
-    # Layer 0's skip path has a share of 1.24.
-    assert "the skip path leaves it worse than a constant guess" in answers[2].inner_text()
-    assert "124%" not in page.inner_text("header")
-    for answer in answers:
-        box = answer.bounding_box()
-        assert box["y"] + box["height"] <= 800
+    drawn = ["must match", "keys", "layer 1", "bigram"]
+    for answer, words in zip(answers, drawn, strict=True):
+        box, headline = answer.bounding_box(), answer.locator(".headline")
+        assert box["y"] + box["height"] <= 600
+        assert len(headline.inner_text().split()) <= 10
+        assert words in answer.locator("svg text").all_text_contents()
+        assert answer.locator("svg").bounding_box()["x"] > headline.bounding_box()["x"] + 150
         assert page.locator(answer.locator("a").first.get_attribute("href")).count() == 1
+    # Layer 0's skip path has a share of 1.24.
+    assert "the skip path leaves it worse than a constant guess" in page.inner_text("#reliance")
+
+
+@pytest.mark.parametrize("width", [375, 800, 1280])
+def test_the_contents_stay_in_view_and_no_table_is_cut(width, visit, default_report):
+    page = visit(default_report[0].as_uri())
+    page.set_viewport_size({"width": width, "height": 700})
+    assert page.locator("nav a").count() == page.locator("section").count() + 1
+    page.locator("#circuit").evaluate("section => section.scrollIntoView()")
+    expect(page.locator("nav [aria-current=true]")).to_have_text("Circuit")
+    expect(page.locator("nav [aria-current=true]")).to_be_in_viewport(ratio=0.9)
+    page.click("nav >> text=Heads")
+    expect(page.locator("#heads h2")).to_be_in_viewport()
+    assert page.evaluate(CUT_OFF) == []
+
+
+def test_on_a_phone_a_step_slider_is_beside_each_head(visit, default_report):
+    page = visit(default_report[0].as_uri())
+    page.set_viewport_size({"width": 375, "height": 700})
+    frame = attention_frame(page)
+    trained = picture(frame, 1)
+    sliders = frame.locator(".step input:visible")
+    expect(sliders).to_have_count(2)
+    for slider, head in zip(sliders.all(), frame.locator(".matrix").all(), strict=True):
+        assert 0 < head.bounding_box()["y"] - slider.bounding_box()["y"] < 100
+    sliders.last.fill("0")
+    picture(frame, 1, unlike=trained)
+    assert frame.locator(".step output:visible").all_inner_texts() == ["0", "0"]
+
+
+@pytest.mark.parametrize("height", ["9in", "10in", "11in", "11.7in"])
+def test_no_heading_is_stranded_at_the_foot_of_a_page(height, visit, default_report):
+    page = visit(default_report[0].as_uri())
+    headings = {"".join(each.split()) for each in page.locator("h2, h3").all_inner_texts()}
+    sheets = PdfReader(BytesIO(page.pdf(width="8.3in", height=height))).pages
+    lines = [["".join(each.split()) for each in s.extract_text().splitlines()] for s in sheets]
+    assert "Provenance" in [line for sheet in lines for line in sheet]
+    assert [sheet[-1] for sheet in lines if sheet and sheet[-1] in headings] == []
+
+
+def test_the_command_remakes_the_numbers_and_the_beliefs_download(visit, tmp_path):
+    report = interp.report.build("bundled:mess3", only="beliefs")
+    page = visit(report.save(tmp_path / "first.html").as_uri())
+    _, *words = shlex.split(page.inner_text("#provenance code"))
+    subprocess.run([sys.executable, *words, "--json", "again.json"], cwd=tmp_path, check=True)
+    assert json.loads((tmp_path / "again.json").read_text()) == report.findings
+    beliefs = pd.read_csv(downloaded(page, "true-and-decoded-beliefs.csv"))
+    assert beliefs.filter(regex="^true").sum(axis=1).to_numpy() == pytest.approx(1, abs=1e-4)
+    assert beliefs["decoded 2"].corr(beliefs["true 2"]) > 0.99
 
 
 def test_attention_is_painted_and_follows_the_controls(visit, default_report):
@@ -138,7 +190,7 @@ def test_a_downloaded_svg_keeps_its_text_as_a_pdf(name, words, visit, default_re
 def test_the_viewer_and_its_downloads_agree(visit, default_report):
     page = visit(default_report[0].as_uri())
     frame, table = attention_frame(page), pd.read_csv(downloaded(page, "attention.csv"))
-    rows = table.query("head == 1.0")
+    rows = table.query("head == 'head 1.0'")
     tokens = rows.query("query == 99")["key_token"].astype(str).tolist()
     assert frame.locator(".panel").last.locator("button").all_inner_texts() == tokens
     on_matches = rows[rows["match"]].groupby("query")["attention"].sum()
@@ -148,5 +200,5 @@ def test_the_viewer_and_its_downloads_agree(visit, default_report):
     )
     svg = downloaded(page, "attention.svg").read_text(encoding="utf-8")
     assert svg.count("<circle") == table["match"].sum() + 1
-    assert frame.locator(".transition").count() == 2
+    assert frame.locator("#step-control .transition").count() == 2
     assert "unigram → bigram at step 224" in frame.inner_text("#transitions")

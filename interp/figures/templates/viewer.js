@@ -164,24 +164,31 @@ class Panel {
 }
 
 // `position` is the wanted query, counted in the whole sequence, and null until there is one. It is
-// kept even while the window does not hold it. `query` is the row that is marked.
+// kept even while the window does not hold it. `query` is the row that is marked. The slider runs
+// over the window or, if the sequence's `length` is set, over all of it.
 class Viewer {
   position = null;
+  length = null;
   panels = [];
   onMark = () => {};
   onChoose = () => {};
 
   constructor(root, querySlider, setting) {
     Object.assign(this, { root, querySlider, setting });
-    querySlider.oninput = () => this.choose(Number(querySlider.value));
+    querySlider.oninput = () => this.choose(Number(querySlider.value) - this.sliderStart);
+  }
+
+  // Where the window starts on the slider.
+  get sliderStart() {
+    return this.length && this.span ? this.span.start : 0;
   }
 
   show(heads, span, patterns) {
     this.span = span;
     this.position ??= span.opening;
-    this.querySlider.max = span.tokens.length - 1;
+    this.querySlider.max = (this.length ?? span.tokens.length) - 1;
     heads.forEach((name, index) => {
-      this.panels[index] ??= new Panel(this.root, (query) => this.choose(query));
+      this.panels[index] ??= new Panel(this.root, (query) => this.choose(Math.min(query, this.span.tokens.length - 1)));
       this.panels[index].show(name, span, patterns[index], this.setting);
     });
     this.shown = this.panels.slice(0, heads.length);
@@ -196,15 +203,16 @@ class Viewer {
 
   choose(query) {
     if (!this.span) return;
-    this.position = this.span.start + Math.min(query, this.span.tokens.length - 1);
+    this.position = this.span.start + query;
     this.mark();
     this.onChoose();
   }
 
   mark() {
     this.query = Math.max(0, Math.min(this.position - this.span.start, this.span.tokens.length - 1));
-    this.querySlider.value = this.query;
-    this.querySlider.nextElementSibling.textContent = this.span.start + this.query;
+    const shown = this.length ? Math.min(this.position, this.length - 1) : this.span.start + this.query;
+    this.querySlider.value = this.length ? shown : this.query;
+    this.querySlider.nextElementSibling.textContent = shown;
     this.shown.forEach((panel) => panel.mark(this.query));
     this.onMark(this.query);
   }

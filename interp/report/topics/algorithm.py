@@ -1,15 +1,17 @@
 """Which algorithm the model runs."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from interp.analysis import Analysis, behaviour
 from interp.figures.caps import SPOKEN_TABLE_CELLS, TABLE_COLUMNS, TABLE_ROWS
 from interp.figures.formula_plots import distance_plot, distance_table, lag_plot, lag_table
+from interp.figures.thumbnails import diagrams, plots
 from interp.report.formats import fraction, nats, percentage
 from interp.report.layout import Equation, Item, Table, chart
 from interp.report.serialising import by_context, fields_of
-from interp.report.topic import Answer, Topic
+from interp.report.topic import Answer, Picture, Topic
 from probes.behaviour import (
     COPIER,
     FORMULA,
@@ -25,6 +27,7 @@ QUESTION = "Which algorithm does this model run?"
 
 _LEARNT_SHARE = 0.95
 _SPOKEN_TOKENS = 24
+_BRIEF_LETTERS = 70
 
 _RIVALS = {FORMULA: "the best formula", TABLE: "the best fixed table", COPIER: "a plain copier"}
 
@@ -55,11 +58,57 @@ def _answer(analysis: Analysis) -> Answer:
     headline, *details = _SENTENCES[found.kind](found, analysis)
     if found.copying is not None:
         details += _after_an_edit(found, found.copying)
-    answer = Answer.of_verdict(found, headline, details)
+    answer = Answer.of_verdict(found, headline, details, _brief(found, analysis))
     if found.counterexample is None:
         return answer
     parting = _parting(found.counterexample, analysis.batch.labels)
-    return Answer(answer.sentences, [*answer.doubts, parting])
+    return replace(answer, doubts=[*answer.doubts, parting])
+
+
+def _brief(found: AlgorithmResult, analysis: Analysis) -> str:
+    is_short = len(found.description) <= _BRIEF_LETTERS
+    match found.kind:
+        case "constant":
+            return f"It is constant: it {found.description}."
+        case "unexplained":
+            return "It is unexplained: nothing that was tried describes it."
+        case "inference" if found.nearest == BAYES and analysis.has_inferred_source:
+            return "It tracks the state of a hidden machine."
+        case "inference" if found.nearest == BAYES:
+            return "It does inference, as the best possible predictor does."
+        case "inference" if is_short:
+            return f"It does inference: it {found.description}."
+        case "inference":
+            return "It does inference."
+        case "table" if found.shares:
+            return "It is mostly a table, and partly a counter."
+        case "table":
+            return f"It is a table: it {found.description}."
+        case "counts" if not is_short:
+            return f"It counts in context, at order {found.order}."
+        case "copies" if not is_short:
+            return "It copies from its context."
+    return f"It {found.description}."
+
+
+def _picture(analysis: Analysis) -> Picture | None:
+    found = analysis[behaviour.algorithm]
+    if found.table is not None and len(found.table) <= TABLE_ROWS:
+        return Picture(plots.table(found.table, analysis.batch.labels))
+    if found.kind == "counts" and found.form.betas:
+        return Picture(diagrams.formula(found.form, "counted"))
+    if found.kind == "copies" and found.nearest == FORMULA and found.form.betas:
+        return Picture(diagrams.formula(found.form, "copied"))
+    if found.kind == "copies" and found.copying is not None:
+        followed = found.copying.followed
+        ways = {"by match": followed.match, "by position": followed.position}
+        bars = [plots.Bar(name, float(share or 0)) for name, share in ways.items()]
+        return Picture(plots.bars("share of its copying", bars))
+    shares = [(name, share.value) for name, share in found.candidates.items() if share]
+    if found.kind == "constant" or not shares:
+        return None
+    bars = [plots.Bar(name, share) for name, share in sorted(shares, key=lambda each: -each[1])]
+    return Picture(plots.bars("share of the model explained", bars), is_fallback=True)
 
 
 def _after_an_edit(found: AlgorithmResult, copying: Copying) -> list[str]:
@@ -284,6 +333,7 @@ TOPIC = Topic(
     needs=[behaviour.algorithm],
     question=QUESTION,
     answer=_answer,
+    picture=_picture,
     section=_section,
     findings={"algorithm": _findings},
 )

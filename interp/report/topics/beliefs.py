@@ -9,10 +9,12 @@ from interp.analysis import Analysis, hidden
 from interp.figures import belief_plots
 from interp.figures.caps import NAMED_GROUPS
 from interp.figures.counts_plot import counts_plot
+from interp.figures.thumbnails import plots
+from interp.figures.thumbnails.sketch import FAINT
 from interp.report.formats import fraction
 from interp.report.layout import Item, Table, chart
 from interp.report.serialising import fields_of
-from interp.report.topic import Answer, Topic
+from interp.report.topic import Answer, Picture, Topic
 from probes.core import MeanKernel, hedged
 from probes.readouts import (
     NEXT_TOKEN,
@@ -22,6 +24,12 @@ from probes.readouts import (
     BeliefsResult,
     CountsResult,
 )
+
+_BRIEFLY = {
+    "more": "Yes, and more than the nulls explain.",
+    "nothing more": "They can be read, but the nulls do about as well.",
+    "weak": "Less than half of them can be read.",
+}
 
 
 def _last(analysis: Analysis) -> BeliefsResult:
@@ -50,7 +58,16 @@ def _answer(analysis: Analysis) -> Answer:
         )
     if found.parts:
         details += ["That is the joint belief over the part and its state.", *_of_parts(found)]
-    return Answer.of_verdict(found, _headline(found), details)
+    return Answer.of_verdict(found, _headline(found), details, _BRIEFLY[found.verdict])
+
+
+def _picture(analysis: Analysis) -> Picture:
+    found = _last(analysis)
+    if found.counts is not None:
+        return Picture(plots.counts(found.counts))
+    bars = [plots.Bar("this model", found.r2.value)]
+    bars += [plots.Bar(name, r2.value, FAINT) for name, r2 in found.nulls.items()]
+    return Picture(plots.bars("R² of the belief, read from", bars, spec="z.3f"))
 
 
 def _of_parts(found: BeliefsResult) -> list[str]:
@@ -183,6 +200,7 @@ TOPIC = Topic(
     on_request=[hidden.kernel_belief],
     question="Does it hold the source's beliefs?",
     answer=_answer,
+    picture=_picture,
     section=_section,
     findings={"beliefs": lambda analysis: _findings_of(_last(analysis))},
 )

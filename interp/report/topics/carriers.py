@@ -32,7 +32,12 @@ def _answer(analysis: Analysis) -> Answer:
     found = analysis[mechanism.carriers]
     if not found.heads:
         return Answer([])
-    return Answer(without_pattern(analysis) or [_carried(found)])
+    return Answer(without_pattern(analysis) or [_carried(found)], brief=brief(found))
+
+
+def brief(found: CarriersResult) -> str:
+    """As in "Head 1.0 carries the order-1 counts."."""
+    return f"{_subject(found.heads, 'carries', 'carry')} the order-{found.order} counts."
 
 
 def _subject(heads: Sequence[Head], one: str, several: str) -> str:

@@ -8,11 +8,12 @@ from interp.analysis import Analysis, mechanism
 from interp.figures.caps import DESCRIBED_HEADS
 from interp.figures.circuit_diagram import CHANNELS, circuit_diagram
 from interp.figures.faithfulness_plot import faithfulness_plot
+from interp.figures.thumbnails import diagrams
 from interp.report import head_sentences
 from interp.report.formats import nats
 from interp.report.layout import Item, Table, chart
 from interp.report.serialising import fields_of
-from interp.report.topic import Answer, Topic
+from interp.report.topic import Answer, Picture, Topic
 from probes.causal import CircuitResult
 from probes.core import series
 
@@ -25,6 +26,15 @@ def _answer(analysis: Analysis) -> Answer:
             f"On held-out sequences the circuit misses its tolerance, {found.tolerance:.3f}."
         )
     return Answer(_sentences(found), doubts)
+
+
+def _picture(analysis: Analysis) -> Picture:
+    return Picture(diagrams.circuit(analysis[mechanism.circuit], _roles(analysis)))
+
+
+def _roles(analysis: Analysis) -> dict[str, str]:
+    heads = analysis.get(mechanism.induction) or ()
+    return {f"head {head.id}": str(head_sentences.role(analysis, head.id)) for head in heads}
 
 
 def _sentences(found: CircuitResult) -> list[str]:
@@ -110,8 +120,6 @@ def _section(analysis: Analysis) -> list[Item]:
 
 def _diagram(analysis: Analysis, shown: str) -> Item:
     found = analysis[mechanism.circuit]
-    heads = analysis.get(mechanism.induction) or ()
-    roles = {f"head {head.id}": str(head_sentences.role(analysis, head.id)) for head in heads}
     caption = (
         "Read upwards: every box reads the tokens and writes to the logits through the residual "
         "stream."
@@ -120,7 +128,7 @@ def _diagram(analysis: Analysis, shown: str) -> Item:
         # Only in a minimal circuit is each edge known to be needed.
         kept = "must also be kept" if found.minimal else "the circuit keeps"
         caption += f" An arrow is an input to a head that {kept}."
-    draw = partial(circuit_diagram, found, roles=roles)
+    draw = partial(circuit_diagram, found, roles=_roles(analysis))
     return chart("The circuit", draw, found.to_frame(), caption + shown)
 
 
@@ -145,6 +153,7 @@ TOPIC = Topic(
     needs=[mechanism.circuit, *head_sentences.ROLE_NEEDS],
     question=head_sentences.QUESTION,
     answer=_answer,
+    picture=_picture,
     section=_section,
     findings={"circuit": _findings},
 )

@@ -5,10 +5,11 @@ from typing import Any
 
 from interp.analysis import Analysis, behaviour, hidden, steering
 from interp.figures.counts_plot import counts_plot
+from interp.figures.thumbnails import plots
 from interp.report.formats import fraction
 from interp.report.layout import Item, Table, chart
 from interp.report.serialising import fields_of
-from interp.report.topic import Answer, Topic
+from interp.report.topic import Answer, Picture, Topic
 from interp.report.topics import steering as steering_topic
 from probes.core import name_lags, series
 from probes.readouts import ALL_SITES, MIN_LEAD, CountsResult
@@ -99,6 +100,7 @@ TOPIC = Topic(
     needs=[hidden.counts, steering.along_counts, behaviour.algorithm],
     question="Where does it keep its counts?",
     answer=_answer,
+    picture=lambda analysis: Picture(plots.counts(analysis[hidden.counts])),
     section=_section,
     findings={"counts": _findings},
 )

@@ -6,12 +6,13 @@ from typing import Any
 from interp.analysis import Analysis, behaviour, history, mechanism, top_heads
 from interp.figures import head_plots
 from interp.figures.caps import DESCRIBED_HEADS, HEAD_PANELS, HEAD_ROWS, LAG_HISTORIES, NAMED_HEADS
+from interp.figures.thumbnails import plots
 from interp.report import head_sentences
 from interp.report.formats import NONE, fraction, nats
 from interp.report.head_sentences import outcome
 from interp.report.layout import Item, Table, chart
 from interp.report.serialising import fields_of
-from interp.report.topic import Answer, Topic
+from interp.report.topic import Answer, Picture, Topic, uncertain
 from interp.report.topics import carriers
 from probes.core import hedged, name_lags, series
 from probes.heads import MATCH_THRESHOLD, Formation, HeadResult, InductionResult
@@ -20,7 +21,28 @@ from probes.heads import MATCH_THRESHOLD, Formation, HeadResult, InductionResult
 def _answer(analysis: Analysis) -> Answer:
     if not analysis[mechanism.induction].heads:
         return Answer([mechanism.NO_HEADS])
-    return Answer(carriers.without_pattern(analysis) or _by_pattern(analysis), _doubts(analysis))
+    if said := carriers.without_pattern(analysis):
+        return Answer(said, _doubts(analysis), carriers.brief(analysis[mechanism.carriers]))
+    return Answer(_by_pattern(analysis), _doubts(analysis), _brief(analysis))
+
+
+def _brief(analysis: Analysis) -> str:
+    result = analysis[mechanism.induction]
+    best = result.best
+    if best is None:
+        if any(head.gains[0] is None for head in result):
+            return "No head that could be measured has an induction pattern."
+        return "No head has an induction pattern."
+    said = f"Head {best.name} has an order-{best.order} induction pattern."
+    if others := sum(head.order > 0 for head in result) - 1:
+        said = f"{others + 1} heads have an induction pattern; head {best.name}'s is of order "
+        said += f"{best.order}."
+    return said if best.certain else uncertain(said)
+
+
+def _picture(analysis: Analysis) -> Picture | None:
+    result = analysis[mechanism.induction]
+    return Picture(plots.match_gains(result), is_fallback=True) if result.heads else None
 
 
 def _by_pattern(analysis: Analysis) -> list[str]:
@@ -332,6 +354,7 @@ TOPIC = Topic(
     needs=[behaviour.algorithm, *head_sentences.ROLE_NEEDS, mechanism.counting, history.timeline],
     question=head_sentences.QUESTION,
     answer=_answer,
+    picture=_picture,
     section=_section,
     findings={"heads": _heads, "matching_heads": _matching_heads},
 )

@@ -11,9 +11,10 @@ from interp.analysis import Analysis, machines
 from interp.figures import machine_plots
 from interp.figures.caps import MACHINE_FAINTEST, TABLE_COLUMNS, TABLE_ROWS
 from interp.figures.machine_plots import Matrices
+from interp.figures.thumbnails import diagrams
 from interp.report.layout import Equation, Item, Table, chart
 from interp.report.serialising import fields_of
-from interp.report.topic import Answer, Topic
+from interp.report.topic import Answer, Picture, Topic
 from interp.report.topics import algorithm
 from interp.sources import HiddenSource
 from probes.behaviour import MOST_STATES, MachineResult
@@ -45,7 +46,13 @@ def _answer(analysis: Analysis) -> Answer:
     said += f"{found.explained:.4f} of it on its own samples"
     if true := _true_source(analysis):
         said += f"; the source has {true.hidden_states}"
-    return Answer([f"{said}."], [f"The number of states is uncertain. {each}" for each in notes])
+    doubts = [f"The number of states is uncertain. {each}" for each in notes]
+    return Answer([f"{said}."], doubts, f"It follows a hidden machine of {found.verdict}.")
+
+
+def _picture(analysis: Analysis) -> Picture | None:
+    matrices = _found(analysis).matrices
+    return None if matrices is None else Picture(diagrams.machine(matrices))
 
 
 def _section(analysis: Analysis) -> list[Item]:
@@ -131,6 +138,7 @@ TOPIC = Topic(
     on_request=[machines.requested_machine],
     question=algorithm.QUESTION,
     answer=_answer,
+    picture=_picture,
     section=_section,
     findings={"machine": _findings},
 )

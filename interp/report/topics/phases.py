@@ -8,10 +8,11 @@ from interp.analysis import Analysis, behaviour, hidden
 from interp.analysis.takeovers import CheckedPhase, takeovers
 from interp.figures.caps import DATED_HEADS
 from interp.figures.phase_plot import phase_plot, phase_table
+from interp.figures.thumbnails import plots
 from interp.report.formats import NONE
 from interp.report.layout import Item, Table, chart
 from interp.report.serialising import fields_of
-from interp.report.topic import Answer, Topic
+from interp.report.topic import Answer, Picture, Topic
 from interp.report.topics.algorithm import short_verdict
 from probes.behaviour import UNSEEN_POOLS, Transition
 from probes.core import FREQUENCY_INFERENCE, UNIGRAM_RETRIEVAL, counter_order, is_narrow, series
@@ -37,6 +38,11 @@ def _answer(analysis: Analysis) -> Answer:
         for each in timeline.formations[:DATED_HEADS]
     ]
     return Answer(said, _doubts(analysis))
+
+
+def _picture(analysis: Analysis) -> Picture:
+    found = analysis[takeovers]
+    return Picture(plots.phases(found.timeline, [each.name for each in found.phases]))
 
 
 def _took_over(change: Transition, checked: CheckedPhase) -> list[str]:
@@ -165,6 +171,7 @@ TOPIC = Topic(
     ],
     question="When did it learn this?",
     answer=_answer,
+    picture=_picture,
     section=_section,
     findings={"phases": _phases, "transitions": _transitions},
 )

@@ -5,6 +5,7 @@ import io
 import json
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,13 +18,23 @@ from interp.sources import MarkovSource
 _LONGEST = 600
 
 
-def topic_for(only: Sequence[str] | None, has_user_probes: bool) -> Topic:
+@dataclass(frozen=True)
+class Request:
+    """What the user chose. A default is not the same as its value: beliefs draw more sequences."""
+
+    only: Sequence[str] | None
+    length: int | None
+    sequences: int | None
+    device: str
+
+
+def topic_for(request: Request, has_user_probes: bool) -> Topic:
     """The topic for a report that was asked for in this way."""
-    section = partial(_section, only=only, has_user_probes=has_user_probes)
+    section = partial(_section, request=request, has_user_probes=has_user_probes)
     return Topic(name="provenance", title="Provenance", section=section)
 
 
-def _section(analysis: Analysis, only: Sequence[str] | None, has_user_probes: bool) -> list[Item]:
+def _section(analysis: Analysis, request: Request, has_user_probes: bool) -> list[Item]:
     records = analysis.run.config if analysis.run else {}
     records.pop("source_name", None)
     records["probed with"] = installed_versions()
@@ -31,7 +42,7 @@ def _section(analysis: Analysis, only: Sequence[str] | None, has_user_probes: bo
     table = Table(["record", "value"], rows)
     if has_user_probes:
         return ["The page has probes of your own, so no command remakes it.", table]
-    words = _command(analysis, only)
+    words = _command(analysis, request)
     if words is None:
         reason = "The model, its config or its source was in memory"
         return [f"{reason}, so no command remakes this page.", table]
@@ -45,7 +56,7 @@ def _brief(value: Any) -> str:
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST]} ..."
 
 
-def _command(analysis: Analysis, only: Sequence[str] | None) -> list[str] | None:
+def _command(analysis: Analysis, request: Request) -> list[str] | None:
     if analysis.run is None or isinstance(analysis.run.origin.config, Mapping):
         return None
     origin = analysis.run.origin
@@ -60,9 +71,10 @@ def _command(analysis: Analysis, only: Sequence[str] | None) -> list[str] | None
         "--config": origin.config,
         "--tokens": _joined(origin.tokens),
         "--bos": origin.bos,
-        "--length": analysis.batch.length,
-        "--sequences": len(analysis.batch),
-        "--only": _joined(only),
+        "--length": request.length or origin.length,
+        "--sequences": request.sequences,
+        "--only": _joined(request.only),
+        "--device": None if request.device == "cpu" else request.device,
     }
     words = ["python", "-m", "interp.report", origin.name]
     for flag, value in flags.items():

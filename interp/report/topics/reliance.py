@@ -1,7 +1,7 @@
 """Whether each layer needs its attention, or the skip path around it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import pandas as pd
@@ -14,9 +14,11 @@ from interp.figures.reliance_plots import (
     reliance_history_plot,
     reliance_plot,
 )
+from interp.figures.thumbnails import plots
+from interp.figures.thumbnails.sketch import FAINT
 from interp.report.formats import fraction, nats
 from interp.report.layout import Item, Table, chart
-from interp.report.topic import Answer, Topic
+from interp.report.topic import Answer, Picture, Topic, uncertain
 from interp.report.topics.fit import is_worse_than_constant
 from probes import Estimate
 from probes.causal import SHARE_THRESHOLD, LayerReliance, RelianceResult
@@ -28,6 +30,12 @@ _NEEDS = {
     "both": "both attention and the skip path",
     "either": "only one of attention and the skip path, and either will do",
 }
+_BRIEFLY = {
+    "skip": "only the skip path",
+    "attention": "only attention",
+    "both": "both",
+    "either": "either one",
+}
 
 
 def _answer(analysis: Analysis) -> Answer:
@@ -38,24 +46,35 @@ def _answer(analysis: Analysis) -> Answer:
         doubts.append(f"In {where}, an interval reaches a threshold, so the verdict is uncertain.")
     if is_worse_than_constant(analysis):
         said = ["Neither: it is worse than a constant guess, so it has no gain to lose."]
+        brief = "Neither: it is worse than a constant guess."
     elif result.layers[0].verdict == "neither":
         said = [
             f"Neither: its gain over the best constant prediction, {nats(result.gain)} nats, is "
             f"under {MIN_LOSS_GAIN} or within noise."
         ]
+        brief = "Neither: it has no clear gain over a constant guess."
     else:
-        said = [_headline(result.layers), *_details(result)]
-    return Answer(said, doubts)
+        said = [_headline(result.layers, _NEEDS), *_details(result)]
+        brief = _headline(result.layers, _BRIEFLY)
+    return Answer(said, doubts, uncertain(brief) if doubts else brief)
 
 
-def _headline(layers: Sequence[LayerReliance]) -> str:
+def _picture(analysis: Analysis) -> Picture:
+    result = analysis[mechanism.reliance]
+    if result.layers[0].verdict != "neither":
+        return Picture(plots.reliance(result))
+    bars = [plots.Bar("this model", result.gain.value), plots.Bar("needed", MIN_LOSS_GAIN, FAINT)]
+    return Picture(plots.bars("gain over a constant guess, nats", bars, None, "z.3f"))
+
+
+def _headline(layers: Sequence[LayerReliance], needs: Mapping[str, str]) -> str:
     by_verdict = defaultdict(list)
     for layer in layers:
         by_verdict[layer.verdict].append(layer.layer)
     clauses = []
     for verdict, numbers in by_verdict.items():
         verb = "needs" if len(numbers) == 1 else "need"
-        clauses.append(f"{name_numbers('layer', numbers)} {verb} {_NEEDS[verdict]}")
+        clauses.append(f"{name_numbers('layer', numbers)} {verb} {needs[verdict]}")
     return "; ".join(clauses).capitalize() + "."
 
 
@@ -170,6 +189,7 @@ TOPIC = Topic(
     needs=[behaviour.loss_gain, mechanism.reliance, history.reliance],
     question="Does it need attention or the skip path?",
     answer=_answer,
+    picture=_picture,
     section=_section,
     findings={"reliance": _findings},
 )

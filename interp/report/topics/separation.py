@@ -9,9 +9,10 @@ import numpy as np
 
 from interp.analysis import Analysis, machines
 from interp.figures.machine_plots import separations_frame, separations_plot
+from interp.figures.thumbnails import plots
 from interp.report.formats import NONE, fraction
 from interp.report.layout import Item, Table, chart
-from interp.report.topic import Answer, Topic
+from interp.report.topic import Answer, Picture, Topic
 from probes import Estimate
 from probes.behaviour import TOLD_APART, SeparationResult, crossing
 from probes.core import name_numbers, name_step, series
@@ -79,6 +80,13 @@ def _answer(analysis: Analysis) -> Answer:
     else:
         headline = f"It tells all {count} of {whose} hidden states apart."
     return Answer([headline, *_wrong_law(analysis, found), *_history(analysis)], doubts)
+
+
+def _picture(analysis: Analysis) -> Picture | None:
+    by_state = _last(analysis).by_state
+    bars = [plots.Bar(f"state {state}", least.value) for state, least in by_state.items()]
+    bars.sort(key=lambda bar: bar.value)
+    return Picture(plots.bars("separation from the nearest state", bars)) if bars else None
 
 
 def _wrong_law(analysis: Analysis, found: SeparationResult) -> list[str]:
@@ -155,6 +163,7 @@ TOPIC = Topic(
     needs=[machines.separations],
     question="Which hidden states has it learnt?",
     answer=_answer,
+    picture=_picture,
     section=_section,
     findings={"separation": _findings},
 )

@@ -5,9 +5,11 @@ from typing import Any
 
 from interp.analysis import Analysis, behaviour
 from interp.figures.strategy_plots import position_plot, strategy_plot
+from interp.figures.style import colour_of
+from interp.figures.thumbnails import plots
 from interp.report.formats import nats, percentage
 from interp.report.layout import Item, Table, chart
-from interp.report.topic import Answer, Topic
+from interp.report.topic import Answer, Picture, Topic
 from interp.report.topics import algorithm
 from interp.sources import HiddenSource
 from probes import Estimate
@@ -56,7 +58,14 @@ def _answer(analysis: Analysis) -> Answer:
     if gap := _bayes_gap(analysis):
         bayes = "Bayes" if result.bayes_exact else "approximate Bayes"
         said.append(f"Its expected loss is {nats(gap)} nats above the best possible ({bayes}).")
-    return Answer(said, doubts)
+    return Answer(said, doubts, f"On this source it is nearest to {name}.")
+
+
+def _picture(analysis: Analysis) -> Picture:
+    distances = analysis[behaviour.strategy].kl
+    bars = [plots.Bar(name, kl.value, colour_of(name)) for name, kl in distances.items()]
+    bars.sort(key=lambda bar: bar.value)
+    return Picture(plots.bars("KL from each strategy, nats", bars, None, "z.3f"), is_fallback=True)
 
 
 def _bayes_gap(analysis: Analysis) -> Estimate | None:
@@ -99,6 +108,7 @@ TOPIC = Topic(
     needs=[behaviour.algorithm, behaviour.strategy, behaviour.losses],
     question=algorithm.QUESTION,
     answer=_answer,
+    picture=_picture,
     section=_section,
     findings={
         "loss": lambda analysis: analysis[behaviour.strategy].loss,

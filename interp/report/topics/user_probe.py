@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from math import isfinite
 from typing import Any
 
 import pandas as pd
@@ -9,8 +10,9 @@ import pandas as pd
 from interp.analysis import Analysis, UserProbe
 from interp.figures.caps import TABLE_COLUMNS, TABLE_ROWS
 from interp.figures.map_plots import map_plot
+from interp.figures.thumbnails import plots
 from interp.report.layout import Item, Table, chart
-from interp.report.topic import Answer, Topic
+from interp.report.topic import Answer, Picture, Topic
 from probes import Estimate, InputError
 from probes.core import columns
 
@@ -23,6 +25,7 @@ def topic_for(probe: UserProbe) -> Topic:
         needs=[probe.measurement],
         question=f"What does {probe.name} find?",
         answer=partial(_answer, probe),
+        picture=partial(_picture, probe),
         section=partial(_section, probe),
         findings={probe.name: partial(_findings, probe)},
     )
@@ -47,6 +50,13 @@ def _answer(probe: UserProbe, analysis: Analysis) -> Answer:
     else:
         found = f"a table of {len(last):,} row(s)"
     return Answer([f"It gives {found}."])
+
+
+def _picture(probe: UserProbe, analysis: Analysis) -> Picture | None:
+    results = analysis[probe.measurement].items()
+    by_step = {step: each.value for step, each in results if isinstance(each, Estimate)}
+    finite = {step: value for step, value in by_step.items() if isfinite(value)}
+    return Picture(plots.curve(probe.name, finite)) if len(finite) > 1 else None
 
 
 def _section(probe: UserProbe, analysis: Analysis) -> list[Item]:
