@@ -102,6 +102,13 @@ def make_app(run: Run, device: str = "cpu") -> Flask:
         with one_at_a_time:
             return {"verdict": explorer.verdict(asked.step)}
 
+    @app.post("/transitions")
+    def transitions() -> dict[str, Any]:
+        # As with the others, only JSON is taken, which no other site's form can send.
+        request.get_json()
+        with one_at_a_time:
+            return {"marks": explorer.transitions.advance()}
+
     @app.errorhandler(InputError)
     def explain(error: InputError) -> dict[str, Any]:
         # A half-typed sequence is ordinary, and a browser logs any other status as an error.

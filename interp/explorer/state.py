@@ -15,11 +15,13 @@ from interp.analysis import (
     behaviour,
     held_out,
     prepare,
-    window_starts,
     windows_of,
     with_training_source,
 )
+from interp.analysis.budget import is_large
+from interp.explorer.beliefs import BeliefReader, has_hidden_state
 from interp.explorer.sequences import read_sequence, write_sequence
+from interp.explorer.transitions import TransitionSearch
 from interp.figures import attention_data
 from interp.figures.labels import short_labels
 from interp.figures.style import colour_of
@@ -89,6 +91,10 @@ class Explorer:
         self._model = lru_cache(kept)(self._load)
         self._ablator = lru_cache(kept)(self._prepare)
         self.verdict = lru_cache(None)(self._judge)
+        self._is_large = isinstance(self._last, Inspectable) and is_large(self._last)
+        self._beliefs = None
+        if has_hidden_state(run.source, self._batch):
+            self._beliefs = BeliefReader(self._model, run.source, self._batch)
 
     def _opened(self, step: int) -> Predictor:
         """The model at this step, with its heads if it has any that can be read."""
@@ -112,6 +118,11 @@ class Explorer:
     def _as_in_report(self) -> tuple[Analysis, Checkpoints]:
         return prepare(self._run, device=self._device)
 
+    @cached_property
+    def transitions(self) -> TransitionSearch:
+        """The search for the marks on the slider."""
+        return TransitionSearch(*self._as_in_report)
+
     @one_thread()
     def _judge(self, step: int) -> str:
         """The verdict that a report would give on this checkpoint, with nothing switched off."""
@@ -133,6 +144,10 @@ class Explorer:
             "longest": self.longest,
             "length": min(self.longest, KEPT_WINDOW),
             "mostHeads": KEPT_HEADS,
+            "alpha": self._batch.alpha,
+            "hasBeliefs": self._beliefs is not None,
+            # One checkpoint of a large model would hold up the page for many seconds.
+            "marksTransitions": len(self._run.steps) > 1 and not self._is_large,
         }
 
     def sample(self, length: int, seed: int) -> str:
@@ -149,7 +164,8 @@ class Explorer:
         """The attention of one layer or, if they are few, of all; and every predictor's law."""
         batch = self._as_batch(text).with_strategies(self._trained)
         model = self._model(step)
-        starts = _starts(batch.length, query)
+        start = _window_start(batch.length, query)
+        shown = slice(start, start + KEPT_WINDOW)
         laws = {"model": model.log_probs(batch.tokens)}
         heads = []
         patterns = None
@@ -160,16 +176,32 @@ class Explorer:
                 laws["uncut model"] = laws["model"]
                 laws["model"] = inspected.log_probs(batch.tokens, hooks)
             heads = [head for head in inspected.heads if layer in (None, head.layer)]
-            patterns = windows_of(inspected, batch, heads, hooks, starts) if heads else None
-        windows = attention_data.windows_in(batch, starts)
+            patterns = windows_of(inspected, batch, heads, hooks, [start]) if heads else None
+        (visible,) = attention_data.windows_in(batch, [start])
+        attention = None if patterns is None else patterns[0]
         return {
+            "length": batch.length,
             "heads": [str(head) for head in heads],
-            "windows": attention_data.windows_json(windows, patterns),
-            "patterns": None
-            if patterns is None
-            else attention_data.patterns_json(windows, patterns),
-            "predictors": _predictors(laws, batch, starts),
+            "window": visible.as_json(attention),
+            "patterns": [] if attention is None else visible.patterns_json(attention),
+            "predictors": _predictors(laws, batch, shown),
+            "beliefs": self._beliefs and self._beliefs.read(batch.tokens, step, shown),
+            "impossible": self._if_impossible(batch),
         }
+
+    def _if_impossible(self, batch: Batch) -> str:
+        source = self._run.source
+        if not isinstance(source, MarkovSource):
+            return ""
+        position = source.first_impossible(batch.tokens.numpy())
+        if position is None:
+            return ""
+        label = batch.labels[int(batch.tokens[0, position])]
+        return (
+            f"This sequence is impossible under the source, which never gives {label!r} at "
+            f"position {position} after those tokens. From there on, the source's own laws and "
+            "beliefs mean nothing."
+        )
 
     def _hooks(self, model: Inspectable, step: int, cut: list[str]) -> list[Hook]:
         parts = parse_parts(cut, model)
@@ -197,14 +229,14 @@ def _switches(model: Inspectable, batch: Batch) -> list[Part]:
     return heads + [Part("skip", layer) for layer in model.layers]
 
 
-def _starts(length: int, query: int | None) -> list[int]:
-    """The usual windows, and a third if the chosen query lies between them."""
-    if query is not None and KEPT_WINDOW <= query < length - KEPT_WINDOW:
-        return [*window_starts(length), query + 1 - KEPT_WINDOW]
-    return window_starts(length)
+def _window_start(length: int, query: int | None) -> int:
+    """Windows overlap by half, counted from the end, so the query has context in view."""
+    stride = KEPT_WINDOW // 2
+    after_query = 0 if query is None else max(length - 1 - query, 0)
+    return max(length - KEPT_WINDOW - after_query // stride * stride, 0)
 
 
-def _predictors(own: dict[str, LogProbs], batch: Batch, starts: list[int]) -> list[dict[str, Any]]:
+def _predictors(own: dict[str, LogProbs], batch: Batch, shown: slice) -> list[dict[str, Any]]:
     log_probs = own["model"]
     laws = {name: each.exp() for name, each in own.items()}
     laws |= {name: law for name, law in reference_laws(batch).items() if name != BAYES}
@@ -214,9 +246,7 @@ def _predictors(own: dict[str, LogProbs], batch: Batch, starts: list[int]) -> li
         {
             "name": name,
             "colour": colour_of(name.removeprefix("uncut ")),
-            "laws": [
-                law[0, start : start + KEPT_WINDOW].round(decimals=8).tolist() for start in starts
-            ],
+            "laws": law[0, shown].round(decimals=8).tolist(),
             "kl": float(divergence(law, log_probs)[0, window(batch.length)].mean()),
         }
         for name, law in laws.items()

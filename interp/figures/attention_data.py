@@ -151,10 +151,8 @@ def groups_json(record: AttentionRecord) -> dict[str, Any] | None:
     }
 
 
-def windows_json(windows: Sequence[Window], patterns: Patterns | None) -> list[dict[str, Any]]:
+def windows_json(windows: Sequence[Window], patterns: Patterns) -> list[dict[str, Any]]:
     """The windows as the viewer's JSON."""
-    if patterns is None:
-        return [window.as_json(None) for window in windows]
     return [window.as_json(heads) for window, heads in zip(windows, patterns, strict=True)]
 
 

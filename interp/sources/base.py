@@ -27,6 +27,9 @@ Hidden: TypeAlias = tuple[str, Int[np.ndarray, "sequence *position"]]
 BeliefFunction: TypeAlias = Callable[[Tokens], Beliefs]
 LawsByName: TypeAlias = dict[str, Callable[[TokenArray], SlotLaw]]
 
+_NEVER = 1e-100
+"""Some laws are clipped just above zero."""
+
 
 class MarkovSource(Settings):
     """A source that knows its own laws. Each kind also has `states` and `order`.
@@ -127,6 +130,14 @@ class MarkovSource(Settings):
                 "known."
             )
         return _aligned(beliefs)
+
+    def first_impossible(self, tokens: TokenArray) -> int | None:
+        """The first position of one sequence whose token the source never gives there, if any."""
+        law = self._bayes(tokens)
+        if law is None:
+            return None
+        chances = law[0, np.arange(tokens.shape[1]), tokens[0]]
+        return next((int(position) for position in np.flatnonzero(chances < _NEVER)), None)
 
     def _checked_tokens(self, tokens: Any) -> TokenArray:
         return Batch.from_tokens(tokens, self.states).tokens.numpy()

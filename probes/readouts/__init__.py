@@ -2,6 +2,7 @@
 
 from probes.readouts.attribution import attribution, logit_lens
 from probes.readouts.beliefs import (
+    ALL_LAYERS,
     NEXT_TOKEN,
     NOTHING_LEFT,
     PAST_TOKENS,

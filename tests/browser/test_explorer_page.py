@@ -90,13 +90,75 @@ def test_the_chosen_query_stays_put_and_counts_all_its_matches(visit, tmp_path):
         page = visit(f"{address}#text={'01' * 36}&query=70")
         reading = page.locator(".panel .reading").first
         expect(reading).to_contain_text("Query 70 has 35 true matches, 31 of them in this window")
-        page.select_option("#window", index=1)
-        page.select_option("#window", index=0)
-        expect(query_of(page)).to_have_text("70")
-        for pairs, window in [(50, "36 to 99"), (90, "7 to 70")]:
+        for pairs, window in [(50, "36 key position 99"), (90, "20 key position 83")]:
             page.fill("#text", "01" * pairs)
-            expect(page.locator("#window option:checked")).to_have_text(window)
+            expect(page.locator(".keys").first).to_have_text(window, use_inner_text=True)
             expect(query_of(page)).to_have_text("70")
+        page.fill("#query", "100")
+        expect(reading).to_contain_text("Query 100 has 50 true matches")
+        page.fill("#query", "4")
+        expect(reading).to_contain_text("Query 4 has 2 true matches.")
+
+
+def test_after_a_reload_samples_are_new_and_the_query_still_follows_the_typing(visit, bundled):
+    with exploring(bundled) as address:
+        page, seen = visit(address), {""}
+        for _ in range(2):
+            expect(page.locator("#text")).not_to_have_value("")
+            seen.add(before := page.input_value("#text"))
+            page.click("#sample")
+            expect(page.locator("#text")).not_to_have_value(before)
+            assert page.input_value("#text") not in seen
+            seen.add(page.input_value("#text"))
+            page.fill("#text", "0 1 2")
+            page.wait_for_url(re.compile(r"text=0\+1\+2&.*query=2"))
+            page.reload()
+            expect(query_of(page)).to_have_text("2")
+        page.fill("#text", "0 1 2 2 1")
+        expect(query_of(page)).to_have_text("4")
+        page.fill("#text", "0 10 12")
+        expect(page.locator("#message")).to_contain_text("Token 2, '10', is not a state")
+
+
+def test_a_link_to_what_the_run_lacks_says_so_and_transitions_are_marked(
+    visit, bundled, default_report
+):
+    nearest = min(bundled.steps, key=lambda step: abs(step - 220))
+    with exploring(bundled) as address:
+        page = visit(f"{address}#text=012&step=220&off=head+7.0")
+        note = page.locator("#link-note")
+        expect(note).to_contain_text(f"no checkpoint at step 220, so this is step {nearest}.")
+        expect(note).to_contain_text("no head 7.0")
+        expect(page.locator("#shown-step")).to_have_text(str(nearest))
+        expect(page.locator("aside")).to_contain_text("add one to each count")
+        expect(page.locator(".transition")).to_have_count(2, timeout=60_000)
+        step = default_report[1]["transitions"][-1]["step"]
+        expect(page.locator("#transitions")).to_contain_text(f"bigram at step {step:.0f}")
+        mark, slider = page.locator(".transition").last, page.locator("#step").bounding_box()
+        box = mark.bounding_box()
+        page.mouse.click(box["x"] + box["width"] / 2, slider["y"] + slider["height"] / 2)
+        assert abs(int(page.inner_text("#shown-step")) - step) < 25
+
+
+def test_an_impossible_sequence_is_named(visit):
+    with exploring(interp.load("bundled:skip", source="binary:p=1,q=0.5")) as address:
+        page = visit(f"{address}#text=1+0+0+1")
+        expect(page.locator("#impossible")).to_contain_text("never gives '0' at position 2")
+        page.fill("#text", "1 0 1 1")
+        expect(page.locator("#impossible")).to_be_hidden()
+
+
+def test_a_hidden_chains_true_and_decoded_beliefs_follow_the_typing(visit):
+    run = interp.load("bundled:mess3")
+    with exploring(run) as address:
+        page = visit(address)
+        for tokens in ([0, 0, 0], [0, 0, 0, 2, 2]):
+            true = run.source.beliefs(tokens)[0, -1].tolist()
+            page.fill("#text", " ".join(map(str, tokens)))
+            expect(page.locator("#beliefs .true td")).to_have_text([f"{p:.2f}" for p in true])
+            decoded = page.locator("#beliefs .decoded td").all_inner_texts()
+            assert [*map(float, decoded)] == pytest.approx(true, abs=0.1)
+        expect(page.locator("#belief-note")).to_contain_text("nothing more")
 
 
 def test_a_slow_sample_shows_as_pending_and_never_overwrites_typing(visit, bundled):

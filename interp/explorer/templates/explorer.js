@@ -2,8 +2,8 @@ const RETRY_MS = 1500;
 const main = document.querySelector("main");
 const viewer = new Viewer(byId("viewer"), byId("query"), setting);
 const verdicts = new Map();
-let seen, retry, gesture, windowIndex = 0, seed = 0, edits = 0, pending = 0;
-let isAsking = false, isOutOfDate = false, isQueryChosen = false, seeksQuery = false;
+let seen, retry, gesture, edits = 0, pending = 0;
+let isAsking = false, isOutOfDate = false, isQueryChosen = false;
 
 function countPending(change) {
   pending += change;
@@ -11,13 +11,17 @@ function countPending(change) {
   byId("pending").textContent = pending ? "Computing…" : "";
 }
 
+async function post(route, body) {
+  const headers = { "Content-Type": "application/json", "X-Explorer": setting.server };
+  return (await fetch(route, { method: "POST", headers, body: JSON.stringify(body) })).json();
+}
+
 async function ask(route, body) {
   let answer;
   clearTimeout(retry);
   countPending(1);
   try {
-    const headers = { "Content-Type": "application/json", "X-Explorer": setting.server };
-    answer = await (await fetch(route, { method: "POST", headers, body: JSON.stringify(body) })).json();
+    answer = await post(route, body);
   } catch {
     answer = { error: "The server did not answer. Is the command still running? This page keeps trying." };
     retry = setTimeout(observe, RETRY_MS);
@@ -29,15 +33,14 @@ async function ask(route, body) {
     writeAddress();
     location.reload();
   }
-  byId("message").hidden = !answer.error;
-  byId("message").textContent = answer.error ?? "";
+  say("message", answer.error);
   main.classList.toggle("stale", Boolean(answer.error));
   return answer.error ? null : answer;
 }
 
 // One request at a time, so that dragging a slider builds no queue.
 async function observe() {
-  byId("step").nextElementSibling.textContent = chosenStep();
+  byId("shown-step").textContent = chosenStep();
   showVerdict();
   isOutOfDate = true;
   if (isAsking) return;
@@ -59,23 +62,9 @@ async function observe() {
 
 function receive(answer) {
   seen = answer;
-  const holdsQuery = (span) => span.start <= viewer.position && viewer.position < span.start + span.tokens.length;
-  // Typing slides the last window along, and the chosen query must not slide out of sight.
-  const current = seen.windows[windowIndex];
-  if (!current || (seeksQuery && !holdsQuery(current))) windowIndex = Math.max(seen.windows.findIndex(holdsQuery), 0);
-  seeksQuery &&= isOutOfDate;
-  const choice = byId("window");
-  choice.replaceChildren();
-  for (const span of seen.windows) {
-    element("option", "", choice, `${span.start} to ${span.start + span.tokens.length - 1}`);
-  }
-  choice.selectedIndex = windowIndex;
-  choice.parentElement.hidden = seen.windows.length < 2;
-  showWindow();
-}
-
-function showWindow() {
-  viewer.show(seen.heads, seen.windows[windowIndex], seen.patterns?.[windowIndex]);
+  say("impossible", seen.impossible);
+  viewer.length = seen.length;
+  viewer.show(seen.heads, seen.window, seen.patterns);
 }
 
 function showVerdict() {
@@ -93,16 +82,15 @@ async function judge() {
 
 function rememberState() {
   const isEnd = viewer.position === Infinity && seen;
-  remember(gesture, isEnd ? viewer.span.start + viewer.query : (viewer.position ?? ""), windowIndex);
+  remember(gesture, isEnd ? viewer.span.start + viewer.query : (viewer.position ?? ""), isQueryChosen);
 }
 
-async function sample() {
+async function sample(seed) {
   const before = ++edits;
-  const answer = await ask("sample", { length: Number(byId("length").value), seed: seed++ });
+  const answer = await ask("sample", { length: Number(byId("length").value), seed });
   if (!answer || edits !== before) return;
   byId("text").value = answer.text;
   if (!isQueryChosen) viewer.position = null;
-  seeksQuery = isQueryChosen;
   observe();
 }
 
@@ -110,38 +98,37 @@ function restore() {
   const state = recall();
   edits++;
   gesture = "opening";
-  ({ query: viewer.position, windowIndex } = state);
-  isQueryChosen = state.query !== null;
+  viewer.position = state.query;
+  isQueryChosen = state.query !== null && !state.follows;
   if (state.hasText) observe();
-  else sample();
+  else sample(0);
 }
 
 function on(id, event, act) {
   byId(id).addEventListener(event, () => {
     gesture = id;
+    say("link-note", "");
     act();
   });
 }
 
-viewer.onMark = (query) => showLaws(byId("laws"), seen.predictors, ({ laws }) => laws[windowIndex][query]);
+viewer.onMark = (query) => {
+  showLaws(byId("laws"), seen.predictors, query);
+  if (seen.beliefs) showBeliefs(byId("beliefs"), seen.beliefs, query);
+};
 viewer.onChoose = () => {
   [isQueryChosen, gesture] = [true, "query"];
-  rememberState();
+  const isInWindow = viewer.position === viewer.span.start + viewer.query;
+  if (isInWindow && !isAsking) rememberState();
+  else observe();
 };
-on("sample", "click", sample);
+on("sample", "click", () => sample(Math.floor(Math.random() * 2 ** 31)));
 byId("judge").addEventListener("click", judge);
 on("text", "input", () => {
   edits++;
   // Until a query is chosen, it follows the end of what is typed.
   if (!isQueryChosen) viewer.position = Infinity;
-  seeksQuery = true;
   observe();
-});
-on("window", "change", () => {
-  windowIndex = byId("window").selectedIndex;
-  if (!isQueryChosen) viewer.position = null;
-  showWindow();
-  rememberState();
 });
 for (const id of ["step", "layer", "switches"]) on(id, "input", observe);
 addEventListener("popstate", restore);

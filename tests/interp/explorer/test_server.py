@@ -22,7 +22,7 @@ def client(bundled):
 
 def laws(client, **asked):
     answer = client.post("/observe", json={"text": TEXT, "step": 1000} | asked).json
-    return {each["name"]: np.array(each["laws"][0]) for each in answer["predictors"]}
+    return {each["name"]: np.array(each["laws"]) for each in answer["predictors"]}
 
 
 def test_a_hidden_chains_bayes_law_is_given_for_typed_tokens():
@@ -104,6 +104,34 @@ def test_a_model_without_heads_has_laws(tmp_path):
 def test_a_written_sequence_reads_back(labels):
     tokens = [0, 0, 1, 2, 1, 1, 0, 2]
     assert read_sequence(write_sequence(tokens, labels), labels, 99) == tokens
+
+
+@pytest.mark.parametrize(("text", "states"), [("0 10 12", 3), ("0 1 12", 12), ("0110", 12)])
+def test_digits_that_may_be_one_number_are_refused(text, states):
+    with pytest.raises(probes.InputError, match="put a space between them"):
+        read_sequence(text, tuple(map(str, range(states))), 99)
+
+
+@pytest.mark.parametrize(
+    ("source", "tokens", "position"),
+    [
+        ("binary:p=1,q=0.5", [1, 1, 0, 1, 0, 0, 0], 5),
+        ("binary:p=1,q=0.5", [1, 1, 0, 1, 0], None),
+        ("hmm:transition=[[0,1],[1,0]],emission=[[1,0],[0,1]],start=[1,0]", [1, 0], 0),
+        ("hmm:transition=[[0,1],[1,0]],emission=[[1,0],[0,1]],start=[1,0]", [0, 1, 1], 2),
+        ("repeat:states=3,shortest=2,longest=2", [0, 1, 0, 2], 3),
+        ("dirichlet:states=2,alpha=0.01", [0] * 50 + [1], None),
+    ],
+)
+def test_the_first_token_that_the_source_cannot_give_is_found(source, tokens, position):
+    assert interp.source(source).first_impossible(np.array([tokens])) == position
+
+
+def test_every_query_is_in_its_window_with_context_before_it(client):
+    for query in range(0, 100, 3):
+        asked = {"text": "0 1 " * 50, "step": 0, "query": query}
+        window = client.post("/observe", json=asked).json["window"]
+        assert min(query, 32) <= query - window["start"] < len(window["tokens"])
 
 
 def test_a_deeply_nested_request_gets_a_message(client):
