@@ -28,8 +28,12 @@ def keep_static(notebook: nbformat.NotebookNode) -> None:
                 output.data.pop("text/html", None)
                 output.data["image/png"] = _with_palette(output.data["image/png"])
         if "outputs" in cell:
-            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+            cell.outputs = [output for output in cell.outputs if not _is_passing(output)]
     notebook.metadata.pop("widgets", None)
+
+
+def _is_passing(output: nbformat.NotebookNode) -> bool:
+    return output.get("name") == "stderr" or "progress" in output.get("metadata", {})
 
 
 def _with_palette(encoded: str) -> str:

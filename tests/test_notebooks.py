@@ -58,6 +58,27 @@ def test_a_stored_notebook_asks_answers_and_is_small(path):
 
 
 @pytest.mark.slow
+def test_a_progress_line_leaves_nothing_on_standard_error(tmp_path):
+    code = """
+import time
+from interp.training.progress import progress_bar
+from probes.core import progress
+progress.DELAY = 0
+with progress.working("waiting") as task:
+    while not progress._lines[0].fp._output:
+        time.sleep(0.1)
+with progress_bar(0, 1, visible=True) as update:
+    update(1, 0.5, "trained")
+"""
+    cells = [nbformat.v4.new_code_cell(code)]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "one.ipynb")
+    executed = runpy.run_path(str(FOLDER / "refresh.py"))["executed"]
+    erased, kept = outputs_of(executed(tmp_path / "one.ipynb"))
+    assert erased["data"] == {}
+    assert "1/1 loss 0.5000, trained" in kept["data"]["text/plain"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.hub] * ("gpt2" in name)) for name in SAYS]
 )
@@ -68,6 +89,7 @@ def test_a_notebook_runs(name):
     outputs = outputs_of(executed(FOLDER / f"{name}.ipynb"))
     printed = "".join(output.get("text", "") for output in outputs)
     assert [line for line in SAYS[name] if line not in printed] == []
+    assert all(output.get("text", "a picture").strip() for output in outputs)
     assert not any("cdn.jsdelivr" in str(output.get("data")) for output in outputs)
     # The fifth imports TransformerLens itself, before interp can quieten it.
     assert "Warning" not in printed or "gpt2" in name

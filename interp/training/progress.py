@@ -1,4 +1,4 @@
-"""The progress bar, on standard error."""
+"""The progress bar of training."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from interp.support.console import say
-from probes.core import is_watched
+from probes.core import is_watched, progress_file
 
 _LOG_LINES = 10
 _FORMAT = "{bar:16} {n}/{total} {desc} [{elapsed}<{remaining}]"
@@ -31,6 +31,11 @@ def progress_bar(done: int, total: int, visible: bool) -> Iterator[Show]:
             say(f"step {step}/{total}: {text}")
 
     with tqdm(
-        total=total, initial=done, bar_format=_FORMAT, mininterval=0.5, disable=not animated
+        file=progress_file(),
+        total=total,
+        initial=done,
+        bar_format=_FORMAT,
+        mininterval=0.5,
+        disable=not animated,
     ) as bar:
         yield update

@@ -45,7 +45,7 @@ from probes.core.names import (
     name_step,
     series,
 )
-from probes.core.progress import counted, is_watched, line_cleared, working
+from probes.core.progress import counted, is_watched, line_cleared, progress_file, working
 from probes.core.references import add_alpha, context_ids, reference_laws, same_law
 from probes.core.results import (
     FEWEST_BY_DEFAULT,

@@ -1,11 +1,12 @@
-"""One line on standard error that says what is under way, once that has taken a while."""
+"""One line that says what is under way, once that has taken a while."""
 
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from threading import Event, Lock, Thread
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -41,7 +42,37 @@ def is_watched() -> bool:
     """True on a terminal and in a notebook. A log file is no place for a line that changes."""
     if sys.stderr is None:
         return False
-    return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
+    return sys.stderr.isatty() or _is_in_notebook()
+
+
+def _is_in_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel")
+
+
+class _NotebookLine:
+    """A file for tqdm, as one output that changes. Erased, standard error leaves a red bar."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self._output: Any = None
+
+    def write(self, text: str) -> None:
+        """Show the line. Spaces erase it, and a bare line end changes nothing."""
+        if not text.strip("\r\n"):
+            return
+        shown = {"text/plain": text.strip()} if text.strip() else {}
+        options = {"raw": True, "metadata": {"progress": True}}
+        if self._output is not None:
+            self._output.update(shown, **options)
+        elif shown:
+            display = import_module("IPython.display").display
+            self._output = display(shown, display_id=True, **options)
+
+
+def progress_file() -> Any:
+    """Where tqdm should draw a line."""
+    return _NotebookLine() if _is_in_notebook() else sys.stderr
 
 
 @contextmanager
@@ -76,7 +107,14 @@ def line_cleared() -> Iterator[None]:
 
 
 def _draw_line(until: ExitStack) -> None:
-    line = tqdm(delay=DELAY, bar_format=_FORMAT, leave=False, miniters=0, mininterval=0)
+    line = tqdm(
+        file=progress_file(),
+        delay=DELAY,
+        bar_format=_FORMAT,
+        leave=False,
+        miniters=0,
+        mininterval=0,
+    )
     until.callback(line.close)
     _lines.append(line)
     until.callback(_lines.remove, line)

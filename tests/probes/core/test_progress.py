@@ -15,10 +15,6 @@ class Terminal(io.StringIO):
         return True
 
 
-class Notebook(io.StringIO):
-    __module__ = "ipykernel.iostream"
-
-
 @pytest.fixture
 def show_on(monkeypatch):
     def redirect(stream, delay):
@@ -45,9 +41,8 @@ def test_work_that_ends_within_the_delay_writes_nothing(show_on):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stream", [Terminal, Notebook])
-def test_the_clock_runs_in_one_long_step_on_one_line_that_is_then_erased(stream, show_on):
-    shown = show_on(stream(), delay=0.05)
+def test_the_clock_runs_in_one_long_step_on_one_line_that_is_then_erased(show_on):
+    shown = show_on(Terminal(), delay=0.05)
     with working("report"), working("screening") as task:
         task.done += 4
         wait_for("] report > screening 4", shown)
