@@ -17,12 +17,19 @@ def varying_keys(table: pd.DataFrame) -> list[str]:
 
 def setting(frame: pd.DataFrame, keys: Sequence[str]) -> pd.Series:
     """A short name for each row's values of `keys`."""
-    prefixes = {key: f"{key.rpartition('.')[2]}=" for key in keys} | {"variant": ""}
+    prefixes = {key: f"{_short_key(key, keys)}=" for key in keys} | {"variant": ""}
     names = []
     for row in frame[list(keys)].to_numpy(object):
         parts = (f"{prefixes[key]}{value}" for key, value in zip(keys, row, strict=True))
         names.append(", ".join(parts) or "all runs")
     return pd.Series(names, frame.index, dtype=str)
+
+
+def _short_key(key: str, keys: Sequence[str]) -> str:
+    """Its last word, unless that would hide a stage or be another key's too."""
+    word = key.rpartition(".")[2]
+    is_shared = sum(other.rpartition(".")[2] == word for other in keys) > 1
+    return key if is_shared or key.startswith("stages.") else word
 
 
 def has_row_label(table: pd.DataFrame) -> pd.Series:

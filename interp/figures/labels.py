@@ -1,9 +1,14 @@
-"""States' labels, short enough for an axis or a strip of tokens."""
+"""Labels and numbers, short enough for an axis, a cell or a strip of tokens."""
 
 from collections.abc import Sequence
 from os.path import commonprefix
 
 from interp.figures.caps import LABEL_LENGTH
+
+
+def with_two_digits(value: float) -> str:
+    """To three places, or to as many more as a small number needs."""
+    return format(value, "z.3f" if abs(value) >= 0.01 or value == 0 else ".2g")
 
 
 def short_labels(labels: Sequence[str]) -> list[str]:

@@ -1,6 +1,8 @@
 """Figures of a sweep's table."""
 
+import re
 from collections.abc import Sequence
+from textwrap import wrap
 from typing import Any
 
 import altair as alt
@@ -8,22 +10,40 @@ import pandas as pd
 
 from interp.figures.caps import SWEEP_PANELS
 from interp.figures.grid_keys import has_row_label, setting, varying_keys
+from interp.figures.labels import with_two_digits
 from interp.figures.marks import KL_TITLE, STEP_TITLE
 from interp.figures.panels import curve_panels, in_panels, over_seeds, seeds_note
 from interp.figures.style import INK, WIDTH, panel_columns, series_scale, strategy_scale, styled
 from probes import InputError
 from probes.core import is_narrow
 
-# A line for each key, since settings that are cut short all look alike.
-_SETTINGS = alt.Axis(
-    labelExpr="split(datum.label, ', ')",
-    labelLimit=200,
-    labelOffset=alt.ExprRef("-7 * (length(split(datum.value, ', ')) - 1)"),
+# In pixels.
+_LINE = 14
+_LETTER = 7
+
+# Labels that are cut short all look alike, so long ones take several lines.
+_IN_LINES: dict[str, Any] = {"labelExpr": "split(datum.label, '\\n')", "labelLimit": 0}
+_ROWS = alt.Axis(
+    **_IN_LINES, labelOffset=alt.ExprRef("-7 * (length(split(datum.value, '\\n')) - 1)")
 )
 
 
-def _row_height(settings: pd.Series) -> alt.Step:
-    return alt.Step(24 + 14 * int(settings.str.count(", ").max()))
+def _wrapped(labels: pd.Series, letters: int = 24) -> pd.Series:
+    """Each label in short lines, which end after a comma, a colon, a dot or a sign if they can."""
+
+    def lines_of(label: Any) -> str:
+        lines = [""]
+        for piece in re.split(r"(?<=[,:=])|(?<=\.)(?=[a-z])", str(label)):
+            if len(lines[-1] + piece) > letters:
+                lines.append("")
+            lines[-1] += piece
+        return "\n".join(short for line in lines for short in wrap(line.strip(), letters))
+
+    return labels.map(lines_of)
+
+
+def _row_height(labels: pd.Series, least: int = 24) -> alt.Step:
+    return alt.Step(least + _LINE * int(labels.str.count("\n").max()))
 
 
 def seed_curves(
@@ -72,7 +92,8 @@ def table_plot(table: pd.DataFrame, width: int) -> Any:
 
 
 def _final_values(name: str, rows: pd.DataFrame) -> Any:
-    y = alt.Y("series:N", title=None, sort=None, axis=_SETTINGS)
+    rows = rows.assign(series=_wrapped(rows["series"]))
+    y = alt.Y("series:N", title=None, sort=None, axis=_ROWS)
     base = alt.Chart().encode(y)
     x: dict[str, Any] = {"title": name, "axis": alt.Axis(tickCount=4)}
     layers = [
@@ -99,19 +120,33 @@ def heat_map(
     shown = list(dict.fromkeys(frame["setting"]))[:SWEEP_PANELS]
     frame = frame[frame["setting"].isin(shown)]
     means = frame.groupby(["setting", "x", "y"], sort=False).mean().reset_index()
-    means["text"] = means["value"].map("{:z.3f}".format)
+    means["text"] = means["value"].map(with_two_digits)
+    columns = _wrapped(pd.Series(sorted(set(means["x"]), key=_in_order), dtype=object), 14)
+    rows = _wrapped(pd.Series(sorted(set(means["y"]), key=_in_order), dtype=object))
+    means = means.assign(x=_wrapped(means["x"], 14), y=_wrapped(means["y"]))
+    letters = max(len(line) for label in columns for line in label.splitlines())
+    # An upright title is as long as its key, and may be longer than a panel is high.
+    y_title = _wrapped(pd.Series([y]), 14)[0].splitlines()
     base = alt.Chart().encode(
-        alt.X("x:O", title=x, axis=alt.Axis(labelAngle=0)), alt.Y("y:O", title=y, sort="descending")
+        alt.X("x:O", title=x, sort=list(columns), axis=alt.Axis(**_IN_LINES, labelAngle=0)),
+        alt.Y("y:O", title=y_title, sort=list(rows)[::-1], axis=_ROWS),
     )
     scale = alt.Scale(range=["#FFFFFF", "#9C86C4"])
     legend = alt.Legend(title=value, orient="top", tickCount=3)
     cells = base.mark_rect().encode(alt.Color("value:Q", scale=scale, legend=legend))
     chart = alt.layer(cells, base.mark_text(color=INK).encode(text=alt.Text("text:N")), data=means)
-    sized = chart.properties(width=alt.Step(56), height=alt.Step(34))
+    cell = alt.Step(max(56, _LETTER * letters + 8))
+    sized = chart.properties(width=cell, height=_row_height(rows, 34))
     if not panels:
         return styled(sized)
-    facet = alt.Facet("setting:N", sort=shown, title=None)
+    header = alt.Header(labelExpr="split(datum.label, ', ')")
+    facet = alt.Facet("setting:N", sort=shown, title=None, header=header)
     return styled(sized.facet(facet, columns=panel_columns(width)))
+
+
+def _in_order(value: Any) -> tuple[bool, Any]:
+    """Numbers by size, and then text."""
+    return isinstance(value, str), value
 
 
 def _known_values(rows: pd.DataFrame) -> pd.Series:
@@ -141,8 +176,9 @@ def transition_rows(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 def transition_steps(frame: pd.DataFrame, width: int) -> Any:
     """The step of each transition, by setting, from `transition_rows`."""
     legend = alt.Legend(title="transition to", orient="top", columns=width // 100, symbolOpacity=1)
+    frame = frame.assign(setting=_wrapped(frame["setting"]))
     base = alt.Chart(frame).encode(
-        alt.Y("setting:N", title=None, sort=None, axis=_SETTINGS),
+        alt.Y("setting:N", title=None, sort=None, axis=_ROWS),
         alt.Color("to:N", scale=strategy_scale(frame["to"]), legend=legend),
     )
     x: dict[str, Any] = {"scale": alt.Scale(type="sqrt"), "title": STEP_TITLE}

@@ -4,7 +4,7 @@ from interp.importers import PREFIX
 from interp.runs.factories import CPU, FromWeights, InMemory, ModelFactory
 from interp.runs.folder import METRICS, RESUME, Writer, locked, read_folder, writing
 from interp.runs.imported import DEFAULT_LENGTH
-from interp.runs.lineage import EarlierSource
+from interp.runs.lineage import CAUTION_ON_STAGES, EarlierSource
 from interp.runs.manifest import Manifest, Parent, StageRecord, installed_versions
 from interp.runs.opening import as_run, load, open_run
 from interp.runs.recorder import Recorder

@@ -15,6 +15,11 @@ from interp.support.snapshots import Snapshot
 from probes import InputError
 from probes.core import Note
 
+CAUTION_ON_STAGES = (
+    "Every checkpoint is probed on one source and length, so a transition may be the effect of a "
+    "new stage."
+)
+
 
 class EarlierSource(Settings):
     """A run that was trained further had this source up to `until`, and another after it."""
@@ -72,10 +77,7 @@ def lineage_notes(
     if manifest.parent and earlier is None:
         texts.append(f"Up to step {first} this was another run, whose source is not recorded.")
     if len(manifest.stages) > 1:
-        texts.append(
-            f"Training had {len(manifest.stages)} stages. Every checkpoint is probed on one source "
-            "and length, so a transition may be the effect of a new stage."
-        )
+        texts.append(f"Training had {len(manifest.stages)} stages. {CAUTION_ON_STAGES}")
     texts += _interventions(manifest)
     planned = (manifest.training or {}).get("steps")
     if isinstance(planned, int) and last_step < first + planned:

@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 import zipfile
+from calendar import month_abbr, month_name
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from interp.support.limits import MAX_CONFIG_BYTES, check_limit
 from probes import InputError
 
 PARTIAL = ".partial"
+BYTE_ORDER_MARK = "\ufeff"
 READ_AS_WINDOWS = "The file was read as windows-1252. If it is not, save it as UTF-8."
 
 _ASK_ENCODING = (
@@ -23,6 +25,14 @@ _ASK_ENCODING = (
     "or encoding=cp1252."
 )
 _PREVIEWED_ROWS = 20
+
+_PLAIN_NUMBER = re.compile(r"(0|[1-9]\d{0,5})(\.\d{0,3}[1-9])?")
+_MONTH = "(" + "|".join([*month_name[1:], *month_abbr[1:], "sept"]) + ")"
+_NUMBER_OR_DATE = re.compile(
+    rf"[$(.]?\d[\d.,:/-]*(e[+-]?\d+|%|\))?|{_MONTH}[ -]?\d{{1,4}}|\d{{1,2}}[ -]?{_MONTH}",
+    re.IGNORECASE,
+)
+"""What a spreadsheet would rewrite, as it does 007, 7.10, 1e5, 1-2 and SEPT2."""
 
 
 @contextmanager
@@ -66,7 +76,7 @@ def read_text(
         raise InputError(f"{path} is not plain text. Save it as UTF-8 text or CSV.")
     if notes is not None and not encoding and codec == "windows-1252":
         notes.append(READ_AS_WINDOWS)
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.removeprefix(BYTE_ORDER_MARK).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _default_encoding(content: bytes) -> str:
@@ -168,14 +178,18 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def csv_text(table: pd.DataFrame, float_format: str | None = None) -> str:
-    """The table as CSV, in which no text can run as a spreadsheet's formula."""
-    safe = table.rename(columns=_escape_formula)
+    """The table as CSV, whose text a spreadsheet shows as it is, and never runs."""
+    safe = table.rename(columns=_kept_as_text)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].map(_escape_formula)
-    return safe.to_csv(index=False, lineterminator="\n", float_format=float_format)
+        safe[name] = safe[name].map(_kept_as_text)
+    text = safe.to_csv(index=False, lineterminator="\n", float_format=float_format)
+    # Without the mark, Excel reads UTF-8 in the system's own encoding.
+    return text if text.isascii() else BYTE_ORDER_MARK + text
 
 
-def _escape_formula(cell: Any) -> Any:
-    if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")):
+def _kept_as_text(cell: Any) -> Any:
+    if not isinstance(cell, str) or _PLAIN_NUMBER.fullmatch(cell):
+        return cell
+    if cell.startswith(("=", "+", "-", "@", "\t", "\r")) or _NUMBER_OR_DATE.fullmatch(cell):
         return f"'{cell}"
     return cell

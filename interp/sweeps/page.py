@@ -15,7 +15,7 @@ from interp.support.outputs import check_outputs, page_kind, stamped_page, write
 from interp.sweeps import user_probes
 from interp.sweeps.grid import read_grid, read_jobs
 from interp.sweeps.running import run_jobs
-from interp.sweeps.sections import sections_of, sources_of
+from interp.sweeps.sections import cautions_on, sections_of, sources_of
 from interp.sweeps.tables import TIDY_TABLE
 from interp.training.loop import Callback
 
@@ -79,6 +79,7 @@ def sweep(
         failed=int((table["measure"] == "error").sum()),
         recipe=written.recipe if isinstance(written.recipe, str) else None,
         sources=sources_of(jobs),
+        cautions=cautions_on(jobs),
         table=TABLE,
         sections=sections,
     )

@@ -56,7 +56,7 @@ def run_jobs(
                     f"[{done}/{len(todo)}, {perf_counter() - start:.0f} s] {place}: {state}",
                     file=sys.stderr,
                 )
-    keys = list(dict.fromkeys(key for job in jobs for key in job.keys))
+    keys = list(dict.fromkeys(["variant", *(key for job in jobs for key in job.keys)]))
     table = pd.DataFrame(
         [
             {"run": job.name, **job.keys, "seed": job.seed, **row}

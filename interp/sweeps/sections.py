@@ -1,7 +1,7 @@
 """The sections of a sweep's page."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -10,10 +10,11 @@ import pandas as pd
 
 from interp.figures import blend_plots, sweep_plots
 from interp.figures.grid_keys import setting, varying_keys
+from interp.figures.labels import with_two_digits
 from interp.figures.panels import over_seeds
 from interp.report.formats import NONE
 from interp.report.layout import Command, Item, Links, Section, Table, chart
-from interp.runs import source_name
+from interp.runs import CAUTION_ON_STAGES, source_name
 from interp.sources import as_source
 from interp.sweeps.grid import Grid, Job, dotted_keys
 from interp.sweeps.measuring import OWN_SOURCE
@@ -50,6 +51,12 @@ def sources_of(jobs: Sequence[Job]) -> list[str]:
     recipes = [job.recipe for job in jobs if job.recipe is not None]
     names = (_source_of(each, stage) for each in recipes for stage in each.stages or [{}])
     return [*dict.fromkeys(names)]
+
+
+def cautions_on(jobs: Sequence[Job]) -> list[str]:
+    """What a reader must know before trusting the transitions."""
+    has_stages = any(job.recipe is not None and len(job.recipe.stages) > 1 for job in jobs)
+    return [f"Training had stages. {CAUTION_ON_STAGES}"] if has_stages else []
 
 
 def _settings(grid: Grid, jobs: Sequence[Job]) -> Table:
@@ -114,12 +121,12 @@ def _tally(labels: pd.Series) -> str:
     return "; ".join(f"{label} ({count})" for label, count in counts) or NONE
 
 
-def _mean_and_range(values: pd.Series, spec: str) -> str:
+def _mean_and_range(values: pd.Series, write: Callable[[float], str] = with_two_digits) -> str:
     if values.count() == 0:
         return "unknown"
     if values.count() == 1:
-        return f"{values.mean():{spec}}"
-    return f"{values.mean():{spec}} [{values.min():{spec}}, {values.max():{spec}}]"
+        return write(values.mean())
+    return f"{write(values.mean())} [{write(values.min())}, {write(values.max())}]"
 
 
 def _verdicts(runs: pd.DataFrame, keys: list[str]) -> list[Table]:
@@ -153,8 +160,8 @@ def _endings(runs: pd.DataFrame, keys: list[str]) -> Table:
         [
             name,
             _tally(own["closest label"]),
-            _mean_and_range(own["loss"], ".3f"),
-            _mean_and_range(own["bayes gap"], "z.4f"),
+            _mean_and_range(own["loss"]),
+            _mean_and_range(own["bayes gap"]),
             _tally(own["induction order"].dropna().map("{:.0f}".format).replace("0", "none")),
         ]
         for name, own in runs.groupby(setting(runs, keys), sort=False)
@@ -228,4 +235,4 @@ def _as_checked(table: pd.DataFrame) -> pd.Series:
 def _when(transitions: pd.DataFrame) -> str:
     if transitions["step"].hasnans:
         return f"between {transitions['low'].min():.0f} and {transitions['high'].max():.0f}"
-    return _mean_and_range(transitions["step"], ".0f")
+    return _mean_and_range(transitions["step"], "{:.0f}".format)

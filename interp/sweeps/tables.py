@@ -5,11 +5,14 @@ from io import BytesIO
 import pandas as pd
 
 from interp.figures.grid_keys import grid_keys, has_row_label
+from interp.support.files import BYTE_ORDER_MARK
 from interp.support.outputs import Kind
 from interp.sweeps.grid import RUN_NAME
 from interp.sweeps.measuring import OWN_SOURCE
 
 COLUMNS = ["probed_on", "step", "measure", "value", "low", "high", "label"]
+
+_STARTS = (b"run,", f"{BYTE_ORDER_MARK}run,".encode())
 
 
 def _is_table_of_runs(content: bytes) -> bool:
@@ -22,8 +25,8 @@ def _is_tidy_table(content: bytes) -> bool:
     return header.endswith(",".join(["", "seed", *COLUMNS])) and _is_table_of_runs(content)
 
 
-TIDY_TABLE = Kind("table of a sweep", (b"run,",), _is_tidy_table)
-TABLE_BY_RUN = Kind("table of runs", (b"run,",), _is_table_of_runs)
+TIDY_TABLE = Kind("table of a sweep", _STARTS, _is_tidy_table)
+TABLE_BY_RUN = Kind("table of runs", _STARTS, _is_table_of_runs)
 
 
 def by_run(table: pd.DataFrame, probed_on: str = OWN_SOURCE) -> pd.DataFrame:

@@ -2,8 +2,20 @@ import pandas as pd
 import pytest
 
 import interp
+from tests.browser.conftest import CUT_OFF
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
+
+OVERLAPPING = """() => {
+  const labels = [...document.querySelectorAll("svg text")]
+    .filter((text) => text.getAttribute("opacity") !== "0" && text.textContent)
+    .map((text) => [text.textContent, text.getBoundingClientRect()]);
+  const overlap = (a, b) =>
+    Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1 &&
+    Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3;
+  return labels.flatMap(([name, box], i) =>
+    labels.slice(0, i).filter(([, other]) => overlap(box, other)).map(([other]) => [name, other]));
+}"""
 
 
 def test_the_page_says_what_was_run_and_what_it_found_even_on_a_phone(visit, tmp_path):
@@ -29,3 +41,26 @@ def test_the_page_says_what_was_run_and_what_it_found_even_on_a_phone(visit, tmp
         "all => all.map(svg => svg.getBoundingClientRect().width / svg.getAttribute('width'))"
     )
     assert min(scales) > 0.8
+    assert table.columns[1] == pd.read_csv(tmp_path / "results.csv").columns[1] == "variant"
+    gaps = table.query("measure == 'bayes gap'").groupby("width")["value"].mean()
+    cells = page.locator("td[data-column='Bayes gap, nats']").all_inner_texts()
+    assert [float(cell.split()[0]) for cell in cells] == pytest.approx(gaps.tolist(), rel=0.05)
+
+
+def test_stages_and_long_settings_can_be_told_apart(visit, tmp_path):
+    stages = [{"source": "binary", "length": 8, "steps": 30}] * 2
+    recipe = {"model": {"layers": 1}, "training": {"checkpoints": 3}, "stages": stages}
+    grid = {
+        "stages.0.source": ["binary:p=0.125,q=0.375", "binary:p=0.625,q=0.875"],
+        "stages.0.learning_rate": [0.0003, 0.03],
+        "stages.1.learning_rate": [0.0003, 0.03],
+    }
+    sweep = {"recipe": recipe, "seeds": [0], "insides": False, "grid": grid}
+    interp.sweep(sweep, tmp_path, workers=1, progress=False)
+    page = visit((tmp_path / "report.html").as_uri())
+    assert "a transition may be the effect of a new stage" in page.inner_text("header")
+    assert "stages.0.learning_rate=0.0003, stages.1.learning_rate=0.03" in page.inner_text("#runs")
+    for width in (1280, 375):
+        page.set_viewport_size({"width": width, "height": 700})
+        page.wait_for_function(f"{CUT_OFF}.length === 0")
+        assert page.evaluate(OVERLAPPING) == []
