@@ -5,14 +5,14 @@ READY := .venv/.installed
 LENS_4 := .venv/lens-4
 DEMO := runs/demo-$(SEED)
 
-.PHONY: demo test quick lint install notebooks
+.PHONY: demo test quick lint install notebooks docs
 
 demo: $(READY)
 	$(BIN)/python -m interp train bigram --seed $(SEED) --out $(DEMO)
 	$(BIN)/python -m interp.report $(DEMO) -o $(DEMO)/report.html --json $(DEMO)/findings.json
 
 # The models are tiny, so two processes are faster than two threads.
-test: lint $(LENS_4)
+test: lint docs $(LENS_4)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 quick: $(READY)
@@ -20,6 +20,9 @@ quick: $(READY)
 
 notebooks: $(READY)
 	$(BIN)/python notebooks/refresh.py
+
+docs: $(READY)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 lint: $(READY)
 	$(BIN)/ruff check .
