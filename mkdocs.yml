@@ -58,6 +58,7 @@ markdown_extensions:
   # The anchors that code hosts give.
   - toc:
       permalink: true
+      toc_depth: 3
       slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }
 
 plugins:
@@ -68,6 +69,8 @@ plugins:
           options:
             heading_level: 3
             show_root_heading: true
+            show_if_no_docstring: true
+            inherited_members: true
             show_source: false
             show_bases: false
             show_labels: false

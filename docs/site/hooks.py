@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
 from html import escape
-from inspect import isclass
+from inspect import getmembers, isclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import pandas as pd
 from mkdocs.config.defaults import MkDocsConfig
@@ -15,9 +16,6 @@ from mkdocs.structure.pages import Page
 import interp
 import probes
 from interp.figures.attention_view import AttentionView
-from probes.behaviour import Copying, Transition
-from probes.heads import HeadResult, Role
-from probes.readouts.affine_maps import AffineMap
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,11 +23,17 @@ _FROM_OUTSIDE = ("CHANGELOG.md", "CONTRIBUTING.md", "notebooks/*.md", "notebooks
 _CHECKS = re.compile(r"\[The checks\]\(\.\./(data/claims/claim-\d+/checks\.csv)\)")
 _REFERENCE = "<!-- The site adds the reference here. -->"
 _PUBLIC_MEMBERS = {
-    "Adapter": ["log_probs"],
-    "Run": [
-        *("steps", "model", "checkpoints", "source", "length"),
-        *("stages", "config", "metrics", "assumptions", "map"),
-    ],
+    "Adapter": "log_probs",
+    "AffineMap": "__call__ activations",
+    "AttentionView": "html save",
+    "Batch": "from_tokens with_strategies with_groups",
+    "Estimate": "value low high",
+    "Note": "text",
+    "Recorder": "save",
+    "Report": "findings summary html failures save save_json",
+    "Result": "to_frame",
+    "Run": "steps model checkpoints source length stages config metrics assumptions map",
+    "Source": "sample",
 }
 
 
@@ -67,22 +71,42 @@ def _reference() -> Iterator[str]:
             else:
                 yield _entry(getattr(package, name), f"{package.__name__}.{name}")
     yield "## Results"
-    results = {*_subclasses(probes.Result), interp.report.Report, AttentionView}
-    results |= {AffineMap, Copying, HeadResult, Role, Transition}
+    results = {interp.report.Report, AttentionView}
+    for result in probes.Result.__subclasses__():
+        results |= set(_records_in(result))
     for result in sorted(results, key=lambda each: each.__name__):
-        yield _entry(result, result.__name__)
+        if result.__name__ not in probes.__all__:
+            yield _entry(result, result.__name__)
 
 
-def _subclasses(base: type) -> Iterator[type]:
-    for child in base.__subclasses__():
-        yield child
-        yield from _subclasses(child)
+def _records_in(hint: Any) -> Iterator[type]:
+    """Every dataclass that a type names, and those in their fields."""
+    for argument in get_args(hint):
+        yield from _records_in(argument)
+    if isclass(hint) and is_dataclass(hint) and hint.__name__ not in probes.__all__:
+        yield hint
+        for name, inner in get_type_hints(hint).items():
+            if not name.startswith("_") and hint.__name__ not in str(inner):
+                yield from _records_in(inner)
+
+
+def _members(record: type) -> list[str]:
+    """Of a result: its fields, its properties and its frames."""
+    if record.__name__ in _PUBLIC_MEMBERS:
+        return _PUBLIC_MEMBERS[record.__name__].split()
+    names = [field.name for field in fields(record)] if is_dataclass(record) else []
+    # A field that the docstring lists needs no entry of its own.
+    names = [name for name in names if f"    {name}: " not in (record.__doc__ or "")]
+    for name, member in getmembers(record):
+        if isinstance(member, property) or name.endswith("_frame"):
+            names.append(name)
+    return [name for name in names if not name.startswith("_")]
 
 
 def _entry(subject: Any, heading: str) -> str:
     """One docstring, under its public name."""
-    options = {"heading": heading, "toc_label": heading}
-    if isclass(subject) and subject.__name__ in _PUBLIC_MEMBERS:
-        options["members"] = str(_PUBLIC_MEMBERS[subject.__name__])
+    options: dict[str, Any] = {"heading": heading, "toc_label": heading}
+    if isclass(subject):
+        options["members"] = _members(subject)
     written = "".join(f"\n      {key}: {value}" for key, value in options.items())
     return f"::: {subject.__module__}.{subject.__qualname__}\n    options:{written}"

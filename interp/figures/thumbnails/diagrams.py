@@ -49,7 +49,8 @@ def formula(form: ClosedForm, verb: str) -> str:
     sketch.text(right + 16 + (now + height / 2 - 1) * 1j, "?")
     sketch.arrow([right + 16 + foot * 1j, right + 16 + (now - 3) * 1j])
     sketch.text(right + 16 + 7j, verb)
-    sketch.text(right - 2 + (foot + now) / 2 * 1j, "must match", "end")
+    rule = "must match" if weights.to_numpy().any() else "need not match"
+    sketch.text(right - 2 + (foot + now) / 2 * 1j, rule, "end")
     start = right - len(weights.columns) * width - 5
     sketch.text(start + (16 + foot) / 2 * 1j, "earlier", "end", GREY)
     sketch.text(start + (now + height / 2) * 1j, "now", "end", GREY)
@@ -68,7 +69,8 @@ def circuit(result: CircuitResult, roles: Mapping[str, str]) -> str:
         rows[member.layer].append(member)
     stream = 20
     left = 44
-    pitch = HEIGHT / max(len(rows), 1)
+    margin = 0 if len(rows) <= 4 else 14
+    pitch = (HEIGHT - 2 * margin) / max(len(rows), 1)
     height = min(pitch * 0.55, 30)
     sketch.arrow([stream + (HEIGHT - 14) * 1j, stream + 15j], PATHS["skip"], stroke_width=3)
     sketch.text(stream + 6j, "logits", colour=GREY)
@@ -78,7 +80,7 @@ def circuit(result: CircuitResult, roles: Mapping[str, str]) -> str:
     width = (WIDTH - left) / max(map(len, rows.values()), default=1)
     places = {}
     for level, row in enumerate(rows.values()):
-        y = float(np.clip(HEIGHT - pitch * (level + 0.5), 16, HEIGHT - 16))
+        y = HEIGHT - margin - pitch * (level + 0.5)
         sketch.line([stream + y * 1j, left + width * (len(row) - 0.5) + y * 1j], PATHS["skip"])
         for index, member in enumerate(row):
             places[member] = left + width * (index + 0.5) + y * 1j

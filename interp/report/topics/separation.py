@@ -85,7 +85,7 @@ def _answer(analysis: Analysis) -> Answer:
 def _picture(analysis: Analysis) -> Picture | None:
     by_state = _last(analysis).by_state
     bars = [plots.Bar(f"state {state}", least.value) for state, least in by_state.items()]
-    bars.sort(key=lambda bar: bar.value)
+    bars.sort(key=lambda bar: round(bar.value, 2))
     return Picture(plots.bars("separation from the nearest state", bars)) if bars else None
 
 
