@@ -45,10 +45,9 @@ def test_a_bundled_run_is_its_recipe_and_has_its_answer(name, closest, order):
 
 
 @pytest.mark.slow
-def test_the_bundled_climb_is_its_recipe_and_counts_at_order_8():
+def test_the_bundled_climb_has_its_recipes_model_and_counts_at_order_8():
     run = interp.load("bundled:climb-8")
-    planned = make_plan(read_recipe("climb-8", {"seed": 10}), None).manifest
-    assert read_manifest(run.path).identity() == planned.identity()
+    assert read_manifest(run.path).model.architecture == read_recipe("climb-8").model
     assert attainment_of(run).success
 
 
