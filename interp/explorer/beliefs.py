@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from torch.nn.functional import pad
+
 import probes
 from interp.analysis import batch_for_beliefs
 from interp.sources import HiddenSource
@@ -45,8 +47,11 @@ class BeliefReader:
             states = list(map(str, range(true.shape[-1])))
             return {"states": states, "rows": rows, "note": found}
         decode = found.maps[ALL_LAYERS]
-        activations = decode.activations(self._model_at(step), tokens)
-        rows["decoded"] = decode(activations)[0, shown].tolist()
+        # A module's sites were found at the batch's length, and a few tokens may not show them.
+        length = tokens.shape[1]
+        padded = pad(tokens, (0, self._batch.length - length))
+        activations = decode.activations(self._model_at(step), padded)[0, :length]
+        rows["decoded"] = decode(activations)[shown].tolist()
         note = (
             "Decoded by a linear map from all layers, with nothing switched off; it can leave 0 to "
             f"1. On held-out sequences its R² is {found.r2.value:z.3f}, and that of the nulls "

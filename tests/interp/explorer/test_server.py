@@ -213,3 +213,21 @@ def test_a_model_without_attention_shows_its_laws_and_says_why_no_heads(tmp_path
     assert laws(client, text="0 1", step=5)["model"].shape == (2, 3)
     refusal = client.post("/observe", json={"text": "0", "step": 5, "cut": ["head 0.0"]}).json
     assert "no attention" in refusal["error"]
+
+
+@pytest.mark.slow
+def test_a_recurrent_models_belief_is_decoded_from_the_first_token_on(tmp_path):
+    class Recurrent(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.out = torch.nn.Embedding(3, 8), torch.nn.Linear(16, 3)
+            self.gru = torch.nn.GRU(8, 16, batch_first=True)
+
+        def forward(self, tokens):
+            return self.out(self.gru(self.embed(tokens))[0])
+
+    torch.manual_seed(0)
+    client = _explorer_of(Recurrent, "mess3", tmp_path)
+    for text in ("2", "2 0 1"):
+        rows = client.post("/observe", json={"text": text, "step": 5}).json["beliefs"]["rows"]
+        np.testing.assert_allclose(rows["decoded"], rows["true"], atol=0.25)

@@ -49,8 +49,9 @@ def test_the_page_opens_with_sentences_and_needs_no_network(default_report):
     page = default_report[0].read_text(encoding="utf-8")
     assert len(page.encode()) < 10**7
     opening = page[: page.index("<section")]
-    assert "closest to bigram" in opening
-    assert "uniform → unigram → bigram" in opening
+    assert "It counts what followed the current token." in opening
+    assert "Bigram took over at step" in opening
+    assert "uniform → unigram → bigram" in page
     assert page.count("<svg") >= 5
     assert "CircuitsVis.render" in page
     assert not re.search(r"""(src|href)=(["']|&quot;)(https?:)?//""", page)

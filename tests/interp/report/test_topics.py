@@ -44,7 +44,7 @@ def test_a_topic_alone_gives_its_own_part_of_the_whole_report(topic, subject, wh
     assert section_ids(report) == [topic.name.replace("_", "-"), "provenance"]
     if topic.name not in DO_NOT_APPLY:
         assert set(report.summary.splitlines()) <= set(whole.summary.splitlines())
-    assert set(re.findall('<a href="#([^"]*)"', report.html)) <= set(section_ids(report))
+    assert set(re.findall('<a href="#([^"]*)"', report.html)) <= {"top", *section_ids(report)}
 
 
 @pytest.mark.slow

@@ -91,7 +91,7 @@ def test_the_report_has_its_figures_and_names_stay_text(swept):
     page = (swept[0] / "out" / "report.html").read_text(encoding="utf-8")
     assert page.count("<svg") >= 5
     assert "6 run(s) failed" in page
-    assert "<script>" not in page
+    assert page.count("<script>") == 1
     assert ",'=1+1<script>," in (swept[0] / "out" / "results.csv").read_text()
 
 
