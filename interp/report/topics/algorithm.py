@@ -84,6 +84,11 @@ def _brief(found: AlgorithmResult, analysis: Analysis) -> str:
             return "It is mostly a table, and partly a counter."
         case "table":
             return f"It is a table: it {found.description}."
+        case "counts" if not is_short and found.memory:
+            memory = f"{found.memory.value:.0f}"
+            return f"It counts at order {found.order}, with a memory of about {memory} tokens."
+        case "counts" if not is_short and found.shares:
+            return f"It counts at order {found.order}, and is partly a table."
         case "counts" if not is_short:
             return f"It counts in context, at order {found.order}."
         case "copies" if not is_short:

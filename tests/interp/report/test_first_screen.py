@@ -55,3 +55,16 @@ def test_a_doubt_shows_on_the_first_screen():
     card, _, _ = first_card(contrary_late, "dirichlet")
     assert 'class="headline">Uncertain: ' in card
     assert "Caution" in card
+
+
+def test_a_shortened_sentence_still_says_that_it_forgets():
+    def forgetful(tokens):
+        follows = torch.eye(2)[tokens.roll(-1, 1)]
+        previous = tokens.roll(1, 1)
+        same = (tokens[:, :, None] == tokens[:, None]) & (previous[:, :, None] == previous[:, None])
+        age = torch.arange(tokens.shape[1])[:, None] - torch.arange(tokens.shape[1])
+        weights = (0.9**age).tril(-1) * (torch.arange(tokens.shape[1]) > 0)
+        return ((weights * same) @ follows + 1).log()
+
+    card, _, _ = first_card(forgetful, "dirichlet:order=2")
+    assert re.search(r"counts at order 2, with a memory of about \d+ tokens", card)
