@@ -1,6 +1,7 @@
 """Every notebook runs in a real kernel, and prints what its answer says."""
 
 import runpy
+from itertools import groupby
 from pathlib import Path
 
 import nbformat
@@ -86,10 +87,14 @@ def test_a_notebook_runs(name):
     if "gpt2" in name:
         needs_model("gpt2")
     executed = runpy.run_path(str(FOLDER / "refresh.py"))["executed"]
-    outputs = outputs_of(executed(FOLDER / f"{name}.ipynb"))
+    notebook = executed(FOLDER / f"{name}.ipynb")
+    outputs = outputs_of(notebook)
     printed = "".join(output.get("text", "") for output in outputs)
     assert [line for line in SAYS[name] if line not in printed] == []
-    assert all(output.get("text", "a picture").strip() for output in outputs)
+    # Jupyter joins what goes to standard error in a row into one red block.
+    for cell in notebook.cells:
+        for name, block in groupby(cell.get("outputs", []), lambda output: output.get("name")):
+            assert name != "stderr" or "".join(output.text for output in block).strip()
     assert not any("cdn.jsdelivr" in str(output.get("data")) for output in outputs)
     # The fifth imports TransformerLens itself, before interp can quieten it.
     assert "Warning" not in printed or "gpt2" in name

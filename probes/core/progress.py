@@ -17,6 +17,7 @@ _INTERVAL = 0.5
 """In seconds."""
 
 _FORMAT = "[{elapsed}] {desc}"
+_CURSOR_UP = "\x1b[A"
 
 
 @dataclass(eq=False)
@@ -58,8 +59,8 @@ class _NotebookLine:
         self._output: Any = None
 
     def write(self, text: str) -> None:
-        """Show the line. Spaces erase it, and a bare line end changes nothing."""
-        if not text.strip("\r\n"):
+        """Show the line. Spaces erase it, and a move of the cursor changes nothing."""
+        if not text.replace(_CURSOR_UP, "").strip("\r\n"):
             return
         shown = {"text/plain": text.strip()} if text.strip() else {}
         options = {"raw": True, "metadata": {"progress": True}}
