@@ -93,8 +93,8 @@ def test_a_notebook_runs(name):
     assert [line for line in SAYS[name] if line not in printed] == []
     # Jupyter joins what goes to standard error in a row into one red block.
     for cell in notebook.cells:
-        for name, block in groupby(cell.get("outputs", []), lambda output: output.get("name")):
-            assert name != "stderr" or "".join(output.text for output in block).strip()
+        for stream, block in groupby(cell.get("outputs", []), lambda output: output.get("name")):
+            assert stream != "stderr" or "".join(output.text for output in block).strip()
     assert not any("cdn.jsdelivr" in str(output.get("data")) for output in outputs)
     # The fifth imports TransformerLens itself, before interp can quieten it.
     assert "Warning" not in printed or "gpt2" in name

@@ -18,6 +18,7 @@ _INTERVAL = 0.5
 
 _FORMAT = "[{elapsed}] {desc}"
 _CURSOR_UP = "\x1b[A"
+_OUT_OF_THE_WAY = 9
 
 
 @dataclass(eq=False)
@@ -110,6 +111,8 @@ def line_cleared() -> Iterator[None]:
 def _draw_line(until: ExitStack) -> None:
     line = tqdm(
         file=progress_file(),
+        # Otherwise another library's bar would start with an empty line, to get below ours.
+        position=_OUT_OF_THE_WAY if _is_in_notebook() else None,
         delay=DELAY,
         bar_format=_FORMAT,
         leave=False,
