@@ -33,10 +33,12 @@ def _brief(analysis: Analysis) -> str:
         if any(head.gains[0] is None for head in result):
             return "No head that could be measured has an induction pattern."
         return "No head has an induction pattern."
-    said = f"Head {best.name} has an order-{best.order} induction pattern."
-    if others := sum(head.order > 0 for head in result) - 1:
-        said = f"{others + 1} heads have an induction pattern; head {best.name}'s is of order "
-        said += f"{best.order}."
+    count = sum(head.order > 0 for head in result)
+    if count == 1:
+        said = f"Head {best.name} has an order-{best.order} induction pattern."
+    else:
+        whose = f"head {best.name}'s is of order {best.order}"
+        said = f"{count} heads have an induction pattern; {whose}."
     return said if best.certain else uncertain(said)
 
 
